@@ -15,6 +15,7 @@ from program import ROOT, WATCHDOG_SECONDS
 from served import Served, eventually, read_until
 
 MONITORING = ROOT / "monitoring"
+PANELS = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
 
 # Would end its label and begin a series of its own, if it were not escaped.
 AWKWARD_NAME = 'a"} 1\nmicrotome_vfs 99 \\ 模型'
@@ -72,6 +73,11 @@ def start_prometheus(peer, served):
     return query
 
 
+def for_every_vf(expression):
+    """A panel's query, with the dashboard's variables as Grafana fills them in."""
+    return re.sub(r"\$(instance|vf)", ".+", expression).replace("$__rate_interval", "1m")
+
+
 def test_promtool_accepts_the_rules_and_each_fires_only_for_its_fault(peer):
     promtool(peer, "check", "rules", "--lint-fatal", MONITORING / "alerts.yml")
     promtool(peer, "test", "rules", MONITORING / "alerts.test.yml")
@@ -97,6 +103,8 @@ def test_promtool_accepts_the_metrics_and_the_counts_agree(peer, served):
 
 
 def test_prometheus_has_data_for_every_panel_and_every_rule(peer, served):
+    # Its series stay and stand still, so a panel that divides by their rates would get NaN.
+    assert served.tenant(1, "retired", seconds=0.01).wait() == 0
     served.tenant(2, AWKWARD_NAME)
     query = start_prometheus(peer, served)
 
@@ -109,15 +117,32 @@ def test_prometheus_has_data_for_every_panel_and_every_rule(peer, served):
     [scrape] = eventually(lambda: query(busy))
     time = scrape["value"][1]
 
-    for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]:
+    for panel in PANELS:
         for target in panel["targets"]:
-            expression = target["expr"].replace("$__rate_interval", "1m")
-            results = query(re.sub(r"\$(instance|vf)", ".+", expression), time=time)
+            results = query(for_every_vf(target["expr"]), time=time)
             assert results, panel["title"]
             assert all(float(each["value"][1]) >= 0 for each in results), panel["title"]
 
+            labels = re.findall(r"{{(\w+)}}", target.get("legendFormat", ""))
+            legends = {tuple(each["metric"][label] for label in labels) for each in results}
+            assert len(legends) == len(results), panel["title"]
+
     for name in set(re.findall(r"microtome_\w+", (MONITORING / "alerts.yml").read_text())):
         assert query(name, time=time), name
+
+
+def test_the_headline_numbers_need_no_tenant_and_are_of_the_present(peer, served):
+    query = start_prometheus(peer, served)
+
+    def number(panel):
+        [target] = panel["targets"]
+        # Over a range, Grafana would go on showing the last number of a daemon that has died.
+        assert target["instant"], panel["title"]
+        [result] = eventually(lambda: query(for_every_vf(target["expr"])))
+        return float(result["value"][1])
+
+    numbers = {panel["title"]: number(panel) for panel in PANELS if panel["type"] == "stat"}
+    assert numbers == {"Assigned VFs": 0, "Free VFs": 2, "Failed VFs": 0, "Rate": 0}
 
 
 def test_a_killed_worker_is_counted_and_a_tenant_that_leaves_is_not(served):

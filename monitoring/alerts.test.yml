@@ -6,6 +6,8 @@ tests:
     input_series:
       - { series: 'up{job="microtome", instance="a"}', values: 0x30 }
       - { series: 'up{job="microtome", instance="b"}', values: 1x30 }
+      - { series: 'up{job="serving/microtome-daemon", instance="c"}', values: 0x30 }
+      - { series: 'up{job="serving/other-daemon", instance="d"}', values: 0x30 }
 
       - { series: 'microtome_vf_state{instance="a", vf="1", state="failed"}', values: 1 0 1 0 1 }
       - { series: 'microtome_vf_state{instance="a", vf="1", state="resetting"}', values: 0 1 0 1 0 }
@@ -33,6 +35,7 @@ tests:
         expr: count by (alertname, instance, vf) (ALERTS{alertstate="firing"})
         exp_samples:
           - { labels: '{alertname="MicrotomeDown", instance="a"}', value: 1 }
+          - { labels: '{alertname="MicrotomeDown", instance="c"}', value: 1 }
           - { labels: '{alertname="MicrotomeVfOutOfService", instance="a", vf="1"}', value: 1 }
           - { labels: '{alertname="MicrotomeWorkerDied", instance="a", vf="1"}', value: 1 }
 

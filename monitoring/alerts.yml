@@ -1,9 +1,10 @@
-# Prometheus alert rules for `microtome serve --metrics`. They take its scrape job to be "microtome".
+# Prometheus alert rules for `microtome serve --metrics`. They take its scrape job to be "microtome",
+# or that of the chart's PodMonitor, "NAMESPACE/RELEASE-daemon", for a release named microtome.
 groups:
   - name: microtome
     rules:
       - alert: MicrotomeDown
-        expr: up{job="microtome"} == 0
+        expr: up{job=~"microtome|.+/microtome-daemon"} == 0
         for: 1m
         labels:
           severity: critical
