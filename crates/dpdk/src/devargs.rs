@@ -86,10 +86,17 @@ impl Devargs {
                 }
                 "never_sleep" => embedded.never_sleep = value.switch()?,
                 "memory_mb" => {
-                    embedded.memory_bytes = Some(value.read("a number of MiB", mebibytes)?)
+                    embedded.memory_bytes =
+                        Some(value.read("a number of MiB above zero", mebibytes)?)
                 }
                 "precision" => embedded.precision = value.read("f32, tf32 or f16", parsed)?,
                 "zero_copy" => zero_copy = value.switch()?,
+                _ if keys.contains("cores") && cores(item).is_some() => {
+                    return Err(Failure::invalid(format!(
+                        "there is no devarg {key:?}: a list with commas needs brackets, \
+                         as in cores=[2,6-7]"
+                    )));
+                }
                 _ => models.set(key, value)?,
             }
         }
@@ -293,7 +300,12 @@ mod tests {
             ("inline=2", "takes 0 or 1"),
             ("cores=3-2", "takes a list"),
             ("cores=[2,3", "takes a list"),
-            ("cores=2,3", r#"there is no devarg "3""#),
+            (
+                "cores=2,3",
+                r#"no devarg "3": a list with commas needs brackets"#,
+            ),
+            ("vf=2,3", r#"no devarg "3"; there are vf,"#),
+            ("memory_mb=0", "MiB above zero"),
             ("max_batches=0", "from 1 to 65535"),
             ("max_batches=65536", "from 1 to 65535"),
             ("shape.x=1x0", "lengths above zero"),
