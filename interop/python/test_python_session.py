@@ -309,6 +309,32 @@ def test_what_cannot_be_opened_says_why(microtome, tmp_path):
             microtome.InferenceSession(*arguments, **keywords)
 
 
+@pytest.mark.parametrize(
+    ("keyword", "value"),
+    [
+        ("memory", "1GiB"),
+        ("memory", 1e9),
+        ("cores", 1),
+        ("cores", "0-1"),
+        ("device", 0),
+        ("precision", 16),
+        ("inline", "yes"),
+    ],
+)
+def test_a_keyword_of_the_wrong_type_is_named(microtome, keyword, value):
+    message = f"^{keyword} is .*, not {value!r}$"
+    with pytest.raises(TypeError, match=message):
+        microtome.InferenceSession(DIGITS, **{keyword: value})
+    with pytest.raises(TypeError, match=message):
+        microtome.Device(**{keyword: value})
+
+
+def test_providers_in_the_place_of_the_options_are_not_ignored_in_silence(microtome):
+    with pytest.warns(UserWarning, match=r"write providers=\['CUDAExecutionProvider'\]"):
+        session = microtome.InferenceSession(DIGITS, ["CUDAExecutionProvider"])
+    assert session.get_providers() == [CPU]
+
+
 def test_a_session_counts_its_rows(microtome, placement):
     session = microtome.InferenceSession(identity(), **placement)
     session.run(None, {"x": TABLE})

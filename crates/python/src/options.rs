@@ -14,11 +14,16 @@ use crate::errors::InvalidArgument;
 /// Reads a `microtome.Placement`. A keyword whose value is `None` counts as left out.
 pub fn parse(placement: &Bound<'_, PyDict>) -> PyResult<DeviceOptions> {
     let given = |name| PyResult::Ok(placement.get_item(name)?.filter(|value| !value.is_none()));
-    let is_inline = given("inline")?.map_or(Ok(false), |value| value.extract())?;
+    let is_inline = given("inline")?.map_or(Ok(false), |value| {
+        expect("inline is True or False", &value, value.extract())
+    })?;
     let mut options = match (given("vf")?, given("device")?) {
         (Some(_), Some(_)) => return Err(InvalidArgument::new_err("give vf or device, not both")),
         (Some(vf), None) => DeviceOptions::vf(vf_name(&vf)?),
-        (None, Some(device)) => embedded(device.py(), device.extract()?)?,
+        (None, Some(device)) => {
+            let name = expect(r#"device is "cpu" or "cuda:N""#, &device, device.extract())?;
+            embedded(device.py(), name)?
+        }
         (None, None) if is_inline => DeviceOptions::embedded(),
         (None, None) => DeviceOptions::from_env(),
     };
@@ -27,12 +32,18 @@ pub fn parse(placement: &Bound<'_, PyDict>) -> PyResult<DeviceOptions> {
         options = match name.extract()? {
             "vf" | "device" => options,
             "precision" | "cores" | "memory" | "inline" if value.is_none() => options,
-            "precision" => options.precision(precision(value.extract()?)?),
-            "cores" => {
-                let cores = value.try_iter()?.map(|core| core?.extract());
-                options.cores(cores.collect::<PyResult<Vec<_>>>()?)
+            "precision" => {
+                let rule = r#"precision is "f32", "tf32" or "f16""#;
+                options.precision(precision(expect(rule, &value, value.extract())?)?)
             }
-            "memory" => options.memory(value.extract()?),
+            "cores" => {
+                let rule = "cores is a list of numbers, such as [2, 3]";
+                options.cores(expect(rule, &value, cores(&value))?)
+            }
+            "memory" => {
+                let rule = "memory is a whole number of bytes";
+                options.memory(expect(rule, &value, value.extract())?)
+            }
             "inline" => options.inline(value.extract()?),
             name => {
                 let message = format!("unexpected keyword argument {name:?}");
@@ -41,6 +52,20 @@ pub fn parse(placement: &Bound<'_, PyDict>) -> PyResult<DeviceOptions> {
         };
     }
     Ok(options)
+}
+
+/// Python's own `TypeError` names neither the keyword nor what it takes.
+fn expect<T>(rule: &str, value: &Bound<'_, PyAny>, extracted: PyResult<T>) -> PyResult<T> {
+    extracted.map_err(
+        |error| match error.is_instance_of::<PyTypeError>(value.py()) {
+            true => PyTypeError::new_err(format!("{rule}, not {value:?}")),
+            false => error,
+        },
+    )
+}
+
+fn cores(list: &Bound<'_, PyAny>) -> PyResult<Vec<usize>> {
+    list.try_iter()?.map(|core| core?.extract()).collect()
 }
 
 /// One name for a VF, whichever way it was written.

@@ -3,7 +3,7 @@
 import os
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, Unpack, cast
 
@@ -44,6 +44,10 @@ class InferenceSession:
     ) -> None:
         """Loads a model. `placement` decides where, or else `MICROTOME_VF`, or else `providers`."""
         warn_of_missing_files(sess_options)
+        if sess_options and isinstance(sess_options, list | tuple):
+            message = f"sess_options is a list, and is ignored: write providers={sess_options!r}"
+            warnings.warn(message, stacklevel=2)
+
         self._options = SessionOptions() if sess_options is None else sess_options
         self._may_fall_back = bool(int(enable_fallback))
         self._placement = _settle(placement)
@@ -179,8 +183,9 @@ def _names_a_device(placement: Placement) -> bool:
 def _settle(placement: Placement) -> Placement:
     """A placement that means the same later, whatever the environment and the working folder."""
     settled: Any = {name: value for name, value in placement.items() if value is not None}
-    if "cores" in settled:
-        settled["cores"] = list(settled["cores"])
+    cores = settled.get("cores")
+    if isinstance(cores, Iterable) and not isinstance(cores, str):
+        settled["cores"] = list(cores)
 
     is_embedded = "device" in settled or settled.get("inline")
     vf = settled.get("vf", None if is_embedded else os.environ.get("MICROTOME_VF") or None)
