@@ -64,7 +64,8 @@ static void read_options(int argc, char** argv) {
 }
 
 static void start_port(void) {
-    require(rte_eth_dev_is_valid_port(PORT), "there is no port: add --vdev net_pcap0,rx_pcap=FILE");
+    require(rte_eth_dev_is_valid_port(PORT),
+            "no port: --vdev net_pcap0,rx_pcap=FILE is missing, or failed above");
 
     int socket = rte_socket_id();
     struct rte_mempool* packets =
@@ -96,7 +97,7 @@ static void prepare_op(__rte_unused struct rte_mempool* pool, __rte_unused void*
 
 static void start_ml_device(void) {
     require(rte_ml_dev_count() > 0,
-            "there is no ML device: add -d libmicrotome_dpdk.so --vdev ml_microtome");
+            "no ML device: --vdev ml_microtome is missing, or failed above");
 
     int socket = rte_socket_id();
     struct rte_ml_dev_config config = {.socket_id = socket, .nb_models = 2, .nb_queue_pairs = 1};

@@ -1,8 +1,11 @@
 // One inference through DPDK's ML API, with the digit classifier in examples/digits.
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 
 #include <rte_eal.h>
 #include <rte_mldev.h>
@@ -24,9 +27,24 @@ static float pixels[64] = {
 };
 // clang-format on
 
+static struct rte_ml_model_params read_model(const char* path) {
+    struct stat status;
+    FILE* file = fopen(path, "rb");
+    void* bytes = file && fstat(fileno(file), &status) == 0 ? malloc(status.st_size + 1) : NULL;
+    if (!bytes) rte_exit(EXIT_FAILURE, "cannot read %s: %s\n", path, strerror(errno));
+
+    size_t size = fread(bytes, 1, status.st_size, file);
+    fclose(file);
+    return (struct rte_ml_model_params){.addr = bytes, .size = size};
+}
+
 int main(int argc, char** argv) {
-    MUST(rte_eal_init(argc, argv));
-    if (rte_ml_dev_count() == 0) rte_exit(EXIT_FAILURE, "add --vdev ml_microtome\n");
+    int taken = rte_eal_init(argc, argv);
+    if (taken < 0) rte_exit(EXIT_FAILURE, "cannot start DPDK\n");
+    if (argc - taken != 2) rte_exit(EXIT_FAILURE, "usage: first EAL_OPTIONS -- digits.onnx\n");
+    if (rte_ml_dev_count() == 0) {
+        rte_exit(EXIT_FAILURE, "no ML device: --vdev ml_microtome is missing, or failed above\n");
+    }
 
     struct rte_ml_dev_config config = {.nb_models = 1, .nb_queue_pairs = 1};
     struct rte_ml_dev_qp_conf queue = {.nb_desc = 64};
@@ -34,21 +52,27 @@ int main(int argc, char** argv) {
     MUST(rte_ml_dev_queue_pair_setup(0, 0, &queue, SOCKET_ID_ANY));
     MUST(rte_ml_dev_start(0));
 
-    static char onnx[1 << 20];
-    FILE* file = fopen(argv[argc - 1], "rb");
-    if (!file) rte_exit(EXIT_FAILURE, "the last argument must be the path of digits.onnx\n");
-    struct rte_ml_model_params params = {.addr = onnx, .size = fread(onnx, 1, sizeof onnx, file)};
-    fclose(file);
-
     uint16_t model;
+    struct rte_ml_model_params params = read_model(argv[argc - 1]);
     MUST(rte_ml_model_load(0, &params, &model));
     MUST(rte_ml_model_start(0, model));
+    free(params.addr);
 
     // The model's two outputs, one after the other.
     struct {
         int64_t digit;
         float probabilities[10];
     } answer;
+
+    // A buffer may be longer than its contents, so the device would not refuse a smaller model.
+    struct rte_ml_model_info info;
+    MUST(rte_ml_model_info_get(0, model, &info));
+    if (info.nb_inputs != 1 || info.input_info[0].size != sizeof pixels || info.nb_outputs != 2 ||
+        info.output_info[0].size != sizeof answer.digit ||
+        info.output_info[1].size != sizeof answer.probabilities) {
+        rte_exit(EXIT_FAILURE, "the model does not take 64 pixels and give a digit and 10 "
+                               "probabilities: `microtome info` shows what it has\n");
+    }
 
     struct rte_ml_buff_seg input = {.addr = pixels, .length = sizeof pixels};
     struct rte_ml_buff_seg output = {.addr = &answer, .length = sizeof answer};

@@ -53,7 +53,8 @@ int start_model(const char* path) {
 
     if (!is_classifier(model)) {
         fprintf(stderr,
-                "%s does not take %zu features and give a label and %d probabilities, packed\n",
+                "%s does not take %zu features and give a label and %d probabilities, packed:\n"
+                "`microtome info` shows what it has, and README.md says what to change\n",
                 path, sizeof(struct features) / sizeof(float), VERDICTS);
     } else if (rte_ml_model_start(ML_DEVICE, model) == 0) {
         return model;
