@@ -20,3 +20,10 @@ def test_the_manuals_examples_run(python, tmp_path):
     printed = python.run("".join(examples)).splitlines()
     assert printed == re.findall(r"print\(.*\)  # (.*)", "".join(examples))
     assert printed
+
+
+def test_so_does_the_readmes(python, tmp_path):
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+
+    python.run(example)
