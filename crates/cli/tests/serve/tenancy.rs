@@ -45,6 +45,7 @@ fn a_second_tenant_is_told_that_the_vf_is_busy() {
         ErrorKind::Busy
     );
     daemon.assert_refuses("selftest --vf 1", "is busy");
+    daemon.assert_refuses("selftest --vf 1", "--max-clients");
     first.check_a_burst(0);
 }
 

@@ -165,7 +165,12 @@ impl Connection {
             })?;
         let (kind, problem) = match reply {
             Ok(_) => return Ok(()),
-            Err(Errno::BUSY) => (ErrorKind::Busy, "is busy: another tenant has it".to_owned()),
+            Err(Errno::BUSY) => (
+                ErrorKind::Busy,
+                "is busy: another tenant has it, or it has all its clients. See `microtome vf list`, \
+                 and `microtome vf set --max-clients` for several processes of one user"
+                    .to_owned(),
+            ),
             Err(Errno::ACCESS) => (
                 ErrorKind::PermissionDenied,
                 format!(
