@@ -109,6 +109,10 @@ fn large_weights_keep_their_places_among_the_others() {
 }
 
 fn external(location: &str) -> Vec<u8> {
+    with_weight(1, &external_data(location))
+}
+
+fn external_data(location: &str) -> Vec<u8> {
     let entry = |key: &str, value: &str| {
         field(
             13,
@@ -117,7 +121,7 @@ fn external(location: &str) -> Vec<u8> {
     };
     let mut data = [entry("location", location), entry("offset", "4")].concat();
     int32::encode(14, &1, &mut data);
-    with_weight(1, &data)
+    data
 }
 
 fn read_from(folder: &Path, location: &str) -> Result<Vec<u8>, Error> {
@@ -139,6 +143,20 @@ fn external_weights_are_inlined() {
     let file = read_from(folder.path(), "weights/all").unwrap();
 
     assert_eq!(run(&bind(&file), &[10.0, 10.0]), [8.0, 11.0]);
+}
+
+#[test]
+fn external_weights_count_towards_the_limit_before_they_are_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let weights = fs::File::create(folder.path().join("hollow")).unwrap();
+    weights.set_len(33 << 30).unwrap();
+    // A further axis makes the weight 32 GiB.
+    let mut data = external_data("hollow");
+    int64::encode(1, &(1 << 32), &mut data);
+    let path = folder.path().join("model.onnx");
+    fs::write(&path, with_weight(1, &data)).unwrap();
+
+    assert_says(&file::read(&path).unwrap_err(), "the most is 34359738368");
 }
 
 #[test]
