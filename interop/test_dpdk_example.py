@@ -73,6 +73,22 @@ def test_the_first_inference(executable, built):
     assert (result.returncode, result.stdout.splitlines()[-1]) == (0, "digit 7")
 
 
+def test_the_first_inference_reads_a_large_file_and_refuses_another_model(
+    executable, built, tmp_path
+):
+    def first(model):
+        return Eal(executable).run(built / "first", model, options=["--vdev", "ml_microtome"])
+
+    large = onnx.load(DIGITS)
+    large.doc_string = " " * (2 << 20)
+    onnx.save(large, tmp_path / "large.onnx")
+    assert first(tmp_path / "large.onnx").stdout.endswith("digit 7\n")
+
+    refusal = first(FORESTS["first"])
+    assert refusal.returncode == 1
+    assert "does not take 64 pixels" in refusal.stdout
+
+
 @pytest.mark.parametrize("devargs", ["inline=1", "inline=0,zero_copy=1"])
 def test_the_forest_is_swapped_under_load_and_no_packet_is_lost(classify, devargs):
     status, verdicts, report = classify(*FORESTS.values(), loops=True, devargs=devargs)
