@@ -83,6 +83,11 @@ impl Slice {
         self.sm_count
     }
 
+    /// The size of its arena on the card.
+    pub fn arena_bytes(&self) -> usize {
+        self.device_memory.kept_bytes()
+    }
+
     /// A back end that runs in this slice.
     pub fn backend(self: &Arc<Self>, precision: Precision) -> Arc<dyn Backend> {
         Arc::new(GpuBackend {
@@ -145,12 +150,22 @@ impl Slice {
     }
 
     /// Zeroes the device and staging memory of every plan and lane that has been dropped, and
-    /// forgets which layers the slice has seen.
-    pub fn clear(&self) -> Result<()> {
+    /// forgets which layers the slice has seen. If nothing of its tenant's is left, it comes back,
+    /// fit for another.
+    pub fn recycle(self: Arc<Self>) -> Result<Option<Arc<Self>>> {
         let mut workshop = lock(&self.workshop);
         workshop.forget();
-        self.device_memory.clear(&workshop.stream)?;
-        self.staging.clear(&workshop.stream)
+        // Each block holds its arena. One that is dropped later would not have been zeroed.
+        let arenas = [&self.device_memory, &self.staging];
+        let is_unused =
+            Arc::strong_count(&self) == 1 && arenas.iter().all(|it| Arc::strong_count(it) == 1);
+        for arena in arenas {
+            arena.clear(&workshop.stream)?;
+        }
+        drop(workshop);
+
+        self.is_abandoned.store(!is_unused, Ordering::Relaxed);
+        Ok(is_unused.then_some(self))
     }
 
     /// Reads back the free device memory and the free staging memory that have been used, and counts

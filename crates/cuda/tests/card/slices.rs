@@ -82,8 +82,18 @@ pub fn a_cleared_slice_keeps_nothing_of_its_tenant(gpu: &Gpu) {
             .all(|&bytes| bytes > 0)
     );
 
-    slice.clear().unwrap();
+    slice.abandon();
+    let slice = slice.recycle().unwrap().unwrap();
     assert_eq!(slice.leftover_bytes().unwrap(), [0, 0]);
+
+    // It serves again, and is not handed on while that tenant has anything in it.
+    let graph = zoo::graph(zoo::named("wide_mlp"));
+    let expected = evaluate(&graph, &rows);
+    let backend = slice.backend(Precision::F32);
+    let mut bench = Bench::within(&*backend, SMALL_ARENA, Precision::F32, graph);
+    bench.check(&rows, &expected);
+    drop(backend);
+    assert!(slice.recycle().unwrap().is_none());
 }
 
 pub fn staging_beyond_the_share_that_is_kept_ends_with_its_lane(gpu: &Gpu) {

@@ -9,6 +9,7 @@ use microtome_engine::topology;
 
 use super::screen::Launcher;
 use super::served::Served;
+use super::slices::Slices;
 use super::{next_order, sandbox, unexpected};
 use crate::Error;
 use crate::control::{CardInfo, CardOrder, Channel, Order, Report};
@@ -41,10 +42,11 @@ pub(super) fn serve(channel: &Channel, ordinal: u32) -> Result<(), Error> {
         .send(&Report::Card(info), None)
         .map_err(Error::cannot("report"))?;
 
+    let slices = Arc::new(Slices::new(card));
     while let Some((CardOrder::Serve, Some(file))) = next_order(channel)? {
-        let (card, launcher, channel) = (card.clone(), launcher.clone(), Channel(file));
+        let (slices, launcher, channel) = (slices.clone(), launcher.clone(), Channel(file));
         let tenancy = move || {
-            let report = serve_tenancy(&card, &launcher, &channel, landlock)
+            let report = serve_tenancy(&slices, &launcher, &channel, landlock)
                 .unwrap_or_else(|error| Some(Report::Failed(error.to_string())));
             // With no report, the daemon takes the card to be unsound and starts this process again.
             if let Some(report) = report {
@@ -59,7 +61,7 @@ pub(super) fn serve(channel: &Channel, ordinal: u32) -> Result<(), Error> {
 
 /// An error means that no tenant was ever served. After one was, the slice is either clear or unsound.
 fn serve_tenancy(
-    card: &Arc<Card>,
+    slices: &Slices,
     launcher: &Launcher,
     channel: &Channel,
     landlock: bool,
@@ -77,12 +79,7 @@ fn serve_tenancy(
 
     topology::move_to(&partition.cores);
     let bytes = to_usize(partition.memory_bytes);
-    let slice = if share.sms == card.sm_count() {
-        card.whole(bytes)
-    } else {
-        card.slice(share.sms, bytes)
-    };
-    let slice = slice.map_err(card_error)?;
+    let slice = slices.take(share.sms, bytes).map_err(card_error)?;
 
     let backend = slice.backend(precision);
     let mut served = Served::open(backend, &partition, pci, counters)?;
@@ -90,7 +87,9 @@ fn serve_tenancy(
 
     let ended = served.serve(channel, landlock);
     slice.abandon();
+    // A VF that is closed while it is free is being recut or disabled.
+    let was_assigned = served.has_had_clients();
     served.close();
-    let is_clear = ended.is_ok() && slice.clear().is_ok();
+    let is_clear = ended.is_ok() && slices.give_back(slice, was_assigned).is_ok();
     Ok(is_clear.then_some(Report::Cleared))
 }

@@ -7,6 +7,7 @@ mod card;
 mod sandbox;
 mod screen;
 mod served;
+mod slices;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
