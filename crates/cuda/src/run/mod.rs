@@ -14,6 +14,7 @@ mod ports;
 mod probe;
 mod recording;
 mod resident;
+mod roster;
 mod sizing;
 mod slots;
 mod station;

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use microtome_compiler::{Budget, Error, Fault};
 
 use super::plan::GpuPlan;
+use super::roster::Roster;
 use super::sizing::{FAULT_TABLE_BYTES, HEADER_BYTES, MAILBOX_BYTES, MAX_ROWS};
 use crate::memory::Block;
 use crate::nvidia::stream::Stream;
@@ -20,7 +21,7 @@ pub(super) struct Station {
     pub device: Block,
     pub staging: Block,
     /// Those that have graphs for it.
-    plans: Mutex<Vec<Weak<GpuPlan>>>,
+    plans: Mutex<Roster<GpuPlan>>,
 }
 
 /// The words that the host and kernels poll, each on a cache line of its own.
@@ -77,9 +78,7 @@ impl Station {
     }
 
     pub(super) fn remember(&self, plan: &Arc<GpuPlan>) {
-        let mut plans = lock(&self.plans);
-        plans.retain(|plan| plan.strong_count() > 0);
-        plans.push(Arc::downgrade(plan));
+        lock(&self.plans).add(plan);
     }
 
     /// A part of the staging memory.
@@ -133,7 +132,7 @@ impl Station {
 
 impl Drop for Station {
     fn drop(&mut self) {
-        for plan in lock(&self.plans).iter().filter_map(Weak::upgrade) {
+        for plan in lock(&self.plans).alive() {
             plan.forget(self);
         }
     }

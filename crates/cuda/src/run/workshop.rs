@@ -1,10 +1,11 @@
 //! What a slice uses off the data path.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use microtome_compiler::Error;
 
 use super::plan::GpuPlan;
+use super::roster::Roster;
 use super::station::Station;
 use super::tune::Tuner;
 use crate::Slice;
@@ -15,8 +16,8 @@ use crate::nvidia::stream::Stream;
 pub(crate) struct Workshop {
     pub stream: Stream,
     pub(super) tuner: Tuner,
-    plans: Vec<Weak<GpuPlan>>,
-    stations: Vec<Weak<Station>>,
+    plans: Roster<GpuPlan>,
+    stations: Roster<Station>,
 }
 
 impl Workshop {
@@ -24,8 +25,8 @@ impl Workshop {
         Self {
             stream,
             tuner: Tuner::default(),
-            plans: Vec::new(),
-            stations: Vec::new(),
+            plans: Roster::default(),
+            stations: Roster::default(),
         }
     }
 
@@ -38,10 +39,10 @@ impl Workshop {
     }
 
     pub(super) fn add_plan(&mut self, slice: &Slice, plan: &Arc<GpuPlan>) -> Result<(), Error> {
-        for station in alive(&mut self.stations) {
+        for station in self.stations.alive() {
             plan.record(slice, self, &station)?;
         }
-        self.plans.push(Arc::downgrade(plan));
+        self.plans.add(plan);
         Ok(self.stream.synchronize()?)
     }
 
@@ -50,15 +51,10 @@ impl Workshop {
         slice: &Slice,
         station: &Arc<Station>,
     ) -> Result<(), Error> {
-        for plan in alive(&mut self.plans) {
+        for plan in self.plans.alive() {
             plan.record(slice, self, station)?;
         }
-        self.stations.push(Arc::downgrade(station));
+        self.stations.add(station);
         Ok(self.stream.synchronize()?)
     }
-}
-
-fn alive<T>(known: &mut Vec<Weak<T>>) -> Vec<Arc<T>> {
-    known.retain(|item| item.strong_count() > 0);
-    known.iter().filter_map(Weak::upgrade).collect()
 }

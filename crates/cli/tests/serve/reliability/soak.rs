@@ -31,7 +31,8 @@ fn mixed_tenants_keep_memory_flat() {
     let daemon = Daemon::with_config(&config(&[1, 1, 2, 1, 1]));
     let start = |id, habit, pause| {
         let job = Job::on(&daemon, id, habit, seed() + u64::from(id));
-        let mut tenant = Guest::start(&job.pausing(Some(Duration::from_millis(pause))));
+        let pause = Duration::from_millis(pause) / setting("HASTE", 1);
+        let mut tenant = Guest::start(&job.pausing(Some(pause)));
         assert!(tenant.is_served());
         tenant
     };
@@ -39,6 +40,8 @@ fn mixed_tenants_keep_memory_flat() {
 
     let mut watched = vec![("daemon".to_owned(), daemon.pid())];
     watched.extend((1..=3).map(|id| (format!("worker of VF {id}"), daemon.worker(id))));
+    // The VFs of a GPU have one.
+    watched.dedup_by_key(|&mut (_, pid)| pid);
     for ((id, habit, _), tenant) in TENANTS.iter().zip(&tenants) {
         watched.push((format!("{habit:?} on VF {id}"), tenant.pid()));
     }
