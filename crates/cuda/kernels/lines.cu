@@ -109,9 +109,18 @@ template <class T> __device__ void softmax(const Lines& p) {
 
     const T peak =
         line.fold(line[0], [](T x) { return x; }, [](T a, T b) { return greatest(a, b); });
-    const T total = line.template sum<double>([&](T x) { return exp(x - peak); });
-    const T offset = log(total);
-    line.write([&](T x) { return p.mode ? x - peak - offset : exp(x - peak) / total; });
+    if (!p.mode) {
+        const T total = line.template sum<double>([&](T x) { return exp(x - peak); });
+        return line.write([&](T x) { return exp(x - peak) / total; });
+    }
+
+    // A sum with the peak's 1 in it would lose the small terms, which are all that the peak's
+    // own logarithm has.
+    const auto is_peak = [&](T x) { return x - peak == 0; };
+    const double ties = line.template sum<double>(is_peak) - 1;
+    const auto lesser = [&](T x) { return is_peak(x) ? 0 : exp(x - peak); };
+    const T offset = log1p(ties + line.template sum<double>(lesser));
+    line.write([&](T x) { return x - peak - offset; });
 }
 
 KERNEL(softmax_f32, Lines) {
