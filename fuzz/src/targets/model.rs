@@ -1,4 +1,4 @@
-//! An ONNX file: packed, imported, bound, planned and run on the CPU.
+//! An ONNX file: packed, imported, bound, planned for a GPU, and planned and run on the CPU.
 
 use std::sync::atomic::AtomicBool;
 
@@ -11,6 +11,7 @@ use microtome_compiler::{
 use microtome_conformance::models;
 use microtome_convert::ElementType::{Bool, F32, I64};
 use microtome_cpu::CpuBackend;
+use microtome_cuda::Precision;
 use microtome_engine::backend::{Backend, Lane, Outcome, Plan};
 use zerocopy::IntoBytes;
 
@@ -103,6 +104,9 @@ fn exercise(file: &[u8], budget: &Budget) -> Option<()> {
 
     let shapes: Vec<_> = model.inputs().iter().map(|it| shape(it, open)).collect();
     let graph = model.bind(&shapes).ok()?;
+    let precision = [Precision::F32, Precision::F16][choice / 2 % 2];
+    let _ = microtome_cuda::rehearse(&graph, precision, 16, budget);
+
     let backend = match choice % 7 {
         0 => CpuBackend::portable(),
         _ => CpuBackend::new(),
