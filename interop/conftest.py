@@ -8,7 +8,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("guest", "oracle", "program")
+pytest.register_assert_rewrite("exports", "guest", "oracle", "program")
 
 from program import Program, build  # noqa: E402
 
@@ -19,6 +19,22 @@ def executable():
     if named := os.environ.get("MICROTOME_PROGRAM"):
         return Path(named).resolve(strict=True)
     return build("--bin", "microtome")
+
+
+@pytest.fixture(scope="session")
+def card():
+    """The name of GPU 0. Without one the test is skipped, unless MICROTOME_REQUIRE_GPU is set."""
+    if not Path("/dev/nvidiactl").exists():
+        assert not os.environ.get("MICROTOME_REQUIRE_GPU"), "there is no NVIDIA GPU"
+        pytest.skip("there is no NVIDIA GPU")
+    return "cuda:0"
+
+
+def pytest_collection_modifyitems(items):
+    """Lets `-m card` choose the tests that need one."""
+    for item in items:
+        if "card" in item.fixturenames:
+            item.add_marker("card")
 
 
 @pytest.fixture

@@ -74,7 +74,7 @@ def all_cases():
         return collect_testcases(None)
 
 
-def run_case(executable, folder, case):
+def run_case(executable, folder, case, vf=None):
     folder = folder / case.name
     folder.mkdir()
     graph = case.model.graph
@@ -82,7 +82,7 @@ def run_case(executable, folder, case):
 
     for inputs, expected in case.data_sets:
         if verdict is Verdict.PASSED:
-            verdict, message = judge(Program(executable, folder), case, inputs, expected)
+            verdict, message = judge(Program(executable, folder, vf), case, inputs, expected)
 
     types = {port.type.tensor_type.elem_type for port in [*graph.input, *graph.output]}
     return Result(
@@ -105,7 +105,8 @@ def judge(microtome, case, inputs, expected):
     ]
     output = microtome.folder / "output.npz"
     model = microtome.write_model(case.model)
-    result = microtome.call("run", model, *input_flags(files), "--output", output, "--inline")
+    flags = ["--output", output, *microtome.place(inline=True)]
+    result = microtome.call("run", model, *input_flags(files), *flags)
 
     if result.returncode != 0:
         is_orderly = result.returncode == 1 and "panicked" not in result.stderr

@@ -23,11 +23,15 @@ def build(*target):
 
 
 class Program:
-    """Works in one folder, whose files stay there to reproduce a failure."""
+    """Works in one folder, whose files stay there to reproduce a failure.
 
-    def __init__(self, executable, folder):
+    With `vf`, which is a socket, models run there.
+    """
+
+    def __init__(self, executable, folder, vf=None):
         self.executable = executable
         self.folder = folder
+        self.vf = vf
         self.last_command = ""
 
     def call(self, *arguments, portable=False):
@@ -48,6 +52,12 @@ class Program:
             text=True,
             timeout=WATCHDOG_SECONDS,
         )
+
+    def place(self, inline):
+        """The flags that say where a model runs."""
+        if self.vf:
+            return ["--vf", self.vf]
+        return ["--inline"] if inline else []
 
     def write(self, name, content):
         path = self.folder / name
@@ -71,7 +81,7 @@ class Program:
         output = self.folder / "output.npz"
         output.unlink(missing_ok=True)
 
-        flags = ["--output", output] + (["--inline"] if inline else [])
+        flags = ["--output", output, *self.place(inline)]
         result = self.call("run", model_path, *input_flags(inputs), *flags, portable=portable)
         assert result.returncode == 0, f"{result.stderr}\n{self.last_command}"
 

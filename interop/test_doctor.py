@@ -1,10 +1,12 @@
 """`microtome doctor`, on this machine and with stand-ins for the programs that it asks."""
 
+import os
 import re
 import shlex
 import subprocess
 
 import pytest
+from guest.host import Host
 from program import WATCHDOG_SECONDS
 
 UUID = "GPU-5c1e2f7a-0000-4000-8000-000000000001"
@@ -92,6 +94,7 @@ CARDS = {
     "MIG": ({"mig.mode.current": "Enabled"}, "", "warn GPU 0 MIG holds it.* -> .*-i 0 -mig 0"),
     "prohibited": ({"compute_mode": "Prohibited"}, "", "no GPU 0 .*admits no process"),
     "busy": ({}, TRAINING, r"warn GPU 0 held by /opt/train, v2/python \(process 4242\)"),
+    "nameless": ({}, f"{UUID}, 9, [No data]", "warn GPU 0 held by process 9, with"),
     "exclusive": ({"compute_mode": "Exclusive_Process"}, TRAINING, "no GPU 0 held by"),
     "busy outside the container": ({"memory.used": "9000"}, "", "warn .*cannot be seen.*9000 MiB"),
     "a name that steers terminals": ({}, f"{UUID}, 1, \x1b[2J", r"warn .*held by \\u\{1b\}\[2J"),
@@ -104,6 +107,19 @@ def test_it_says_what_stands_between_microtome_and_a_card(machine, changes, proc
     findings = machine.findings("GPU 0")
 
     assert any(re.match(expected, finding) for finding in findings), findings
+
+
+def test_it_sees_a_real_card_its_libraries_and_who_holds_it(machine, card, tmp_path):
+    with Host(machine.executable, tmp_path, vfs=1, flags=["--device", card]):
+        findings = {
+            subject: machine.findings(subject, **os.environ)
+            for subject in ["GPU 0", "NVRTC", "cuBLASLt", "cuDNN"]
+        }
+
+    about_card = findings.pop("GPU 0")
+    assert about_card[0].startswith("ok GPU 0 NVIDIA"), about_card
+    assert about_card[-1].startswith("warn GPU 0 held by"), about_card
+    assert all(lines[0].startswith("ok") for lines in findings.values()), findings
 
 
 def test_it_passes_on_why_there_is_no_card(machine):

@@ -13,10 +13,14 @@ WAYS = {
     "inline": ("inline=1", (0, 0, 1)),
     "thread": ("inline=0", (0, 0, 0)),
     "vf": ("vf=1", (0, 0, 1)),
+    "gpu": ("device=cuda:0", (0, 0, 0)),
+    "gpu_vf": ("vf=1", (0, 0, 0)),
 }
 
 both_versions = pytest.mark.parametrize("version", VERSIONS)
-every_way = pytest.mark.parametrize("way", WAYS)
+every_way = pytest.mark.parametrize(
+    "way", [pytest.param(way, marks=[pytest.mark.card] * ("gpu" in way)) for way in WAYS]
+)
 
 
 def as_floats(tensors):
@@ -40,9 +44,10 @@ def files(tmp_path):
 
 
 @pytest.fixture
-def mldev(executable, tmp_path, version, way):
+def mldev(request, executable, tmp_path, version, way):
     """Runs the program, and gives its verdict and all that it printed."""
     way_devargs, way_lcores = WAYS[way]
+    device = request.getfixturevalue("card") if "gpu" in way else "cpu"
 
     def run(eal, *arguments, devargs="", queue_pairs=1):
         result = eal.run(
@@ -60,10 +65,10 @@ def mldev(executable, tmp_path, version, way):
         assert (result.returncode == 0) == (verdict[1] != "Failed")
         return verdict[1], result.stdout
 
-    if way != "vf":
+    if not way.endswith("vf"):
         yield lambda *arguments, **settings: run(Eal(executable), *arguments, **settings)
         return
-    with Host(executable, tmp_path, vfs=1) as host:
+    with Host(executable, tmp_path, vfs=1, flags=["--device", device]) as host:
         eal = Eal(executable, host.environment)
         yield lambda *arguments, **settings: run(eal, *arguments, **settings)
 

@@ -78,12 +78,16 @@ def matrix(height: int, width: int) -> NDArray[np.float32]:
 
 
 def hogs(root: Path) -> None:
-    """Neighbours: one keeps the tensor cores busy from the cache, and one streams 256 MiB."""
+    """Neighbours: one calculates in registers, one keeps the tensor cores busy from the L2 cache,
+    and one streams 256 MiB.
+    """
     width = 1 << 10
     names = [f"hidden{index}" for index in range(32)]
     products = [helper.make_node("MatMul", [x, "weights"], [y]) for x, y in pairwise(names)]
+    sines = [helper.make_node("Sin", [x], [y]) for x, y in pairwise(names)]
 
     for name, height, body, constants in [
+        ("calculating", 1 << 11, sines, {}),
         ("multiplying", 1 << 10, products, {"weights": matrix(width, width)}),
         ("streaming", 1 << 16, [helper.make_node("Neg", names[:1], names[-1:])], {}),
     ]:

@@ -47,6 +47,16 @@ def sanitized(tool: str) -> Part:
     return card(*(f"--skip={it}" for it in skipped), under=tuple(under))
 
 
+def interop(*files: str) -> Part:
+    def part(microtome: Microtome) -> None:
+        os.environ["MICROTOME_PROGRAM"] = str(microtome.packed / "microtome")
+        flags = ["-q", "-p", "no:cacheprovider", "--tb", "short", "-m", "card"]
+        folder = Path(__file__).parents[2] / "interop"
+        subprocess.run([sys.executable, "-m", "pytest", *flags, *files], cwd=folder, check=True)
+
+    return part
+
+
 def write_cases(microtome: Microtome) -> None:
     script = Path(__file__).with_name("cases.py")
     command = [sys.executable, script, microtome.packed / "models", microtome.cases]
@@ -72,8 +82,15 @@ TESTS_OF_CASES = {
     "other_models": recorded("--skip", "recorded::resnet", "recorded::"),
     "life_cycle": daemon.life_cycle,
 }
+INTEROP = {
+    "node_cases": interop("test_card.py", "--capture=no"),
+    "python": interop("python/test_python_card.py"),
+    "dpdk": interop("test_dpdk_mldev.py"),
+    "level_zero": interop("level_zero/test_clients.py"),
+    "doctor": interop("test_doctor.py"),
+}
 SANITIZERS = {tool: sanitized(tool) for tool in ["memcheck", "racecheck", "synccheck"]}
-FAULTS = {"campaign": daemon.faults}
+FAULTS = {name: daemon.faults(name) for name in ["campaign", "cycles", "soak"]}
 TIMED = {
     part.__name__: part
     for part in [
@@ -87,6 +104,7 @@ TIMED = {
 }
 GROUPS = {
     "tests": [*TESTS, *TESTS_OF_CASES],
+    "interop": list(INTEROP),
     "sanitizer": list(SANITIZERS),
     "faults": list(FAULTS),
     "speed": ["races", *TIMED],
@@ -165,9 +183,9 @@ def check(runner: Runner, wanted: set[str]) -> None:
         entered = races.RACES if "races" in wanted else []
         peers = {race: stack.enter_context(race.start_peer()) for race in entered}
 
-        cases = runner.start("cases", write_cases)
-        running = start(TESTS | SANITIZERS)
-        cases()
+        running = start(TESTS | INTEROP | SANITIZERS)
+        if wanted & {*TESTS_OF_CASES, *GROUPS["speed"]}:
+            runner.start("cases", write_cases)()
         for finish in running + start(TESTS_OF_CASES):
             finish()
 
@@ -177,7 +195,11 @@ def check(runner: Runner, wanted: set[str]) -> None:
         if ready:
             runner.start("races", lambda it: races.races(it, ready), shown=True)()
 
-    for name, part in (FAULTS | TIMED).items():
+    # Each has a daemon of its own, and they take turns on the card.
+    for finish in [runner.start(*part, shown=True) for part in FAULTS.items() if part[0] in wanted]:
+        finish()
+
+    for name, part in TIMED.items():
         if name in wanted:
             runner.start(name, part, shown=True)()
 

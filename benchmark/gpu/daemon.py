@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -94,13 +95,20 @@ def conformance(microtome: Microtome) -> None:
         assert all(list(pool.map(share, range(1, vfs + 1))))
 
 
-def faults(microtome: Microtome) -> None:
-    """The fault campaign, the cycles and a short soak, one after another."""
-    settings = {"DEVICE": "cuda:0", "KILLS": "40", "CYCLES": "200", "SECONDS": "20"}
-    environment = {f"MICROTOME_TEST_{name}": value for name, value in settings.items()}
-    environment |= {**os.environ, "MICROTOME_PROGRAM": str(microtome.packed / "microtome")}
-    command = [str(microtome.packed / "serve"), "reliability::", "--nocapture", "--test-threads=1"]
-    subprocess.run(command, env=environment, check=True)
+def faults(name: str) -> Callable[[Microtome], None]:
+    """The tests of docs/reliability.md that have this name. The environment may ask for more."""
+    settings = {"DEVICE": "cuda:0", "KILLS": 80, "CYCLES": 1000, "SECONDS": 100, "HASTE": 12}
+
+    def part(microtome: Microtome) -> None:
+        environment = {f"MICROTOME_TEST_{key}": str(value) for key, value in settings.items()}
+        environment |= {**os.environ, "MICROTOME_PROGRAM": str(microtome.packed / "microtome")}
+        command = [str(microtome.packed / "serve"), f"reliability::{name}", "--nocapture"]
+        result = subprocess.run(command, env=environment, capture_output=True, text=True)
+        # The figures come last.
+        print(result.stderr[-10_000:] * bool(result.returncode), result.stdout)
+        result.check_returncode()
+
+    return part
 
 
 def recovery(microtome: Microtome) -> None:

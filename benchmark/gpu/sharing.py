@@ -12,10 +12,10 @@ from program import Microtome, Talker, run
 
 VICTIMS = ["tiny_mlp", "minilm_f16", "resnet50_f16"]
 # The rows of an op of each.
-HOGS = {"multiplying": 1, "resnet50_f16": 32, "streaming": 1}
+HOGS = {"calculating": 1, "multiplying": 1, "resnet50_f16": 32, "streaming": 1}
 ROUNDS, SECONDS = 3, 0.3
 # For a p99 beside the hogs that saturate their SMs. The other neighbours have no target.
-SATURATING, TARGET = ("multiplying", "resnet50_f16"), 1.1
+SATURATING, TARGET = ("calculating", "multiplying", "resnet50_f16"), 1.1
 
 
 def medians(rounds: list[list[float]]) -> list[float]:

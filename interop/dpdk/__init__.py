@@ -50,8 +50,9 @@ class Eal:
             name: value for name, value in os.environ.items() if not name.startswith("MICROTOME_")
         }
         # EAL refuses a path below a folder that anybody can write, so the driver goes by its name.
+        folders = [str(driver_folder(executable)), os.environ.get("LD_LIBRARY_PATH")]
         self.environment = (environment or inherited) | {
-            "LD_LIBRARY_PATH": str(driver_folder(executable))
+            "LD_LIBRARY_PATH": ":".join(filter(None, folders))
         }
 
     def run(self, program, *arguments, lcores=(0,), options=(), environment=None):

@@ -18,17 +18,17 @@ def wait_until(condition, what):
 class Host:
     """Serves from entry to exit, in a run directory of its own."""
 
-    def __init__(self, executable, folder, vfs):
+    def __init__(self, executable, folder, vfs, flags=()):
         self.executable = executable
         self.run_directory = folder / "run"
         self.log = folder / "serve.log"
-        self.vfs = vfs
+        self.flags = ["--vfs", str(vfs), "--share-cores", *flags]
         self.environment = {
             name: value for name, value in os.environ.items() if not name.startswith("MICROTOME_")
         } | {"MICROTOME_RUN_DIR": str(self.run_directory)}
 
     def __enter__(self):
-        command = [self.executable, "serve", "--vfs", str(self.vfs), "--share-cores"]
+        command = [self.executable, "serve", *self.flags]
         with self.log.open("wb") as log:
             self.daemon = subprocess.Popen(command, env=self.environment, stderr=log)
 

@@ -1,4 +1,4 @@
-"""Every `CASE` of the C clients, in each mode of the loader and on a VF."""
+"""Every `CASE` of the C clients, in each mode of the loader and on VFs."""
 
 import json
 import re
@@ -7,12 +7,15 @@ from xml.etree import ElementTree
 import numpy as np
 import onnx
 import pytest
+from guest.host import Host
 from oracle import Oracle, close
 
 from .models import DIGITS, ODD_INPUT, ODD_KERNEL
-from .rig import CLIENTS, LOADER_MODES, Daemon, output_of
+from .rig import CLIENTS, LOADER_MODES, VF_MEMORY, Daemon, output_of
 
-everywhere = pytest.mark.parametrize("mode", [*LOADER_MODES, "vf"])
+everywhere = pytest.mark.parametrize(
+    "mode", [*LOADER_MODES, "vf", pytest.param("gpu_vf", marks=pytest.mark.card)]
+)
 
 CASES = [
     pytest.param(name, id=f"{source.stem}.{name}")
@@ -28,10 +31,18 @@ def vf(executable, tmp_path_factory):
         yield run_directory / "vf1"
 
 
+@pytest.fixture(scope="module")
+def gpu_vf(executable, card, tmp_path_factory):
+    flags = ["--device", card, "--vf-memory", str(VF_MEMORY)]
+    with Host(executable, tmp_path_factory.mktemp("daemon"), 2, flags) as host:
+        yield host.socket(1)
+
+
 @pytest.fixture
-def client(client, mode, vf):
-    if mode == "vf":
-        client.environment["MICROTOME_VF"] = str(vf)
+def client(request, client, mode):
+    if mode.endswith("vf"):
+        vf = request.getfixturevalue(mode)
+        client.environment |= {"MICROTOME_VF": str(vf), "CLIENT_MODE": "vf"}
     return client
 
 

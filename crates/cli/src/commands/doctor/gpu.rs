@@ -98,7 +98,11 @@ fn examine_card(card: &[String; 9], processes: &[[String; 3]]) -> Vec<Finding> {
 
     let own = processes.iter().filter(|[card, ..]| card == uuid);
     let holders: Vec<_> = own
-        .map(|[_, pid, name]| format!("{name} (process {pid})"))
+        .map(|[_, pid, name]| match name.starts_with('[') {
+            // Such as `[No data]`, for a process whose name the driver cannot read.
+            true => format!("process {pid}"),
+            false => format!("{name} (process {pid})"),
+        })
         .collect();
     let holders = match holders.is_empty() {
         false => holders.join(", "),

@@ -1,0 +1,34 @@
+"""On VFs of a real card, the standard's node tests pass or are refused by name."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from guest.host import Host
+from node_cases import Verdict, all_cases, run_case
+
+VFS = 12
+
+# Of the tests that are not expanded and have only float32, integer and bool tensors.
+LEAST_PASSING = 994
+
+
+def test_no_node_case_is_wrong_or_crashes(executable, card, tmp_path):
+    cases = all_cases()
+
+    with Host(executable, tmp_path, VFS, ["--device", card, "--vf-memory", "512MiB"]) as host:
+        worker = host.status(1)["worker_pid"]
+
+        def share(vf):
+            mine = cases[vf - 1 :: VFS]
+            return [run_case(executable, tmp_path, case, host.socket(vf)) for case in mine]
+
+        with ThreadPoolExecutor(VFS) as pool:
+            results = [each for some in pool.map(share, range(1, VFS + 1)) for each in some]
+        assert host.status(1)["worker_pid"] == worker, host.log.read_text()[-2000:]
+
+    counted = [each for each in results if each.is_plain and not each.is_expanded]
+    passing = sum(each.verdict is Verdict.PASSED for each in counted)
+    print(f"{passing} of {len(counted)} plain cases pass on the card.")
+
+    faulty = [each for each in results if each.verdict in (Verdict.WRONG, Verdict.CRASHED)]
+    assert not faulty, "\n".join(f"{each.name}: {each.message}" for each in faulty)
+    assert passing >= LEAST_PASSING
