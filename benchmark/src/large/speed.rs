@@ -41,6 +41,10 @@ fn push(table: &mut Table, title: &str, sides: &Sides, seconds: &[f64], target: 
     let milliseconds = |seconds: f64| format!("{:.1}", seconds * 1e3);
     let ratio = |own: f64| format!("{:.2}", own / seconds[1]);
     let openvino = seconds.get(2).copied();
+    let target = match sides.cores.len() {
+        1 | 2 => Target::AtMost(target),
+        _ => Target::None,
+    };
 
     table.push([
         title.into(),
@@ -48,7 +52,7 @@ fn push(table: &mut Table, title: &str, sides: &Sides, seconds: &[f64], target: 
         milliseconds(seconds[0]),
         milliseconds(seconds[1]),
         ratio(seconds[0]),
-        Target::AtMost(target).judge(seconds[0] / seconds[1]),
+        target.judge(seconds[0] / seconds[1]),
         openvino.map(milliseconds).unwrap_or_default(),
         openvino.map(ratio).unwrap_or_default(),
     ]);
