@@ -96,6 +96,7 @@ TIMED = {
     for part in [
         sharing.neighbours,
         sharing.crowd,
+        daemon.deadline,
         daemon.recovery,
         races.small_models,
         races.graphs,

@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 from pathlib import Path
 
 from program import PATIENCE, Microtome, Talker, run
@@ -43,6 +44,9 @@ def life_cycle(microtome: Microtome) -> None:
         assert microtome.vf(2)["memory_used_bytes"] == 0
         print("ok: a killed tenant's VF serves the next")
 
+        assert min(microtome.vf(1)[key] for key in ["compute_ns", "copy_ns"]) > 0
+        print("ok: a VF's time is split into computing and copying")
+
         before = threads(worker)
         with busy_tenant(microtome, 2) as tenant:
             microtome.output("vf", "reset", 2)
@@ -57,9 +61,21 @@ def life_cycle(microtome: Microtome) -> None:
         microtome.wait_until(2, "free")
         print("ok: a tenant that leaves while its model loads frees the VF")
 
-        microtome.output("vf", "set", 2, "--sms", 8)
-        serve_one(microtome, 2)
-        assert microtome.vf(2)["sms"] == 8
+        with microtome.tenant(2, "resnet50", stderr=subprocess.PIPE) as tenant:
+            microtome.wait_until(2, "assigned")
+            time.sleep(1)
+            microtome.output("vf", "reset", 2)
+            tenant.tell(run("resnet50"))
+            assert tenant.process.stderr
+            assert "DeviceLost" in (said := tenant.process.stderr.read()), said
+        microtome.wait_until(2, "free")
+        print("ok: a load that a reset breaks off ends with the loss of the device")
+
+        # The larger needs every SM but the neighbour's, those of its own last slice too.
+        for sms in [8, 104]:
+            microtome.output("vf", "set", 2, "--sms", sms)
+            serve_one(microtome, 2)
+            assert microtome.vf(2)["sms"] == sms
         print("ok: a free VF is recut")
 
         microtome.wait_until(1, "assigned", busy=True)
@@ -103,12 +119,39 @@ def faults(name: str) -> Callable[[Microtome], None]:
         environment = {f"MICROTOME_TEST_{key}": str(value) for key, value in settings.items()}
         environment |= {**os.environ, "MICROTOME_PROGRAM": str(microtome.packed / "microtome")}
         command = [str(microtome.packed / "serve"), f"reliability::{name}", "--nocapture"]
-        result = subprocess.run(command, env=environment, capture_output=True, text=True)
-        # The figures come last.
-        print(result.stderr[-10_000:] * bool(result.returncode), result.stdout)
+        # The log comes as it is written, and the figures last.
+        result = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
+        print(result.stdout)
         result.check_returncode()
 
     return part
+
+
+def deadline(microtome: Microtome) -> None:
+    """With a deadline that one op of `streaming` in 8 SMs misses."""
+    microtome.environment["MICROTOME_TEST_DEADLINE_MS"] = "3"
+    with (
+        microtome.serve([8, 8]),
+        microtome.tenant(1, "streaming") as slow,
+        microtome.tenant(2, "tiny_mlp") as idle,
+    ):
+        worker = microtome.vf(1)["worker_pid"]
+        for tenant in [slow, idle]:
+            tenant.hear()
+        assert microtome.health() == HTTPStatus.OK
+
+        slow.tell(run("streaming"))
+        assert slow.process.wait(PATIENCE) != 0
+        assert microtome.health() == HTTPStatus.SERVICE_UNAVAILABLE
+        idle.tell(run("tiny_mlp"))
+        assert idle.process.wait(PATIENCE) != 0
+        assert "a batch was not done after 3ms" in microtome.log.read_text()
+
+        for vf in [1, 2]:
+            serve_one(microtome, vf)
+        assert microtome.vf(1)["worker_pid"] != worker
+        assert microtome.health() == HTTPStatus.OK
+    print("ok: after a missed deadline every tenant is told, health says so, and both VFs return")
 
 
 def recovery(microtome: Microtome) -> None:

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +58,7 @@ class Microtome:
     def __init__(self, packed: Path, cases: Path, folder: Path) -> None:
         self.packed, self.cases, self.folder = packed, cases, folder
         self.environment = {**os.environ, "MICROTOME_RUN_DIR": str(folder / "run")}
+        self.log = folder / "daemon.log"
         self.missed: list[str] = []
 
     def judge(self, what: str, ratio: float, target: float) -> None:
@@ -72,6 +75,14 @@ class Microtome:
     def vf(self, number: int) -> Any:
         return json.loads(self.output("vf", "list", "--json"))[number - 1]
 
+    def health(self) -> int:
+        """The status of the daemon's health route."""
+        port = re.search(r":(\d+)/metrics", self.log.read_text())
+        assert port
+        with closing(HTTPConnection("127.0.0.1", int(port[1]), timeout=PATIENCE)) as connection:
+            connection.request("GET", "/healthz")
+            return connection.getresponse().status
+
     def wait_until(self, vf: int, state: str, busy: bool = False) -> None:
         """With `busy`, until the VF has also been computing for a while."""
         end, before = time.monotonic() + PATIENCE, self.vf(vf)["active_ns"]
@@ -82,9 +93,10 @@ class Microtome:
             time.sleep(0.01)
         raise TimeoutError(f"VF {vf} did not become {state}")
 
-    def tenant(self, place: int | str, *cases: str) -> Talker:
+    def tenant(self, place: int | str, *cases: str, **options: Any) -> Talker:
         """A tenant that has been told to load `cases`, and has an answer to give for each."""
-        tenant = Talker([self.packed / "tenant", self.cases, place], env=self.environment)
+        command = [self.packed / "tenant", self.cases, place]
+        tenant = Talker(command, env=self.environment, **options)
         for case in cases:
             tenant.tell("load", case)
         return tenant
@@ -94,9 +106,10 @@ class Microtome:
         self, sms: Sequence[int | None], precision: str = "f16", memory: str = "2GiB"
     ) -> Iterator[None]:
         """A daemon with a VF for each number of SMs. `[None]` is the whole card."""
-        config, log = self.folder / "config.toml", self.folder / "daemon.log"
+        config, log = self.folder / "config.toml", self.log
         config.write_text("".join("[[vf]]\n" + f"sms = {it}\n" * bool(it) for it in sms))
         flags = ["--config", config, "--vf-memory", memory, "--precision", precision]
+        flags += ["--metrics", "127.0.0.1:0"]
         # Each VF takes a core, of two threads on most machines.
         flags += ["--share-cores"] * (len(sms) >= len(os.sched_getaffinity(0)) // 2)
 
@@ -109,6 +122,7 @@ class Microtome:
                     raise RuntimeError("the daemon did not start")
                 time.sleep(0.01)
             yield
+            assert "is not handed on" not in log.read_text()
         except BaseException:
             print(log.read_text()[-4000:])
             raise

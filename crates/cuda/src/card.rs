@@ -23,7 +23,6 @@ pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
 pub struct Card {
     name: String,
     sm_count: usize,
-    memory_bytes: usize,
     device: Device,
     pub(crate) primary: Arc<Context>,
     resources: Vec<Resource>,
@@ -72,7 +71,6 @@ impl Card {
         Ok(Arc::new(Self {
             name,
             sm_count: device.sm_count()?,
-            memory_bytes: primary.memory()?.1,
             device,
             primary,
             groups: Mutex::new(Groups::new(resources.len(), group_sms as usize)),
@@ -109,19 +107,9 @@ impl Card {
         lock(&self.groups).free()
     }
 
-    /// The SMs of each of `slices` equal slices that are as large as can be.
-    pub fn even_split(&self, slices: usize) -> Result<Vec<usize>> {
-        lock(&self.groups).even_split(slices)
-    }
-
-    /// The size of the card's memory.
-    pub fn memory_bytes(&self) -> usize {
-        self.memory_bytes
-    }
-
     /// The memory that no process has taken.
     pub fn free_memory_bytes(&self) -> Result<usize> {
-        Ok(self.primary.memory()?.0)
+        self.primary.free_bytes()
     }
 
     /// Why the card has failed, if it has. Then no batch runs again until the process is replaced.

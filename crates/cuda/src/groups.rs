@@ -49,17 +49,6 @@ impl Groups {
     pub(crate) fn give_back(&mut self, groups: &[usize]) {
         groups.iter().for_each(|&group| self.is_free[group] = true);
     }
-
-    /// The SMs of each of `slices` equal slices. Groups that do not divide evenly stay free.
-    pub(crate) fn even_split(&self, slices: usize) -> Result<Vec<usize>> {
-        let (count, size) = (self.is_free.len(), self.size);
-        if slices > count {
-            return Err(Error::Refused(format!(
-                "cannot cut {slices} slices: the card has {count} groups of {size} SMs"
-            )));
-        }
-        Ok((0..slices).map(|_| count / slices * size).collect())
-    }
 }
 
 #[cfg(test)]
@@ -96,15 +85,5 @@ mod tests {
         assert!(refusal(12).contains("a multiple of 8"));
         assert!(refusal(32).contains("24 of the 120 SMs"));
         assert_eq!(groups.free(), 3);
-    }
-
-    #[test]
-    fn an_even_split_gives_every_slice_the_same() {
-        let groups = Groups::new(15, 8);
-
-        assert_eq!(groups.even_split(0).unwrap(), []);
-        assert_eq!(groups.even_split(4).unwrap(), [24; 4]);
-        assert_eq!(groups.even_split(15).unwrap(), [8; 15]);
-        assert!(groups.even_split(16).is_err());
     }
 }

@@ -104,11 +104,11 @@ impl Slice {
     /// Makes a plan or a graph that is being prepared fail soon, and every later one. Its tenant has
     /// gone.
     pub fn abandon(&self) {
-        self.is_abandoned.store(true, Ordering::Relaxed);
+        self.is_abandoned.store(true, Ordering::Release);
     }
 
     pub(crate) fn require_wanted(&self) -> Result<()> {
-        match self.is_abandoned.load(Ordering::Relaxed) {
+        match self.is_abandoned.load(Ordering::Acquire) {
             true => Err(Error::Refused("the VF is being reset".into())),
             false => Ok(()),
         }
@@ -157,8 +157,9 @@ impl Slice {
         workshop.forget();
         // Each block holds its arena. One that is dropped later would not have been zeroed.
         let arenas = [&self.device_memory, &self.staging];
-        let is_unused =
-            Arc::strong_count(&self) == 1 && arenas.iter().all(|it| Arc::strong_count(it) == 1);
+        let is_unused = Arc::strong_count(&self) == 1
+            && arenas.iter().all(|it| Arc::strong_count(it) == 1)
+            && self.locked_bytes() == 0;
         for arena in arenas {
             arena.clear(&workshop.stream)?;
         }

@@ -1,7 +1,7 @@
 //! The resources of one VF, which all its clients share: a back end, a quota and a team of threads.
 
 use std::io;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use microtome_abi::QueueId;
@@ -46,6 +46,7 @@ pub struct Engine {
     threads: Mutex<Vec<Arc<Executor>>>,
     crew: Arc<Crew>,
     shares_launches: bool,
+    is_retired: AtomicBool,
 }
 
 impl Engine {
@@ -61,12 +62,23 @@ impl Engine {
             counters: Arc::new(counters),
             screen: OnceLock::new(),
             threads: Mutex::default(),
+            is_retired: AtomicBool::new(false),
         })
     }
 
     /// Has every model pass `screen` from now on. Only the first call counts.
     pub fn screen_models(&self, screen: Box<dyn Screen>) {
         self.screen.get_or_init(|| screen);
+    }
+
+    /// Answers no admin command from now on. One that is broken off because the VF is being reset
+    /// then ends with the loss of the device, and not with a refusal that blames its model.
+    pub fn retire(&self) {
+        self.is_retired.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::Relaxed)
     }
 
     /// The thread with the fewest queues. One that has died is replaced first.

@@ -255,12 +255,12 @@ impl Context {
         Ok(Entered(self, PhantomData))
     }
 
-    /// The free and the total bytes of the device's memory.
-    pub(crate) fn memory(&self) -> Result<(usize, usize)> {
+    /// The device's memory that no process has taken.
+    pub(crate) fn free_bytes(&self) -> Result<usize> {
         let (_entered, mut free, mut total) = (self.enter()?, 0, 0);
         // SAFETY: it writes two sizes.
         unsafe { call!(self.device.api, cuMemGetInfo_v2(&mut free, &mut total)) }?;
-        Ok((free, total))
+        Ok(free)
     }
 }
 

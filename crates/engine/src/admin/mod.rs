@@ -88,6 +88,9 @@ fn serve(mut tenancy: Tenancy, mut ring: Ring) {
 
         let completion = answer(&mut tenancy, &descriptor).unwrap_or_else(|refusal| refusal);
         tenancy.engine.publish_memory_use();
+        if tenancy.engine.is_retired() {
+            continue;
+        }
         link.with_dma(|dma| ring.complete(dma, std::iter::once(completion)));
         link.notify(QueueId::ADMIN);
     }

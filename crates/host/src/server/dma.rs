@@ -113,3 +113,29 @@ fn errno(error: MapError) -> Errno {
         MapError::Full => Errno::NOSPC,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rustix::fs::{MemfdFlags, fcntl_add_seals, memfd_create};
+
+    use super::*;
+    use crate::config::PciConfig;
+
+    #[test]
+    fn a_shared_worker_maps_only_memory_that_cannot_shrink() {
+        let mut files = MappedFiles::new(Terms {
+            description: PciConfig::default().description().unwrap(),
+            dma_bytes: 1 << 20,
+            shares_process: true,
+        });
+        let memory = memfd_create("test", MemfdFlags::ALLOW_SEALING).unwrap();
+        let on_disk = OwnedFd::from(tempfile::tempfile().unwrap());
+        for file in [&memory, &on_disk] {
+            rustix::fs::ftruncate(file, 4096).unwrap();
+            assert_eq!(files.map(file).err(), Some(Errno::PERM));
+        }
+
+        fcntl_add_seals(&memory, SealFlags::SHRINK).unwrap();
+        assert!(files.map(&memory).is_ok());
+    }
+}

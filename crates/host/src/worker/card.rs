@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
 use microtome_abi::to_usize;
 use microtome_cuda::Card;
@@ -25,10 +26,19 @@ fn give_up(reason: &str) {
     exit_now()
 }
 
+/// No work that is admitted misses the real deadline, so a test of what follows sets a shorter one.
+fn open(ordinal: u32) -> Result<Arc<Card>, microtome_cuda::Error> {
+    let setting = std::env::var("MICROTOME_TEST_DEADLINE_MS");
+    match setting.ok().and_then(|text| text.parse().ok()) {
+        Some(time) => Card::open_with_deadline(ordinal, Duration::from_millis(time)),
+        None => Card::open(ordinal),
+    }
+}
+
 pub(super) fn serve(channel: &Channel, ordinal: u32) -> Result<(), Error> {
     // While this process may still start another.
     let launcher = Launcher::start().map_err(Error::cannot("start the models' screen"))?;
-    let card = Card::open(ordinal).map_err(card_error)?;
+    let card = open(ordinal).map_err(card_error)?;
     card.on_failure(give_up);
     let landlock = sandbox::confine_on_card()?;
 
@@ -86,10 +96,9 @@ fn serve_tenancy(
     served.engine.screen_models(launcher.screen(*partition));
 
     let ended = served.serve(channel, landlock);
+    served.engine.retire();
     slice.abandon();
-    // A VF that is closed while it is free is being recut or disabled.
-    let was_assigned = served.has_had_clients();
     served.close();
-    let is_clear = ended.is_ok() && slices.give_back(slice, was_assigned).is_ok();
+    let is_clear = ended.is_ok() && slices.give_back(slice).is_ok();
     Ok(is_clear.then_some(Report::Cleared))
 }

@@ -94,10 +94,6 @@ impl Served {
         Ok(())
     }
 
-    pub(super) fn has_had_clients(&self) -> bool {
-        !self.sessions.is_empty()
-    }
-
     /// Ends every session. When it returns, their work is over and their models are dropped.
     pub(super) fn close(self) {
         for socket in self.sessions.iter().filter_map(|(it, _)| it.upgrade()) {

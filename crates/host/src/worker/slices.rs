@@ -3,8 +3,9 @@
 //! Cutting or destroying a slice holds up the neighbours' launches, so a cleared one is handed on to
 //! the next tenancy of its size.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use microtome_abi::thread::lock;
 use microtome_cuda::{Card, Error, Slice};
 
 pub(super) struct Slices {
@@ -21,7 +22,7 @@ impl Slices {
     }
 
     pub(super) fn take(&self, sms: usize, bytes: usize) -> Result<Arc<Slice>, Error> {
-        let mut spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spare = lock(&self.spare);
         let fits = |slice: &Arc<Slice>| (slice.sm_count(), slice.arena_bytes()) == (sms, bytes);
         if let Some(index) = spare.iter().position(fits) {
             return Ok(spare.swap_remove(index));
@@ -37,11 +38,11 @@ impl Slices {
         }
     }
 
-    /// Clears a slice, and keeps it if `is_wanted_again`.
-    pub(super) fn give_back(&self, slice: Arc<Slice>, is_wanted_again: bool) -> Result<(), Error> {
-        if let Some(slice) = slice.recycle()?.filter(|_| is_wanted_again) {
-            let mut spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner);
-            spare.push(slice);
+    /// Clears a slice, and keeps it.
+    pub(super) fn give_back(&self, slice: Arc<Slice>) -> Result<(), Error> {
+        match slice.recycle()? {
+            Some(slice) => lock(&self.spare).push(slice),
+            None => eprintln!("a slice is still in use after its tenancy, and is not handed on"),
         }
         Ok(())
     }
