@@ -8,7 +8,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("exports", "guest", "oracle", "program")
+pytest.register_assert_rewrite("exports", "guest", "host", "oracle", "program")
 
 from program import Program, build  # noqa: E402
 

@@ -1,14 +1,15 @@
 """On VFs of a real card, the standard's node tests pass or are refused by name."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
-from guest.host import Host
+from host import Host
 from node_cases import Verdict, all_cases, run_case
 
 VFS = 12
 
 # Of the tests that are not expanded and have only float32, integer and bool tensors.
-LEAST_PASSING = 994
+LEAST_PASSING = 995
 
 
 def test_no_node_case_is_wrong_or_crashes(executable, card, tmp_path):
@@ -31,4 +32,6 @@ def test_no_node_case_is_wrong_or_crashes(executable, card, tmp_path):
 
     faulty = [each for each in results if each.verdict in (Verdict.WRONG, Verdict.CRASHED)]
     assert not faulty, "\n".join(f"{each.name}: {each.message}" for each in faulty)
+    # A call to a library that fails is no refusal by name.
+    assert not [each.message for each in results if re.search("failed:|a fault in", each.message)]
     assert passing >= LEAST_PASSING

@@ -6,7 +6,7 @@ import shlex
 import subprocess
 
 import pytest
-from guest.host import Host
+from host import Host
 from program import WATCHDOG_SECONDS
 
 UUID = "GPU-5c1e2f7a-0000-4000-8000-000000000001"

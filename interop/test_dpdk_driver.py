@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from dpdk import VERSIONS, Eal, compile_c, models
-from guest.host import Host
+from host import Host
 from oracle import Oracle
 from program import Program
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from dpdk import VERSIONS, Eal, models, peer
-from guest.host import Host
+from host import Host
 from oracle import Oracle
 
 # The devargs, and the core of each lcore: the main one, one that enqueues and one that dequeues.

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from guest import Guest
-from guest.host import Host, wait_until
+from host import Host, wait_until
 from oracle import assert_same, exact
 from program import ROOT
 

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import onnx
 import pytest
-from guest.host import Host
+from host import Host
 from oracle import Oracle, close
 
 from .models import DIGITS, ODD_INPUT, ODD_KERNEL

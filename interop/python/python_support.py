@@ -5,13 +5,13 @@ import os
 import subprocess
 import sys
 import textwrap
-import time
 
 import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 from oracle import close
 from program import ROOT, WATCHDOG_SECONDS
+from served import eventually
 
 DIGITS = ROOT / "examples/digits/digits.onnx"
 PIXELS = np.loadtxt(DIGITS.with_suffix(".csv"), np.float32, delimiter=",", skiprows=1)
@@ -94,15 +94,6 @@ def assert_same_results(actual, expected):
             found, wanted = (np.array([[*row.values()] for row in it]) for it in (found, wanted))
         assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
         close(found, wanted, "")
-
-
-def eventually(look):
-    """What `look` gives, once that is true."""
-    deadline = time.monotonic() + WATCHDOG_SECONDS
-    while not (found := look()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return found
 
 
 class Daemon:

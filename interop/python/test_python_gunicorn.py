@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from program import WATCHDOG_SECONDS
-from python_support import DIGITS, PIXELS, eventually, reference
+from python_support import DIGITS, PIXELS, reference
+from served import eventually
 
 WORKERS = 4
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from program import WATCHDOG_SECONDS
-from python_support import assert_same_results, eventually, laborious, scale
+from python_support import assert_same_results, laborious, scale
+from served import eventually
 
 ROW = np.float32([[1, 2, 3]])
 

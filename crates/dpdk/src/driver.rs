@@ -2,9 +2,10 @@
 
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use microtome::{Config, Device, DeviceInfo};
+use microtome_abi::thread::lock;
 
 use crate::devargs::Devargs;
 use crate::eal::{self, Level};
@@ -80,7 +81,7 @@ impl Driver {
 
     /// Runs a call of the control path. They take turns.
     pub fn control<T>(&self, call: impl FnOnce(&mut Open) -> Result<T>) -> Result<T> {
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = lock(&self.open);
         call(
             open.as_mut()
                 .ok_or_else(|| Failure::new(libc::ENODEV, "the device is closed"))?,
@@ -200,11 +201,7 @@ impl Driver {
     /// Gives the device back, with its queue pairs and models.
     pub fn close(&self) {
         self.context.started.store(false, Ordering::Relaxed);
-        let open = self
-            .open
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take();
+        let open = lock(&self.open).take();
         self.queues
             .iter()
             .for_each(|queue| queue.store(ptr::null_mut(), Ordering::Release));

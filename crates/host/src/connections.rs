@@ -4,10 +4,11 @@
 //! instead, a few clients that say nothing could shut everybody else out.
 
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+use microtome_abi::thread::lock;
 use rustix::net::Shutdown;
 use tracing::warn;
 
@@ -113,6 +114,6 @@ impl<S: AsFd> Connection<S> {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }

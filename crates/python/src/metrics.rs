@@ -1,8 +1,9 @@
 //! Metric groups, sampled over time.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use microtome::metrics::{Group, Stream};
+use microtome_abi::thread::lock;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
@@ -19,12 +20,7 @@ impl MetricStream {
     /// collected is absent.
     fn sample<'py>(&self, py: Python<'py>) -> PyResult<Record<'py>> {
         let records = self.0.call(py, |streams| {
-            let sample = |(_, stream): &(_, Mutex<Stream>)| {
-                stream
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .sample()
-            };
+            let sample = |(_, stream): &(_, Mutex<Stream>)| lock(stream).sample();
             streams
                 .iter()
                 .map(sample)

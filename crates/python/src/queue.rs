@@ -1,8 +1,9 @@
 //! A queue pair whose ops are dictionaries of arrays.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 use microtome::{Buffer, Buffers, Dequeuer, Enqueuer, Op, RowTensor};
+use microtome_abi::thread::lock;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
@@ -114,7 +115,7 @@ impl QueuePair {
             Err(TryLockError::Poisoned(half)) => Ok(half.into_inner()),
             Err(TryLockError::WouldBlock) => {
                 self.0.device.stats()?;
-                Ok(half.lock().unwrap_or_else(PoisonError::into_inner))
+                Ok(lock(half))
             }
         }
     }
@@ -152,7 +153,7 @@ impl QueuePair {
     }
 
     fn spare(&self) -> MutexGuard<'_, Vec<Buffer>> {
-        self.0.spare.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.spare)
     }
 
     /// Sizes are powers of two, so that few kinds of buffer are kept.

@@ -5,7 +5,9 @@
 //! can go, since the back end can give them back.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+
+use microtome_abi::thread::lock;
 
 use super::{Binary, Constant, Op, TensorType};
 use crate::buffer::Buffer;
@@ -115,7 +117,7 @@ impl Contents {
     }
 
     fn pending(&self) -> MutexGuard<'_, Option<Pending>> {
-        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.pending)
     }
 
     #[inline]

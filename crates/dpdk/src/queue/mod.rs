@@ -11,10 +11,11 @@ mod staging;
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwap;
 use microtome::{Buffer, Buffers, Device};
+use microtome_abi::thread::lock;
 
 use self::dequeuer::Dequeuer;
 use self::enqueuer::Enqueuer;
@@ -184,10 +185,7 @@ impl Queue {
         };
 
         let carriers = (0..self.depth).map(carrier).collect();
-        *self
-            .new_carriers
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) = carriers;
+        *lock(&self.new_carriers) = carriers;
     }
 
     /// Takes ops from the front of `ops`, and returns how many.

@@ -7,11 +7,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::thread::JoinHandleExt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{JoinHandle, Thread};
 use std::time::Duration;
 
 use microtome_abi::QueueId;
+use microtome_abi::thread::lock;
 use microtome_abi::vfio_user::{IRQ_COUNT, IrqInfo, MSIX_IRQ, SetIrqs, argsz};
 use microtome_engine::Signals;
 use nix::sys::signal::{self, SaFlags, SigAction, SigHandler, SigSet, Signal};
@@ -144,7 +145,7 @@ impl Drop for Interrupts {
 
 impl Vectors {
     fn routes(&self) -> MutexGuard<'_, Routes> {
-        self.routes.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.routes)
     }
 
     fn deliver(&self) {

@@ -1,4 +1,4 @@
-"""The `microtome serve` whose VFs the guests are given."""
+"""A `microtome serve` whose VFs go to guests, to DPDK programs, or to tenants of a card."""
 
 import json
 import os
