@@ -6,7 +6,7 @@ use super::floods::get;
 use super::footprint::Footprint;
 use super::guest::{self, Guest, Job};
 use super::workload::Habit;
-use super::{config, device, is_on_gpu, seed, setting};
+use super::{config, device, seed, setting};
 use crate::support::Daemon;
 
 /// Each tenant's VF, habit and milliseconds between rounds. VF 3 has a client that comes and goes
@@ -79,15 +79,7 @@ fn mixed_tenants_keep_memory_flat() {
         let late = Footprint::least(history[history.len() - 3..].to_vec());
         let memory = Vec::from_iter(history.iter().map(|it| it.kib));
         println!("{name}: from {early} to {late}; KiB in each spell: {memory:?}");
-
-        // A GPU's worker takes pinned memory by the megabyte, and keeps it. A leak is no single step.
-        let steps = memory[1..].windows(2).map(|it| it[1].saturating_sub(it[0]));
-        let step = steps.max().unwrap_or(0);
-        let allowed = Footprint {
-            kib: early.kib + if is_on_gpu() { step } else { 0 },
-            ..early
-        };
-        have_grown.extend((!late.is_back_at(allowed)).then_some(name));
+        have_grown.extend((!late.is_back_at(early)).then_some(name));
     }
     assert!(have_grown.is_empty(), "these have grown: {have_grown:?}");
 }
