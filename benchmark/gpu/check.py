@@ -97,6 +97,7 @@ TIMED = {
         sharing.neighbours,
         sharing.crowd,
         daemon.deadline,
+        daemon.cuda_fault,
         daemon.recovery,
         races.small_models,
         races.graphs,

@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from http import HTTPStatus
 from pathlib import Path
 
@@ -25,6 +26,12 @@ def serve_one(microtome: Microtome, vf: int) -> None:
         tenant.hear()
         tenant.ask(run("tiny_mlp", seconds=0.001))
     microtome.wait_until(vf, "free")
+
+
+def assert_lost(tenant: Talker) -> None:
+    assert tenant.process.wait(PATIENCE) != 0
+    assert tenant.process.stderr
+    assert "DeviceLost" in (said := tenant.process.stderr.read()), said
 
 
 def threads(worker: int) -> int:
@@ -66,8 +73,7 @@ def life_cycle(microtome: Microtome) -> None:
             time.sleep(1)
             microtome.output("vf", "reset", 2)
             tenant.tell(run("resnet50"))
-            assert tenant.process.stderr
-            assert "DeviceLost" in (said := tenant.process.stderr.read()), said
+            assert_lost(tenant)
         microtome.wait_until(2, "free")
         print("ok: a load that a reset breaks off ends with the loss of the device")
 
@@ -127,31 +133,50 @@ def faults(name: str) -> Callable[[Microtome], None]:
     return part
 
 
-def deadline(microtome: Microtome) -> None:
-    """With a deadline that one op of `streaming` in 8 SMs misses."""
-    microtome.environment["MICROTOME_TEST_DEADLINE_MS"] = "3"
-    with (
-        microtome.serve([8, 8]),
-        microtome.tenant(1, "streaming") as slow,
-        microtome.tenant(2, "tiny_mlp") as idle,
-    ):
+def failure(microtome: Microtome, culprit: str, rows: int, reason: str) -> None:
+    """An op of `culprit` fails the card, beside an idle tenant and two that are busy."""
+    orders = {2: None, 3: run("tiny_mlp"), 4: run("mid_mlp")}
+    with microtome.serve([8] * 4), ExitStack() as stack:
+        tenants = {}
+        for vf in [1, *orders]:
+            cases = [culprit] if vf == 1 else ["tiny_mlp", "mid_mlp"]
+            tenants[vf] = stack.enter_context(microtome.tenant(vf, *cases, stderr=subprocess.PIPE))
+            for _ in cases:
+                tenants[vf].hear()
+        for vf, order in orders.items():
+            if order:
+                tenants[vf].tell(order)
+                microtome.wait_until(vf, "assigned", busy=True)
         worker = microtome.vf(1)["worker_pid"]
-        for tenant in [slow, idle]:
-            tenant.hear()
         assert microtome.health() == HTTPStatus.OK
 
-        slow.tell(run("streaming"))
-        assert slow.process.wait(PATIENCE) != 0
+        tenants[1].tell(run(culprit, rows))
+        assert_lost(tenants[1])
         assert microtome.health() == HTTPStatus.SERVICE_UNAVAILABLE
-        idle.tell(run("tiny_mlp"))
-        assert idle.process.wait(PATIENCE) != 0
-        assert "a batch was not done after 3ms" in microtome.log.read_text()
+        tenants[2].tell(run("tiny_mlp"))
+        for vf in orders:
+            assert_lost(tenants[vf])
+        assert reason in microtome.log.read_text()
 
-        for vf in [1, 2]:
+        for vf in tenants:
             serve_one(microtome, vf)
         assert microtome.vf(1)["worker_pid"] != worker
         assert microtome.health() == HTTPStatus.OK
-    print("ok: after a missed deadline every tenant is told, health says so, and both VFs return")
+    print(f"ok: after `{reason}` every tenant is told, health says so, and every VF returns")
+
+
+def deadline(microtome: Microtome) -> None:
+    """With a deadline that one op of `streaming` in 8 SMs misses."""
+    microtome.environment["MICROTOME_TEST_DEADLINE_MS"] = "3"
+    failure(microtome, "streaming", 1, "a batch was not done after 3ms")
+
+
+def cuda_fault(microtome: Microtome) -> None:
+    """With a kernel that traps in every graph of many rows: on a VF, and on embedded devices."""
+    microtome.environment["MICROTOME_TEST_TRAP_ROWS"] = "256"
+    failure(microtome, "mid_mlp", 256, "CUDA_ERROR_LAUNCH_FAILED")
+    environment = {**os.environ, "MICROTOME_GPU_FAULT": "1"}
+    subprocess.run([microtome.packed / "card"], env=environment, check=True)
 
 
 def recovery(microtome: Microtome) -> None:

@@ -21,6 +21,7 @@ pub struct LateBackend(Arc<Controls>);
 struct Controls {
     held: AtomicBool,
     broken: AtomicBool,
+    failed: AtomicBool,
     in_flight: AtomicUsize,
 }
 
@@ -38,6 +39,11 @@ impl LateBackend {
     /// Makes the next poll of any lane panic.
     pub fn break_once(&self) {
         self.0.broken.store(true, SeqCst);
+    }
+
+    /// Makes it say that its hardware has failed.
+    pub fn fail(&self) {
+        self.0.failed.store(true, SeqCst);
     }
 
     /// Batches that were submitted, and that no poll has yet found to be over.
@@ -62,6 +68,10 @@ impl Backend for LateBackend {
     fn lane(&self, bytes: usize, budget: &Budget) -> Result<Box<dyn Lane>, Error> {
         let lane = CpuBackend::new().lane(bytes, budget)?;
         Ok(Box::new(LateLane::new(lane, self.0.clone())))
+    }
+
+    fn has_failed(&self) -> bool {
+        self.0.failed.load(SeqCst)
     }
 }
 

@@ -92,3 +92,13 @@ KERNEL(census, Census) {
     if (threadIdx.x == 0 && sm < p.size) p.seen[sm] = 1;
     __nanosleep(20000);
 }
+
+struct Trap {
+    unsigned unused;
+};
+
+// Aborts, so that a test sees what follows a real fault.
+KERNEL(trap, Trap) {
+    await_previous_kernel();
+    __trap();
+}

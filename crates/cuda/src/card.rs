@@ -19,6 +19,15 @@ const LEAST_CAPABILITY: u32 = 90;
 /// Plans are refused if a batch might take a third as long.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
 
+/// How a test makes a card fail, as no work that is admitted does.
+#[derive(Clone, Copy)]
+pub enum Drill {
+    /// A batch is late after this long.
+    Deadline(Duration),
+    /// A graph for at least this many rows ends in a CUDA fault, which lasts as long as the process.
+    Trap(usize),
+}
+
 /// A GPU, with our kernels compiled for it. Its slices share one fault domain.
 pub struct Card {
     name: String,
@@ -31,7 +40,7 @@ pub struct Card {
     /// CUPTI's name for it, once its counters have been asked for.
     pub(crate) chip: OnceLock<Result<CString>>,
     pub(crate) images: Vec<Image>,
-    pub(crate) deadline: Duration,
+    drill: Option<Drill>,
 }
 
 /// Groups of SMs, which are free again when this is dropped.
@@ -43,11 +52,11 @@ pub(crate) struct Lease {
 impl Card {
     /// Loads the libraries, and opens the GPU that the driver numbers `ordinal`.
     pub fn open(ordinal: u32) -> Result<Arc<Self>> {
-        Self::open_with_deadline(ordinal, DEADLINE)
+        Self::open_with(ordinal, None)
     }
 
-    /// The same, for a card that has failed once a batch is not done within `deadline`.
-    pub fn open_with_deadline(ordinal: u32, deadline: Duration) -> Result<Arc<Self>> {
+    /// The same, for a card that fails as `drill` says.
+    pub fn open_with(ordinal: u32, drill: Option<Drill>) -> Result<Arc<Self>> {
         let device = Device::open(ordinal)?;
         let (name, capability) = (device.name()?, device.capability()?);
         if capability < LEAST_CAPABILITY {
@@ -78,7 +87,7 @@ impl Card {
             health: Health::default(),
             chip: OnceLock::new(),
             images: kernels::compile(capability)?,
-            deadline,
+            drill,
         }))
     }
 
@@ -121,6 +130,17 @@ impl Card {
     /// anything: dropping waits for kernels that may never end. Only the first alarm is kept.
     pub fn on_failure(&self, alarm: fn(&str)) {
         self.health.set_alarm(alarm);
+    }
+
+    pub(crate) fn deadline(&self) -> Duration {
+        match self.drill {
+            Some(Drill::Deadline(deadline)) => deadline,
+            _ => DEADLINE,
+        }
+    }
+
+    pub(crate) fn traps(&self, rows: usize) -> bool {
+        matches!(self.drill, Some(Drill::Trap(least)) if rows >= least)
     }
 
     pub(crate) fn has_failed(&self) -> bool {

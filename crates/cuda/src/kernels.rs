@@ -51,7 +51,8 @@ kernels! {
     "product.cu": ProductFloat = "product_float", ProductInteger = "product_integer";
     "recurrent.cu": Recurrent = "recurrent";
     "resident.cu": Resident = "resident";
-    "staging.cu": Transfer = "transfer", Finish = "finish", Stamp = "stamp", Census = "census";
+    "staging.cu": Transfer = "transfer", Finish = "finish", Stamp = "stamp", Census = "census",
+        Trap = "trap";
     "windows.cu": ConvolutionF32 = "convolution_f32", ConvolutionF16 = "convolution_f16",
         QuantizedConvolution = "quantized_convolution", PoolF32 = "pool_f32", PoolF16 = "pool_f16",
         PoolF16By8 = "pool_f16_by_8", InterleaveF32 = "interleave_f32",

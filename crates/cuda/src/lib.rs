@@ -22,7 +22,7 @@ mod run;
 pub mod schedule;
 mod slice;
 
-pub use card::Card;
+pub use card::{Card, Drill};
 pub use error::Error;
 pub use libraries::libraries;
 pub use lower::lower;

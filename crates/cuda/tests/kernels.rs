@@ -73,7 +73,7 @@ fn parameters_agree(images: &[Image]) {
     assert_eq!(
         Vec::from_iter(unseen),
         [
-            "census", "convert", "fill", "finish", "resident", "stamp", "transfer"
+            "census", "convert", "fill", "finish", "resident", "stamp", "transfer", "trap"
         ]
     );
 }

@@ -39,6 +39,11 @@ pub trait Backend: Send + Sync {
         Ok(Arc::new(PlainMemory::new(bytes, budget)?))
     }
 
+    /// Whether the hardware has failed, so that nothing will run on it again.
+    fn has_failed(&self) -> bool {
+        false
+    }
+
     /// Present if it can run many commands as one. Otherwise the engine runs each by itself.
     fn recorder(&self) -> Option<&dyn Recorder> {
         None

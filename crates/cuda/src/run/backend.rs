@@ -59,6 +59,10 @@ impl Backend for GpuBackend {
         Ok(Arc::new(self.slice.watching(allocate)?))
     }
 
+    fn has_failed(&self) -> bool {
+        self.slice.card().has_failed()
+    }
+
     fn recorder(&self) -> Option<&dyn Recorder> {
         Some(self)
     }

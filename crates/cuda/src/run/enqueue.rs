@@ -170,6 +170,11 @@ impl<'a> Enqueuer<'a> {
 
     /// Ends a batch: hands over the faults of `rows` rows, and then sets the station's status.
     pub(super) unsafe fn finish(&mut self, station: &Station, rows: usize) -> Result<()> {
+        if self.slice.card().traps(rows) {
+            // SAFETY: it touches no memory.
+            unsafe { self.spread(Kernel::Trap, 1, &Arguments::default().counts([0])) }?;
+        }
+
         let status = station.mailbox().status.0.as_ptr() as usize;
         let addresses = [
             station.device.range.start,

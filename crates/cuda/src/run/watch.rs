@@ -12,12 +12,16 @@ use crate::nvidia::stream::Stream;
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 /// Reading the clock costs as much as many polls.
 const POLLS_PER_READING: u32 = 256;
+/// Of a longer gap between two readings only this counts. The process was stopped, as by Ctrl-Z, and
+/// the batch may have ended since it was last polled.
+const LONGEST_GAP: Duration = Duration::from_secs(1);
 
 /// How long a batch has been waited for.
 #[derive(Default)]
 pub(super) struct Watch {
     polls: u32,
-    since: Option<Instant>,
+    last_reading: Option<Instant>,
+    waited: Duration,
     next_check: Duration,
 }
 
@@ -29,12 +33,12 @@ impl Watch {
             return Ok(());
         }
 
-        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
+        let waited = self.waited_until(Instant::now());
         if let Some(fault) = card.fault() {
             return Err(Error::Refused(fault));
         }
-        if waited >= card.deadline {
-            let message = format!("a batch was not done after {:?}", card.deadline);
+        if waited >= card.deadline() {
+            let message = format!("a batch was not done after {:?}", card.deadline());
             return Err(Error::Refused(message));
         }
         if waited >= self.next_check + CHECK_INTERVAL {
@@ -43,6 +47,12 @@ impl Watch {
         }
         Ok(())
     }
+
+    fn waited_until(&mut self, now: Instant) -> Duration {
+        let last = self.last_reading.replace(now).unwrap_or(now);
+        self.waited += (now - last).min(LONGEST_GAP);
+        self.waited
+    }
 }
 
 /// Fails the card, and with it the work at hand.
@@ -50,4 +60,24 @@ impl Watch {
 pub(super) fn give_up(card: &Card, error: &Error) -> Outcome {
     card.fail(error);
     Outcome::DeviceFailed
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::card::DEADLINE;
+
+    #[test]
+    fn a_process_that_was_stopped_has_not_missed_the_deadline() {
+        let (mut watch, start) = (Watch::default(), Instant::now());
+        let mut after = |time| watch.waited_until(start + time);
+        let hour = Duration::from_hours(1);
+
+        assert_eq!(after(Duration::ZERO), Duration::ZERO);
+        assert_eq!(after(CHECK_INTERVAL), CHECK_INTERVAL);
+        assert!(after(hour) < DEADLINE / 10);
+
+        let polled = (1..=3000).map(|reading| after(hour + CHECK_INTERVAL * reading));
+        assert!(polled.max().unwrap() >= DEADLINE);
+    }
 }

@@ -3,6 +3,7 @@
 mod bench;
 mod case;
 mod dma;
+mod failures;
 mod lanes;
 mod probes;
 mod recorded;
@@ -19,6 +20,7 @@ use microtome::DeviceOptions;
 use microtome_cuda::{Card, Precision, Slice};
 
 const ARENA_BYTES: usize = 4 << 30;
+const SMALL_ARENA: usize = 64 << 20;
 
 #[derive(Clone)]
 struct Gpu {
@@ -96,9 +98,9 @@ fn main() -> ExitCode {
         slices::a_cleared_slice_keeps_nothing_of_its_tenant,
         slices::staging_beyond_the_share_that_is_kept_ends_with_its_lane,
         slices::nothing_is_prepared_in_an_abandoned_slice,
-        slices::a_missed_deadline_fails_every_slice_of_the_card,
-        slices::a_tenant_is_told_that_the_card_has_failed,
         slices::the_library_opens_the_whole_card,
+        failures::a_missed_deadline_fails_every_slice_of_the_card,
+        failures::a_tenant_is_told_that_the_card_has_failed,
     }
     for &(name, case) in microtome_conformance::CASES {
         suite.add(format!("conformance::{name}"), move |gpu| {
@@ -123,6 +125,10 @@ fn main() -> ExitCode {
     }
     // Last, because the driver cuts no slice in a process that has held the counters.
     add!(probes::counters_tell_a_product_from_a_function_and_only_on_a_whole_card);
+    if std::env::var_os("MICROTOME_GPU_FAULT").is_some() {
+        suite.trials.clear();
+        add!(failures::a_cuda_fault_fails_every_embedded_device_and_spares_their_process);
+    }
 
     // The tests share one card's groups of SMs.
     let arguments = Arguments {

@@ -1,20 +1,13 @@
 //! Cutting a card, and what slices keep from each other.
 
 use std::collections::BTreeSet;
-use std::sync::OnceLock;
-use std::time::Duration;
 
-use microtome::{Device, DeviceOptions, ErrorKind};
+use microtome::{Device, DeviceOptions};
 use microtome_compiler::Budget;
-use microtome_conformance::{models, rig};
-use microtome_convert::ElementType::F32;
 use microtome_cuda::{Card, Precision};
-use microtome_engine::backend::Outcome;
 
 use crate::bench::{Bench, evaluate, random_rows};
-use crate::{Gpu, zoo};
-
-const SMALL_ARENA: usize = 64 << 20;
+use crate::{Gpu, SMALL_ARENA, zoo};
 
 pub fn graphs_stay_on_the_sms_of_their_slice(gpu: &Gpu) {
     let card = gpu.slice.card();
@@ -128,42 +121,6 @@ pub fn nothing_is_prepared_in_an_abandoned_slice(gpu: &Gpu) {
     assert!(error.to_string().contains("being reset"), "{error}");
 }
 
-pub fn a_missed_deadline_fails_every_slice_of_the_card(_: &Gpu) {
-    static ALARM: OnceLock<String> = OnceLock::new();
-    let card = Card::open_with_deadline(0, Duration::from_micros(100)).unwrap();
-    card.on_failure(|reason| ALARM.set(reason.to_owned()).unwrap());
-    let slow: zoo::Recipe = |net| {
-        let x = net.input(&[1, 1, 300, 300]);
-        (
-            net.node("MaxPool", &[&x], &[("kernel_shape", [100_i64; 2].into())]),
-            F32,
-        )
-    };
-    let benches = [slow, zoo::named("tiny_mlp")].map(|recipe| {
-        let (slice, graph) = (
-            card.slice(card.group_sms(), SMALL_ARENA).unwrap(),
-            zoo::graph(recipe),
-        );
-        let rows = random_rows(&graph, 1);
-        (
-            Bench::within(
-                &*slice.backend(Precision::F32),
-                SMALL_ARENA,
-                Precision::F32,
-                graph,
-            ),
-            rows,
-        )
-    });
-
-    for (mut bench, rows) in benches {
-        bench.submit(&rows);
-        assert_eq!(bench.wait(), Outcome::DeviceFailed);
-        assert_eq!(ALARM.get(), card.fault().as_ref());
-    }
-    assert_eq!(card.fault().unwrap(), "a batch was not done after 100µs");
-}
-
 pub fn the_library_opens_the_whole_card(gpu: &Gpu) {
     let device = Device::open(&DeviceOptions::cuda(0).memory(SMALL_ARENA as u64)).unwrap();
     device.selftest().unwrap();
@@ -173,24 +130,4 @@ pub fn the_library_opens_the_whole_card(gpu: &Gpu) {
 
     let error = Device::open(&DeviceOptions::cuda(999)).err().unwrap();
     assert!(error.to_string().contains("there is no GPU 999"), "{error}");
-}
-
-pub fn a_tenant_is_told_that_the_card_has_failed(_: &Gpu) {
-    let card = Card::open_with_deadline(0, Duration::ZERO).unwrap();
-    let slice = card.slice(card.group_sms(), SMALL_ARENA).unwrap();
-    let options = DeviceOptions::embedded().memory(SMALL_ARENA as u64);
-    let (device, [mut queue]) =
-        rig::start(&options.internal_backend(slice.backend(Precision::F32)), 4);
-    let (_model, plan) = rig::serve(&device, models::slow());
-
-    let returned = rig::run(&mut queue, rig::ops(&plan, 1, 64));
-    assert_eq!(
-        rig::results(&returned),
-        [Err(microtome::OpError::DeviceLost)]
-    );
-    rig::wait_until(|| {
-        device
-            .info()
-            .is_err_and(|error| error.kind() == ErrorKind::DeviceLost)
-    });
 }

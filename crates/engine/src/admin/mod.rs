@@ -88,6 +88,11 @@ fn serve(mut tenancy: Tenancy, mut ring: Ring) {
 
         let completion = answer(&mut tenancy, &descriptor).unwrap_or_else(|refusal| refusal);
         tenancy.engine.publish_memory_use();
+        // Whatever the command then said, its cause is the loss of the device.
+        if tenancy.engine.backend.has_failed() {
+            link.fail();
+            continue;
+        }
         if tenancy.engine.is_retired() {
             continue;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use microtome_abi::to_usize;
-use microtome_cuda::Card;
+use microtome_cuda::{Card, Drill};
 use microtome_engine::topology;
 
 use super::screen::Launcher;
@@ -26,19 +26,18 @@ fn give_up(reason: &str) {
     exit_now()
 }
 
-/// No work that is admitted misses the real deadline, so a test of what follows sets a shorter one.
-fn open(ordinal: u32) -> Result<Arc<Card>, microtome_cuda::Error> {
-    let setting = std::env::var("MICROTOME_TEST_DEADLINE_MS");
-    match setting.ok().and_then(|text| text.parse().ok()) {
-        Some(time) => Card::open_with_deadline(ordinal, Duration::from_millis(time)),
-        None => Card::open(ordinal),
-    }
+/// No work that is admitted fails the card, so a test of what follows asks for a failure.
+fn drill() -> Option<Drill> {
+    let setting = |name| std::env::var(name).ok()?.parse().ok();
+    let deadline = setting("MICROTOME_TEST_DEADLINE_MS").map(Duration::from_millis);
+    let rows = setting("MICROTOME_TEST_TRAP_ROWS").map(to_usize);
+    deadline.map(Drill::Deadline).or(rows.map(Drill::Trap))
 }
 
 pub(super) fn serve(channel: &Channel, ordinal: u32) -> Result<(), Error> {
     // While this process may still start another.
     let launcher = Launcher::start().map_err(Error::cannot("start the models' screen"))?;
-    let card = open(ordinal).map_err(card_error)?;
+    let card = Card::open_with(ordinal, drill()).map_err(card_error)?;
     card.on_failure(give_up);
     let landlock = sandbox::confine_on_card()?;
 

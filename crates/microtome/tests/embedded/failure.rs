@@ -1,9 +1,9 @@
-//! A back end that panics costs its device, and nothing else.
+//! A back end that panics or fails costs its device, and nothing else.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use microtome::{ErrorKind, OpError};
+use microtome::{ErrorKind, ModelSource, OpError};
 use microtome_conformance::late::LateBackend;
 use microtome_conformance::rig::*;
 use microtome_conformance::{models, watchdog};
@@ -56,6 +56,26 @@ fn a_flush_returns_the_ops_of_a_back_end_that_panics() {
             let _ = device.stop_and_flush([&mut queue], |_, op| flushed.push(op));
 
             assert_eq!(results(&flushed), [Err(OpError::DeviceLost)]);
+        }
+    });
+}
+
+#[test]
+fn a_load_on_hardware_that_has_failed_loses_the_device() {
+    watchdog(|| {
+        for options in both_ways() {
+            let backend = LateBackend::default();
+            let options = options.internal_backend(Arc::new(backend.clone()));
+            let (device, [mut queue]) = start(&options, 4);
+            let (_model, plan) = serve(&device, models::affine(1.0));
+            backend.hold(true);
+            enqueue(&mut queue, affine_ops(&plan, 1, 1));
+
+            backend.fail();
+
+            let loaded = device.load(&ModelSource::from_bytes(models::affine(2.0)));
+            check_refused(loaded, ErrorKind::DeviceLost, "lost");
+            assert_eq!(results(&collect(&mut queue, 1)), [Err(OpError::DeviceLost)]);
         }
     });
 }
