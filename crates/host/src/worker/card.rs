@@ -35,6 +35,7 @@ fn drill() -> Option<Drill> {
 }
 
 pub(super) fn serve(channel: &Channel, ordinal: u32) -> Result<(), Error> {
+    sandbox::return_freed_memory();
     // While this process may still start another.
     let launcher = Launcher::start().map_err(Error::cannot("start the models' screen"))?;
     let card = Card::open_with(ordinal, drill()).map_err(card_error)?;

@@ -79,9 +79,10 @@ pub(super) fn limit_time(seconds: u64) -> Result<(), Error> {
     set_limit(Resource::Cpu, seconds).map_err(Error::cannot("limit the worker's time"))
 }
 
-/// Left alone, glibc keeps freed blocks of up to 32 MiB in a heap for each thread. They count against
-/// the limit on data, so a tenant that stays within its quota could in time lose its worker.
-fn return_freed_memory() {
+/// Left alone, glibc keeps freed blocks of up to 32 MiB in a heap for each thread, charged to nobody.
+/// They count against a CPU worker's limit on data, and a GPU's worker would gain a heap whenever it
+/// had more threads than ever before. This process must have one thread.
+pub(super) fn return_freed_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: these only tune the allocator, and no other thread is using it.
     unsafe {
