@@ -2,6 +2,7 @@
 
 import json
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,6 +90,36 @@ def test_names_stay_text_and_the_slices_of_a_trace_never_overlap(microtome, rand
     assert name in [each["name"] for each in slices]
     assert all("max" in each["args"] and each["dur"] > 0 for each in slices)
     assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-6 for a, b in pairwise(slices))
+
+
+@pytest.fixture
+def hardware_groups(microtome):
+    """The `cpu-*` groups that are available. The test is skipped where perf has no counters."""
+    listed = {group["name"]: group for group in call_json(microtome, "metrics", "list")}
+    if reason := listed["cpu-cycles"]["reason"]:
+        offered = any(Path("/sys/bus/event_source/devices").glob("*/events/inst*"))
+        assert not (offered and "no such counter" in reason)
+        pytest.skip(f"no hardware counters: {reason}")
+    return {name: it for name, it in listed.items() if name.startswith("cpu-") and it["available"]}
+
+
+def test_hardware_counters_follow_the_work(microtome, random, hardware_groups):
+    width, lanes = 256, 16
+    graph = Graph(random, oldest=13)
+    product = graph.node("MatMul", graph.input(["N", width]), graph.weight([width, width], width))
+    model, rows = graph.finish(product), graph.draw_inputs(4)["x"]
+    flags = ["--groups", ",".join(hardware_groups)]
+    few, many = (profile(microtome, model, rows, *flags, "--batch", it) for it in [64, 256])
+
+    for name, group in hardware_groups.items():
+        total, other = (many["groups"][name][metric["name"]] for metric in group["metrics"])
+        assert min(total, other) >= 0
+        assert name == "cpu-cycles" or other <= total
+
+    assert many["groups"]["cpu-cycles"]["cycles"] > 0
+    [less, more] = (report["groups"]["cpu-cycles"]["instructions"] for report in [few, many])
+    assert less >= 64 * width * width / lanes
+    assert more / less == pytest.approx(4, rel=0.2)
 
 
 def test_a_trace_never_replaces_the_model(microtome):
