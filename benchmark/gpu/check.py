@@ -95,6 +95,7 @@ TIMED = {
     part.__name__: part
     for part in [
         sharing.neighbours,
+        sharing.first_load,
         sharing.crowd,
         daemon.deadline,
         daemon.cuda_fault,

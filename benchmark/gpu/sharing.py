@@ -68,6 +68,22 @@ def neighbours(microtome: Microtome) -> None:
         duty(microtome, victim)
 
 
+def first_load(microtome: Microtome) -> None:
+    """A new worker's first ResNet-50, for which it starts cuDNN and times each layer."""
+    print("| in 16 SMs, µs | p99 alone | p99 beside a first load | worst alone | worst beside it |")
+    print("|---|---|---|---|---|")
+    for case in ["tiny_mlp", "minilm_f16"]:
+        with microtome.serve([16, 16]), microtome.tenant(1, case) as victim:
+            victim.hear()
+            alone = victim.ask(run(case, seconds=2))
+            victim.tell(run(case))
+            with microtome.tenant(2, "resnet50_f16") as loader:
+                loader.hear()
+                beside = victim.ask("stop")
+        times = (it[key] for key in ["p99_us", "worst_us"] for it in [alone, beside])
+        print(f"| {case} |", *(f"{it:,.1f} |" for it in times))
+
+
 def duty(microtome: Microtome, tenant: Talker) -> None:
     """Paces long ops so that VF 1 has one for a given share of the time."""
     op_seconds = tenant.ask(run("resnet50_f16", 32, seconds=0.2))["p50_us"] / 1e6

@@ -55,11 +55,12 @@ impl Load {
     }
 }
 
-/// Two fields of a JSON object.
+/// Three fields of a JSON object.
 pub fn percentiles(mut times: Vec<Duration>) -> String {
     times.sort_unstable();
     let [p50, p99] = [50, 99].map(|part| times[times.len() * part / 100].as_secs_f64() * 1e6);
-    format!(r#""p50_us": {p50}, "p99_us": {p99}"#)
+    let worst = times[times.len() - 1].as_secs_f64() * 1e6;
+    format!(r#""p50_us": {p50}, "p99_us": {p99}, "worst_us": {worst}"#)
 }
 
 fn fill(op: &mut Op<usize>, case: &Case) {
