@@ -1,6 +1,7 @@
 """`microtome profile` and `metrics`, against ONNX Runtime's tensors and arithmetic done here."""
 
 import json
+import os
 from itertools import pairwise
 from pathlib import Path
 
@@ -103,7 +104,16 @@ def hardware_groups(microtome):
     return {name: it for name, it in listed.items() if name.startswith("cpu-") and it["available"]}
 
 
-def test_hardware_counters_follow_the_work(microtome, random, hardware_groups):
+@pytest.fixture
+def one_thread():
+    """With two processors a device has one thread, so that no other takes part of a launch."""
+    processors = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(processors)[:2])
+    yield
+    os.sched_setaffinity(0, processors)
+
+
+def test_hardware_counters_follow_the_work(microtome, random, hardware_groups, one_thread):
     width, lanes = 256, 16
     graph = Graph(random, oldest=13)
     product = graph.node("MatMul", graph.input(["N", width]), graph.weight([width, width], width))
@@ -113,10 +123,9 @@ def test_hardware_counters_follow_the_work(microtome, random, hardware_groups):
 
     for name, group in hardware_groups.items():
         total, other = (many["groups"][name][metric["name"]] for metric in group["metrics"])
-        assert min(total, other) >= 0
+        assert total > 0
         assert name == "cpu-cycles" or other <= total
 
-    assert many["groups"]["cpu-cycles"]["cycles"] > 0
     [less, more] = (report["groups"]["cpu-cycles"]["instructions"] for report in [few, many])
     assert less >= 64 * width * width / lanes
     assert more / less == pytest.approx(4, rel=0.2)
