@@ -3,7 +3,7 @@ import os
 import pytest
 from program import ROOT
 
-pytest.register_assert_rewrite("level_zero.rig")
+pytest.register_assert_rewrite("level_zero.rig", "level_zero.sample")
 
 from . import models  # noqa: E402
 from .rig import CLIENTS, LOADER, LOADER_MODES, Client, Daemon, output_of, peer  # noqa: E402

@@ -1,6 +1,5 @@
 """Every `CASE` of the C clients, in each mode of the loader and on VFs."""
 
-import json
 import re
 from xml.etree import ElementTree
 
@@ -12,6 +11,7 @@ from oracle import Oracle, close
 
 from .models import DIGITS, ODD_INPUT, ODD_KERNEL
 from .rig import CLIENTS, LOADER_MODES, VF_MEMORY, Daemon, output_of
+from .sample import collect_every_group
 
 everywhere = pytest.mark.parametrize(
     "mode", [*LOADER_MODES, "vf", pytest.param("gpu_vf", marks=pytest.mark.card)]
@@ -71,28 +71,7 @@ def test_a_classifier_agrees_with_onnx_runtime(client, random, tmp_path):
 
 @everywhere
 def test_the_sample_collects_every_available_group_in_the_fewest_passes(client, executable):
-    def microtome(*arguments):
-        printed = output_of(executable, "metrics", *arguments, "--json", env=client.environment)
-        return json.loads(printed)
-
-    passes = client.json("collect_every_group")
-    reports = {name: reports for groups in passes for name, reports in groups.items()}
-
-    available = [group["name"] for group in microtome("list") if group["available"]]
-    assert sorted(name for groups in passes for name in groups) == sorted(available)
-    assert len(passes) == len(microtome("plan", *available)) > 1
-    assert all(reports.values())
-
-    # Three launches of five rows, each of which sums four of -1, 0, 1, 2 or 3 in four ways.
-    (queue,), (latency,) = reports["queue"], reports["latency"]
-    assert (queue["ops"], queue["rows"]) == (3, 15)
-    parts = latency["waiting_ns"] + latency["copying_ns"] + latency["computing_ns"]
-    assert latency["latency_ns"] == parts > 0
-
-    (layer,), (values,) = reports["layers"], reports["values"]
-    assert layer["flops"] == 15 * 4 * 4 * 2
-    assert (values["elements"], values["min"], values["max"]) == (60, -4, 12)
-    assert values["saturated"] is None
+    collect_every_group(client, executable)
 
 
 def test_graphviz_draws_a_dump_with_its_names_as_text(client, tmp_path):
@@ -123,4 +102,19 @@ def test_a_child_of_a_fork_loses_its_contexts_and_can_make_new_ones(client):
 
 
 def test_a_vf_that_cannot_be_opened_is_named(client):
-    assert "vf7/vf.sock" in client.run("print_why_there_is_no_device", MICROTOME_VF="7")
+    said = client.run("print_why_there_is_no_device", MICROTOME_VF="7")
+    assert said.startswith("NOT_AVAILABLE: ")
+    assert "vf7/vf.sock" in said
+
+
+@pytest.mark.parametrize(
+    ("device", "vf", "cause"),
+    [
+        ("gpu", "", 'MICROTOME_ZE_DEVICE is "gpu": write cpu, or cuda:N'),
+        ("cuda:0", "1", 'MICROTOME_ZE_DEVICE is "cuda:0": MICROTOME_VF names a VF'),
+        ("cuda:99", "", "cannot use cuda:99"),
+    ],
+)
+def test_an_embedded_device_that_cannot_be_opened_is_explained(client, device, vf, cause):
+    settings = {"MICROTOME_ZE_DEVICE": device, "MICROTOME_VF": vf}
+    assert cause in client.run("print_why_there_is_no_device", **settings)

@@ -162,8 +162,9 @@ PROGRAM(print_why_there_is_no_device) {
     uint32_t count = 1;
     OK(zeInit(0));
     OK(zeDriverGet(&count, &driver));
-    FAILS(NOT_AVAILABLE, zeDeviceGet(driver, &count, &device));
-    CHECK(count == 0);
+    ze_result_t result = zeDeviceGet(driver, &count, &device);
+    CHECK(result != ZE_RESULT_SUCCESS && count == 0);
+    if (result == ZE_RESULT_ERROR_NOT_AVAILABLE) printf("NOT_AVAILABLE: ");
 
     const char *description;
     OK(zeDriverGetLastErrorDescription(driver, &description));

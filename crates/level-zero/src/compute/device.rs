@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock, Mutex};
 
 use microtome::{Config, DeviceOptions};
+use microtome_abi::Hardware;
 use microtome_pci::PciAddress;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -13,9 +14,13 @@ use crate::identity::{self, Uuid};
 use crate::lock;
 use crate::sys::*;
 
+const HARDWARE_VARIABLE: &str = "MICROTOME_ZE_DEVICE";
+
 pub struct Device {
     /// The VF's name, unless the device is embedded.
     pub vf: Option<String>,
+    /// What the embedded device computes on, as the user wrote it.
+    hardware: Option<String>,
     opened: Mutex<Option<Arc<microtome::Device>>>,
 }
 
@@ -36,8 +41,10 @@ serve! {
 impl Device {
     pub fn get() -> Handle<Self> {
         static DEVICE: LazyLock<Handle<Device>> = LazyLock::new(|| {
+            let hardware = std::env::var_os(HARDWARE_VARIABLE).filter(|text| !text.is_empty());
             Handle::new(Device {
                 vf: microtome_abi::paths::default_vf(),
+                hardware: hardware.map(|text| text.to_string_lossy().into_owned()),
                 opened: Mutex::default(),
             })
         });
@@ -51,16 +58,40 @@ impl Device {
             return Ok(device.clone());
         }
 
-        let options = self.vf.as_ref().map(DeviceOptions::vf);
-        let device = microtome::Device::open(&options.unwrap_or_else(DeviceOptions::embedded))?;
+        let device = microtome::Device::open(&self.options()?)?;
         device.configure(Config::default().models(device.info()?.max_models))?;
         device.start()?;
         Ok(opened.insert(Arc::new(device)).clone())
     }
 
+    fn hardware(&self) -> Result<Hardware> {
+        let Some(text) = &self.hardware else {
+            return Ok(Hardware::Cpu);
+        };
+        let hardware = match self.vf {
+            Some(_) => Err("MICROTOME_VF names a VF, so unset one of them"),
+            None => text.parse(),
+        };
+        hardware.map_err(|cause| {
+            let message = format!("{HARDWARE_VARIABLE} is {text:?}: {cause}");
+            Failure::new(ZE_RESULT_ERROR_NOT_AVAILABLE, message)
+        })
+    }
+
+    fn options(&self) -> Result<DeviceOptions> {
+        Ok(match (&self.vf, self.hardware()?) {
+            (Some(vf), _) => DeviceOptions::vf(vf),
+            (None, Hardware::Cuda(number)) => DeviceOptions::cuda(number),
+            (None, Hardware::Cpu) => DeviceOptions::embedded(),
+        })
+    }
+
     pub fn uuid(&self) -> Uuid {
-        let vf = self.vf.as_deref();
-        vf.map_or_else(|| identity::named("embedded"), identity::of_vf)
+        match (&self.vf, self.hardware()) {
+            (Some(vf), _) => identity::of_vf(vf),
+            (None, Ok(card @ Hardware::Cuda(_))) => identity::named(&format!("embedded {card}")),
+            (None, _) => identity::named("embedded"),
+        }
     }
 
     /// Only a VF in a virtual machine is on a bus that this process can see.
