@@ -38,7 +38,7 @@ def sanitized(tool: str) -> Part:
     under = ["env", "MICROTOME_GPU_OUR_KERNELS=1", "compute-sanitizer", "--tool", tool]
     under += ["--error-exitcode", "1", "--report-api-errors", "no"]
     skipped = ["::tf32", "conformance::", "dma::", "slices::", "comes_and_goes", "probes::"]
-    skipped += ["longest_serial_work"]
+    skipped += ["longest_serial_work", "failures::"]
     if tool == "racecheck":
         # It is slow, and looks only at shared memory.
         under += ["--kernel-name", "regex=^(attention|forest|recurrent|resident)"]
@@ -91,14 +91,18 @@ INTEROP = {
 }
 SANITIZERS = {tool: sanitized(tool) for tool in ["memcheck", "racecheck", "synccheck"]}
 FAULTS = {name: daemon.faults(name) for name in ["campaign", "cycles", "soak"]}
+# These are not timed, but what else runs on the card would change their counters and deadlines.
+ALONE = {
+    "level_zero_counters": interop("level_zero/test_whole_card.py"),
+    "deadline": daemon.deadline,
+    "cuda_fault": daemon.cuda_fault,
+}
 TIMED = {
     part.__name__: part
     for part in [
         sharing.neighbours,
         sharing.first_load,
         sharing.crowd,
-        daemon.deadline,
-        daemon.cuda_fault,
         daemon.recovery,
         races.small_models,
         races.graphs,
@@ -107,9 +111,9 @@ TIMED = {
 }
 GROUPS = {
     "tests": [*TESTS, *TESTS_OF_CASES],
-    "interop": list(INTEROP),
+    "interop": [*INTEROP, "level_zero_counters"],
     "sanitizer": list(SANITIZERS),
-    "faults": list(FAULTS),
+    "faults": [*FAULTS, "deadline", "cuda_fault"],
     "speed": ["races", *TIMED],
 }
 
@@ -187,7 +191,7 @@ def check(runner: Runner, wanted: set[str]) -> None:
         peers = {race: stack.enter_context(race.start_peer()) for race in entered}
 
         running = start(TESTS | INTEROP | SANITIZERS)
-        if wanted & {*TESTS_OF_CASES, *GROUPS["speed"]}:
+        if wanted & {*TESTS_OF_CASES, "deadline", "cuda_fault", *GROUPS["speed"]}:
             runner.start("cases", write_cases)()
         for finish in running + start(TESTS_OF_CASES):
             finish()
@@ -202,7 +206,7 @@ def check(runner: Runner, wanted: set[str]) -> None:
     for finish in [runner.start(*part, shown=True) for part in FAULTS.items() if part[0] in wanted]:
         finish()
 
-    for name, part in TIMED.items():
+    for name, part in (ALONE | TIMED).items():
         if name in wanted:
             runner.start(name, part, shown=True)()
 

@@ -127,6 +127,9 @@ fn main() -> ExitCode {
     add!(probes::counters_tell_a_product_from_a_function_and_only_on_a_whole_card);
     if std::env::var_os("MICROTOME_GPU_FAULT").is_some() {
         suite.trials.clear();
+    }
+    // Without a card it is listed too, so that it is reported as skipped.
+    if suite.trials.is_empty() || suite.gpu.is_err() {
         add!(failures::a_cuda_fault_fails_every_embedded_device_and_spares_their_process);
     }
 
