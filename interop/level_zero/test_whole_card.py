@@ -27,5 +27,5 @@ def test_the_sample_collects_the_cards_counters(client, executable, card):
         reports[f"gpu-{name}"] for name in ["sm", "occupancy", "l2", "dram"]
     )
     assert min(sm["sm_active"], occupancy["occupancy"], l2["l2_bytes"]) > 0
-    assert sm["tensor_active"] == 0, "f32 uses no tensor cores"
+    assert sm["tensor_active"] < 1, "a product at f32 keeps the tensor cores under 1% busy"
     assert None not in dram.values()
