@@ -282,6 +282,14 @@ def test_the_driver_may_do_no_more_than_it_needs(team):
         assert "only its own slices" in refusal("create", "--filename=-", stdin=json.dumps(foreign))
 
 
+def test_the_image_has_the_licences_of_the_crates_in_both_programs(team):
+    daemon = team.cluster.container_process("microtome", "serve")
+    notices = Path(f"/proc/{daemon}/root/usr/share/doc/microtome/third-party-licenses").read_text()
+    for crate in ["clap", "tokio"]:
+        text = notices.split(f"======== {crate} v")[1].split("\n======== ")[0]
+        assert "Permission is hereby granted" in text
+
+
 def test_a_driver_that_cannot_work_says_why(installed, driver_executable):
     node = f"--node={NODE}"
     for flags, status, expected in [

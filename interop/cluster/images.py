@@ -33,6 +33,10 @@ def lay_out_build_stage(root, programs):
     for program in programs:
         subprocess.run(["strip", "-o", folder / program.name, program], check=True)
 
+    with (root / "programs" / "third-party-licenses").open("w") as notices:
+        command = ["packaging/licenses", "crates/cli", "crates/kubernetes"]
+        subprocess.run(command, cwd=ROOT, stdout=notices, check=True)
+
 
 def build(sandbox, debian, programs):
     """Returns an OCI archive of each image, as paths in the sandbox."""
