@@ -93,7 +93,7 @@ impl Signals for Waker {
         self.0.unpark();
     }
 
-    fn fail(&self) {
+    fn fail(&self, _: &str) {
         panic!("the function has failed");
     }
 }

@@ -30,6 +30,8 @@ impl LateBackend {
     pub const LANES: usize = 3;
     /// Few and odd, so that most ops are sliced, and at awkward places.
     pub const MAX_ROWS: usize = 13;
+    /// What it says after [`Self::fail`].
+    pub const FAILURE: &str = "the hardware was told to fail";
 
     /// While held, no batch ends unless it is cancelled.
     pub fn hold(&self, held: bool) {
@@ -70,8 +72,8 @@ impl Backend for LateBackend {
         Ok(Box::new(LateLane::new(lane, self.0.clone())))
     }
 
-    fn has_failed(&self) -> bool {
-        self.0.failed.load(SeqCst)
+    fn failure(&self) -> Option<String> {
+        self.0.failed.load(SeqCst).then(|| Self::FAILURE.to_owned())
     }
 }
 

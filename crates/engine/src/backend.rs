@@ -39,9 +39,9 @@ pub trait Backend: Send + Sync {
         Ok(Arc::new(PlainMemory::new(bytes, budget)?))
     }
 
-    /// Whether the hardware has failed, so that nothing will run on it again.
-    fn has_failed(&self) -> bool {
-        false
+    /// Why the hardware has failed, if it has. Nothing will run on it again.
+    fn failure(&self) -> Option<String> {
+        None
     }
 
     /// Present if it can run many commands as one. Otherwise the engine runs each by itself.

@@ -24,9 +24,9 @@ pub trait Signals: Send + Sync {
     /// Raises a queue's MSI-X vector.
     fn interrupt(&self, queue: QueueId);
 
-    /// Says that the function has failed: some ops will never complete, and the device has let go
+    /// Says why the function has failed. Some ops will never complete, and the device has let go
     /// of their buffers.
-    fn fail(&self);
+    fn fail(&self, reason: &str);
 }
 
 /// Everything that a descriptor can name.

@@ -59,8 +59,9 @@ impl Backend for GpuBackend {
         Ok(Arc::new(self.slice.watching(allocate)?))
     }
 
-    fn has_failed(&self) -> bool {
-        self.slice.card().has_failed()
+    fn failure(&self) -> Option<String> {
+        let fault = self.slice.card().fault()?;
+        Some(format!("the GPU has failed: {fault}"))
     }
 
     fn recorder(&self) -> Option<&dyn Recorder> {

@@ -24,8 +24,9 @@ fn tenant(card: &Arc<Card>) -> (Device, QueuePair<usize>) {
     (device, queue)
 }
 
-fn wait_until_lost(device: &Device) {
-    rig::wait_until(|| (device.info()).is_err_and(|error| error.kind() == ErrorKind::DeviceLost));
+fn wait_until_lost(device: &Device, cause: &str) {
+    rig::wait_until(|| device.info().is_err());
+    rig::check_refused(device.info(), ErrorKind::DeviceLost, cause);
 }
 
 pub fn a_missed_deadline_fails_every_slice_of_the_card(_: &Gpu) {
@@ -70,7 +71,7 @@ pub fn a_tenant_is_told_that_the_card_has_failed(_: &Gpu) {
 
     let returned = rig::run(&mut queue, rig::ops(&plan, 1, 64));
     assert_eq!(rig::results(&returned), [Err(OpError::DeviceLost)]);
-    wait_until_lost(&device);
+    wait_until_lost(&device, "the GPU has failed: a batch was not done");
 }
 
 /// No test can follow it in the same process.
@@ -90,7 +91,7 @@ pub fn a_cuda_fault_fails_every_embedded_device_and_spares_their_process(_: &Gpu
     for (device, mut queue, _model, plan, rows) in tenants {
         let returned = rig::run(&mut queue, rig::affine_ops(&plan, 1, rows));
         assert_eq!(rig::results(&returned), [Err(OpError::DeviceLost)]);
-        wait_until_lost(&device);
+        wait_until_lost(&device, "CUDA_ERROR_LAUNCH_FAILED");
     }
     let fault = card.fault().unwrap();
     assert!(fault.contains("CUDA_ERROR_LAUNCH_FAILED"), "{fault}");
@@ -100,7 +101,7 @@ pub fn a_cuda_fault_fails_every_embedded_device_and_spares_their_process(_: &Gpu
         model.start()?;
         model.prepare_one_row()
     });
-    rig::check_refused(prepared, ErrorKind::DeviceLost, "lost");
+    rig::check_refused(prepared, ErrorKind::DeviceLost, "the GPU has failed");
     let error = Device::open(&DeviceOptions::cuda(0)).err().unwrap();
     assert!(
         error.to_string().contains("CUDA_ERROR_LAUNCH_FAILED"),

@@ -75,9 +75,11 @@ fn serve(mut tenancy: Tenancy, mut ring: Ring) {
     link.become_admin_thread();
     while !link.is_resetting() {
         if link.has_failed() {
+            let failure = tenancy.engine.backend.failure();
+            let reason = failure.unwrap_or_else(|| "an engine thread has crashed".to_owned());
             // In this order, because a driver that hears of the failure takes its buffers back.
             drop(tenancy);
-            return link.signals.fail();
+            return link.signals.fail(&reason);
         }
 
         asleep.raise();
@@ -89,7 +91,7 @@ fn serve(mut tenancy: Tenancy, mut ring: Ring) {
         let completion = answer(&mut tenancy, &descriptor).unwrap_or_else(|refusal| refusal);
         tenancy.engine.publish_memory_use();
         // Whatever the command then said, its cause is the loss of the device.
-        if tenancy.engine.backend.has_failed() {
+        if tenancy.engine.backend.failure().is_some() {
             link.fail();
             continue;
         }

@@ -87,7 +87,7 @@ impl Signals for Heard {
         self.vectors.fetch_or(1 << queue.index(), SeqCst);
     }
 
-    fn fail(&self) {
+    fn fail(&self, _: &str) {
         self.failures.fetch_add(1, SeqCst);
     }
 }

@@ -172,7 +172,7 @@ impl Signals for Raiser {
         self.writer.unpark();
     }
 
-    fn fail(&self) {
+    fn fail(&self, _: &str) {
         (self.on_failure)();
     }
 }

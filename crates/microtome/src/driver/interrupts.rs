@@ -16,7 +16,7 @@ pub(crate) struct Interrupts {
     /// A bit for each queue that is a list. Their vectors share `lists_event`.
     lists: AtomicU64,
     lists_event: OnceLock<OwnedFd>,
-    lost: OnceLock<&'static str>,
+    lost: OnceLock<String>,
 }
 
 impl Interrupts {
@@ -68,8 +68,8 @@ impl Interrupts {
     }
 
     /// Records that no op will complete any more, and wakes everyone. The first reason stands.
-    pub(crate) fn lose(&self, reason: &'static str) -> Error {
-        let reason = self.lost.get_or_init(|| reason);
+    pub(crate) fn lose(&self, reason: &str) -> Error {
+        let reason = self.lost.get_or_init(|| reason.to_owned());
         QueueId::all().for_each(|queue| self.raise(queue));
         self.raise_lists();
         lost_error(reason)

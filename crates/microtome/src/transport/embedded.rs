@@ -112,8 +112,8 @@ impl Signals for Interrupts {
         self.raise(queue);
     }
 
-    fn fail(&self) {
-        self.lose("an engine thread has crashed, or the GPU has failed");
+    fn fail(&self, reason: &str) {
+        self.lose(reason);
     }
 }
 

@@ -33,7 +33,7 @@ fn ops_come_back_as_lost_when_the_back_end_panics() {
                 ErrorKind::DeviceLost,
                 "lost",
             );
-            check_refused(model.stop(), ErrorKind::DeviceLost, "lost");
+            check_refused(model.stop(), ErrorKind::DeviceLost, "thread has crashed");
         }
     });
 }
@@ -74,7 +74,7 @@ fn a_load_on_hardware_that_has_failed_loses_the_device() {
             backend.fail();
 
             let loaded = device.load(&ModelSource::from_bytes(models::affine(2.0)));
-            check_refused(loaded, ErrorKind::DeviceLost, "lost");
+            check_refused(loaded, ErrorKind::DeviceLost, LateBackend::FAILURE);
             assert_eq!(results(&collect(&mut queue, 1)), [Err(OpError::DeviceLost)]);
         }
     });
