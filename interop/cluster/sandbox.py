@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,10 @@ WATCHDOG_SECONDS = 180
 def children(pid):
     threads = Path(f"/proc/{pid}/task").glob("*/children")
     return [int(child) for thread in threads for child in thread.read_text().split()]
+
+
+def is_stopped(pid):
+    return "State:\tT" in Path(f"/proc/{pid}/status").read_text()
 
 
 class Sandbox:
@@ -97,9 +102,10 @@ class Sandbox:
     def paused(self, program):
         nsenter = self.services[program].pid
         [pid] = children(nsenter)
-        # nsenter would stop too if it saw its child stop, and nothing says when it has.
+        # If nsenter saw its child stop, it would stop itself again after it was continued.
         for each in (nsenter, pid):
             os.kill(each, signal.SIGSTOP)
+            self.wait_until(f"{program} stopped", partial(is_stopped, each))
         try:
             yield
         finally:
