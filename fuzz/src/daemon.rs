@@ -6,8 +6,8 @@ use std::sync::{Once, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, fs, process, thread};
 
-use microtome_abi::paths;
 use microtome_host::{Config, WORKER_COMMAND};
+use microtome_os::paths;
 use tempfile::TempDir;
 
 use crate::tenant::PATIENCE;

@@ -4,31 +4,19 @@
 //! them. It knows nothing of models, back ends or how a driver reaches the device.
 
 pub mod admin;
-mod allocation;
-mod cache;
-pub mod clock;
 pub mod doorbell;
-mod hardware;
 pub mod histogram;
 pub mod list;
-mod memory;
 pub mod metrics;
 pub mod operator;
-pub mod paths;
 pub mod registers;
 pub mod ring;
-pub mod socket;
-pub mod thread;
 pub mod vfio_user;
-pub mod wait;
 
-// The tests compile `ring` and `doorbell` a second time, with loom's atomics under this name.
+// The tests compile `ring` and `doorbell` a second time, with stand-ins for these two names.
 use std::sync::atomic;
 
-pub use allocation::Allocation;
-pub use cache::{PREFETCH_BYTES, prefetch};
-pub use hardware::Hardware;
-pub use memory::{SharedMemory, Window};
+use microtome_os::SharedMemory;
 
 /// An address in a tenant's DMA space.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

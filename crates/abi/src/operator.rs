@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
 
+use microtome_os::socket;
 use prost::{Enumeration, Message, Oneof};
 
 use crate::admin::Failure;
-use crate::socket;
 
 pub use telemetry::{Gauge, PfInfo, Sample, SetTelemetry, TakeSample};
 

@@ -214,7 +214,7 @@ impl Descriptor {
         Self { control, ..self }
     }
 
-    /// This op, with the [tick](crate::clock::now) at which it was enqueued. Zero means unknown, and
+    /// This op, with the [tick](microtome_os::clock::now) at which it was enqueued. Zero means unknown, and
     /// is what a driver says that does not share the device's clock.
     #[inline]
     #[must_use]

@@ -6,9 +6,8 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use microtome_os::socket;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
-
-use crate::socket;
 
 /// The most data in one region access.
 pub const MAX_TRANSFER_BYTES: usize = 4096;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
 use microtome::{DeviceOptions, Precision};
-use microtome_abi::Hardware;
+use microtome_os::Hardware;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where to run")]

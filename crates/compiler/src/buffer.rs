@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use microtome_abi::Allocation;
+use microtome_os::Allocation;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::{Budget, Charge};

@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use microtome_abi::Allocation;
 use microtome_compiler::{Budget, Charge, Error, OverBudget};
+use microtome_os::Allocation;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// Bytes in a cache line.

@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicBool;
 
 use microtome_compiler::{Budget, Error, Fault};
 use microtome_engine::backend::{Lane, Outcome, Plan};
-use microtome_engine::clock::{self, to_nanoseconds};
 use microtome_engine::probe::{Observer, Probe};
+use microtome_os::clock::{self, to_nanoseconds};
 
 use crate::batch::Faults;
 use crate::buffer::Buffer;

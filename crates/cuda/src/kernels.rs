@@ -76,7 +76,7 @@ pub fn compile(capability: u32) -> Result<Vec<Image>> {
             let output = compiler.compile(source, &HEADERS, capability);
             drop(sender.send(output.map(|output| Image { kernels, output })));
         };
-        microtome_abi::thread::spawn("microtome-nvrtc", compile)
+        microtome_os::thread::spawn("microtome-nvrtc", compile)
             .map(|_| receiver)
             .map_err(|error| Error::Refused(format!("cannot start a compiler thread: {error}")))
     };

@@ -32,4 +32,4 @@ pub use run::rehearse;
 pub use schedule::Schedule;
 pub use slice::Slice;
 
-use microtome_abi::thread::lock;
+use microtome_os::thread::lock;

@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::str::FromStr;
 
 use microtome::{Dimension, Precision, TensorInfo};
-use microtome_abi::Hardware;
+use microtome_os::Hardware;
 
 use crate::failure::{Failure, Result};
 use crate::sys::Layout;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use microtome::{Config, Device, DeviceInfo};
-use microtome_abi::thread::lock;
+use microtome_os::thread::lock;
 
 use crate::devargs::Devargs;
 use crate::eal::{self, Level};

@@ -7,7 +7,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 use microtome::{Device, DeviceOptions};
-use microtome_abi::Hardware;
+use microtome_os::Hardware;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::devargs::{Embedded, Target};
@@ -68,7 +68,7 @@ pub fn open(name: &str, target: Target) -> Result<Device> {
 
     let options = match target {
         Target::Vf(vf) => DeviceOptions::vf(vf),
-        Target::Default => match microtome_abi::paths::default_vf() {
+        Target::Default => match microtome_os::paths::default_vf() {
             Some(vf) => DeviceOptions::vf(vf),
             None => embedded(name, Embedded::default(), &cores),
         },
@@ -81,7 +81,7 @@ pub fn open(name: &str, target: Target) -> Result<Device> {
         .background()
         .iter()
         .for_each(|&core| background.set(core));
-    let opener = microtome_abi::thread::spawn("microtome-open", move || {
+    let opener = microtome_os::thread::spawn("microtome-open", move || {
         // If the cores have been taken away, the kernel's choice stands.
         let _ = sched_setaffinity(None, &background);
         Device::open(&options)

@@ -8,9 +8,9 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use microtome_abi::{SharedMemory, Window};
 use microtome_compiler::{Budget, Error, Fault, Graph};
 use microtome_convert::Conversion;
+use microtome_os::{SharedMemory, Window};
 
 use crate::memory::PlainMemory;
 use crate::probe::{CardCounter, Layer, Observer, Probe};

@@ -8,12 +8,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use microtome_abi::wait::Backoff;
-use microtome_abi::{QueueId, SharedMemory, Window};
+use microtome_abi::QueueId;
+use microtome_os::clock;
+use microtome_os::wait::Backoff;
+use microtome_os::{SharedMemory, Window};
 
 pub(crate) use self::tallies::Slot;
 pub use self::tallies::{NAMED_SLOTS, SlotReading, Tally};
-use crate::clock;
 
 const LINE: usize = 64;
 

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 use std::thread::{self, Thread};
 
-use microtome_abi::wait::Backoff;
+use microtome_os::wait::Backoff;
 
 use crate::lock;
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use microtome_abi::vfio_user::MAX_MAPPINGS;
-use microtome_abi::{Iova, SharedMemory, Window, to_usize};
+use microtome_abi::{Iova, to_usize};
+use microtome_os::{SharedMemory, Window};
 
 use crate::backend::Extent;
 

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use microtome_abi::QueueId;
-use microtome_abi::wait::Backoff;
 use microtome_compiler::{Budget, Error};
+use microtome_os::wait::Backoff;
 
 use crate::backend::Backend;
 use crate::crew::Crew;
@@ -76,7 +76,7 @@ impl Executor {
         let (changes, inbox) = mpsc::channel();
         let has_changes = Arc::new(AtomicBool::new(false));
         let flag = has_changes.clone();
-        let thread = microtome_abi::thread::spawn(name, move || {
+        let thread = microtome_os::thread::spawn(name, move || {
             settle();
             crew.serve(seat, || serve(runner, &inbox, &flag, never_sleep));
         })?;

@@ -9,7 +9,8 @@ use microtome_abi::doorbell::PAGE_BYTES;
 use microtome_abi::registers::{
     BAR_BYTES, CONTROL_ENABLE, DOORBELLS, MAGIC, Register, State, Version,
 };
-use microtome_abi::{Iova, QueueId, SharedMemory, to_usize};
+use microtome_abi::{Iova, QueueId, to_usize};
+use microtome_os::SharedMemory;
 
 use crate::admin::AdminThread;
 use crate::data::Ring;

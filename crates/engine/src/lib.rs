@@ -21,13 +21,11 @@ mod metrics;
 pub mod probe;
 pub mod screen;
 mod team;
-pub mod topology;
 
 pub use dma::{Access, MapError, Mapping};
 pub use executor::InlineQueue;
 pub use function::Function;
 pub use link::Signals;
-pub use microtome_abi::clock;
 pub use team::{Engine, Settings};
 
-use microtome_abi::thread::lock;
+use microtome_os::thread::lock;

@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use std::sync::{Arc, Mutex};
 use std::thread::Thread;
 
+use microtome_abi::QueueId;
 use microtome_abi::doorbell::SleepFlag;
-use microtome_abi::{QueueId, SharedMemory};
+use microtome_os::SharedMemory;
 
 use crate::data::ModelTable;
 use crate::dma::DmaTable;

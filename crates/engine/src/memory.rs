@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use microtome_abi::{Iova, SharedMemory, Window, to_usize};
+use microtome_abi::{Iova, to_usize};
 use microtome_compiler::{Budget, Charge, Error, OverBudget};
+use microtome_os::{SharedMemory, Window};
 
 use crate::backend::{DeviceFailed, Memory};
 use crate::dma::Hint;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use microtome_abi::QueueId;
 use microtome_compiler::Budget;
+use microtome_os::topology::move_to;
 
 use crate::backend::Backend;
 use crate::counters::{Counters, Meter};
@@ -14,7 +15,6 @@ use crate::data::Runner;
 use crate::executor::Executor;
 use crate::lock;
 use crate::screen::Screen;
-use crate::topology::move_to;
 
 /// What an [`Engine`] is given.
 #[derive(Clone, Debug)]

@@ -4,9 +4,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::path::Path;
 
-use microtome_abi::Hardware;
 use microtome_abi::QueueId;
 use microtome_abi::registers::{BAR_BYTES, MSIX_PENDING, MSIX_TABLE};
+use microtome_os::Hardware;
 use microtome_pci::{Description, Geometry, Identity};
 use nix::unistd::{Group, User};
 use serde::{Deserialize, Deserializer, Serialize, de};

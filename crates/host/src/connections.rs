@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use microtome_abi::thread::lock;
+use microtome_os::thread::lock;
 use rustix::net::Shutdown;
 use tracing::warn;
 
@@ -63,7 +63,7 @@ impl<S: AsFd + Send + Sync + 'static> Connections<S> {
             state: Mutex::new(State::Silent(Instant::now())),
         });
         let watched = Arc::downgrade(&connection);
-        if let Ok(thread) = microtome_abi::thread::spawn(thread_name, move || converse(&connection))
+        if let Ok(thread) = microtome_os::thread::spawn(thread_name, move || converse(&connection))
         {
             self.open.push((watched, thread));
         }

@@ -100,7 +100,7 @@ impl Channel {
         message: &impl Serialize,
         file: Option<BorrowedFd<'_>>,
     ) -> io::Result<()> {
-        microtome_abi::socket::send(&self.0, &serde_json::to_vec(message)?, file.as_slice())
+        microtome_os::socket::send(&self.0, &serde_json::to_vec(message)?, file.as_slice())
     }
 
     /// The next message. When the other end has gone, the error is `UnexpectedEof`.

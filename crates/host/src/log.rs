@@ -39,7 +39,7 @@ impl Log {
             }
             Entry::Flush(done) => drop(done),
         };
-        microtome_abi::thread::spawn("microtome-log", || waiting.into_iter().for_each(write))
+        microtome_os::thread::spawn("microtome-log", || waiting.into_iter().for_each(write))
             .map_err(Error::cannot("start the log's thread"))?;
         Ok(Self {
             entries,

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use microtome_abi::paths;
+use microtome_os::paths;
 use microtome_pci::PciAddress;
 
 pub type Uuid = [u8; 16];

@@ -11,7 +11,7 @@ mod sys;
 mod sysman;
 mod tools;
 
-use microtome_abi::thread::lock;
+use microtome_os::thread::lock;
 
 use boundary::Served;
 

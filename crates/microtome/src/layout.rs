@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use microtome_abi::PREFETCH_BYTES;
 use microtome_abi::ring::Segment;
+use microtome_os::PREFETCH_BYTES;
 
 use crate::Buffer;
 use crate::plan::Side;
@@ -78,7 +78,7 @@ impl Buffers {
     #[inline]
     pub(crate) fn prefetch(&self, bytes: usize, exclusive: bool) {
         if let Some(first) = self.segments.first() {
-            microtome_abi::prefetch(
+            microtome_os::prefetch(
                 first.as_ptr(),
                 bytes.min(first.len()).min(PREFETCH_BYTES),
                 exclusive,

@@ -113,4 +113,4 @@ pub mod convert {
     };
 }
 
-use microtome_abi::thread::lock;
+use microtome_os::thread::lock;

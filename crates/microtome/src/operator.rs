@@ -9,7 +9,8 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use microtome_abi::operator::{self as wire, Command, Request, Response, SetCount};
-use microtome_abi::{paths, to_usize};
+use microtome_abi::to_usize;
+use microtome_os::paths;
 
 pub use self::work::{Tenant, VfActivity, Work};
 use crate::transport::socket;

@@ -81,7 +81,7 @@ impl DeviceOptions {
 
     /// The VF that `MICROTOME_VF` names, or the embedded device if that is unset or empty.
     pub fn from_env() -> Self {
-        microtome_abi::paths::default_vf().map_or_else(Self::embedded, Self::vf)
+        microtome_os::paths::default_vf().map_or_else(Self::embedded, Self::vf)
     }
 
     /// Gives the embedded device one pinned thread on each of these cores.

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use microtome::metrics::{Group, Stream};
-use microtome_abi::thread::lock;
+use microtome_os::thread::lock;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use microtome::{DeviceOptions, Precision};
-use microtome_abi::Hardware;
+use microtome_os::Hardware;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt};
@@ -74,7 +74,7 @@ pub fn locate(vf: &str) -> OsString {
     if let Ok(address) = vf.parse::<microtome_pci::PciAddress>() {
         return address.to_string().into();
     }
-    let socket = microtome_abi::paths::vf_socket(vf);
+    let socket = microtome_os::paths::vf_socket(vf);
     socket.canonicalize().unwrap_or(socket).into()
 }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 use microtome::{Buffer, Buffers, Dequeuer, Enqueuer, Op, RowTensor};
-use microtome_abi::thread::lock;
+use microtome_os::thread::lock;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 

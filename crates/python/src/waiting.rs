@@ -42,7 +42,7 @@ fn in_background<T: Send + 'static>(
     call: impl FnOnce() -> T + Send + 'static,
 ) -> std::io::Result<Receiver<T>> {
     let (sender, receiver) = mpsc::sync_channel(1);
-    microtome_abi::thread::spawn("microtome-call", move || drop(sender.send(call())))?;
+    microtome_os::thread::spawn("microtome-call", move || drop(sender.send(call())))?;
     Ok(receiver)
 }
 

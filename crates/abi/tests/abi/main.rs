@@ -3,7 +3,6 @@
 mod atomic;
 mod entries;
 mod interleavings;
-mod waiting;
 
 // The product's own files, which find loom's atomics and the page below at the root of this crate.
 #[allow(dead_code)]

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use microtome_abi::Hardware;
 use microtome_host::{Config, CoreList, Log, Precision, Size};
+use microtome_os::Hardware;
 
 #[derive(clap::Args)]
 pub struct Serve {

@@ -59,7 +59,7 @@ pub fn run(test: &str, row: &str, check: fn(usize)) {
 
 /// A device whose quota is far above the process's cap, so that only a limit can stop a trial.
 pub fn options() -> DeviceOptions {
-    let cores = microtome_engine::topology::process_cores().unwrap();
+    let cores = microtome_os::topology::process_cores().unwrap();
     let one_core = DeviceOptions::embedded().cores(cores.into_iter().take(1));
     one_core.memory(1 << 36)
 }

@@ -120,7 +120,7 @@ fn a_vf_is_pulled_from_its_tenant_only_by_force() {
 fn a_free_vf_is_recut_while_another_serves() {
     let daemon = Daemon::start(TWO_VFS);
     let neighbour = Neighbour::start(&daemon.options(2));
-    let core = microtome_engine::topology::process_cores().unwrap()[0];
+    let core = microtome_os::topology::process_cores().unwrap()[0];
 
     daemon.assert_refuses("vf set 1 --memory 1000T", "1000 TiB + 256 MiB");
     daemon.assert_refuses("vf set 9 --memory 1G", "there is no VF 9");
@@ -141,7 +141,7 @@ fn a_free_vf_is_recut_while_another_serves() {
 #[test]
 fn a_split_that_does_not_fit_is_refused_with_the_arithmetic() {
     let daemon = Daemon::not_started();
-    let core = microtome_engine::topology::process_cores().unwrap()[0];
+    let core = microtome_os::topology::process_cores().unwrap()[0];
 
     daemon.assert_refuses(
         &format!("serve --cores {core} --vfs 3"),

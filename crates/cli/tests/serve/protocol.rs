@@ -4,13 +4,14 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use microtome_abi::QueueId;
 use microtome_abi::doorbell::{PAGE_BYTES, SleepFlag};
 use microtome_abi::registers::{DOORBELLS, Register};
 use microtome_abi::ring::{Completion, Cursor, Descriptor, Status};
 use microtome_abi::vfio_user::{
     self as wire, DmaMap, Header, Message, RegionAccess, SetIrqs, command,
 };
-use microtome_abi::{QueueId, SharedMemory};
+use microtome_os::SharedMemory;
 use rustix::event::EventfdFlags;
 use rustix::fs::MemfdFlags;
 use rustix::io::Errno;

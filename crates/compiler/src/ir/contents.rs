@@ -7,7 +7,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use microtome_abi::thread::lock;
+use microtome_os::thread::lock;
 
 use super::{Binary, Constant, Op, TensorType};
 use crate::buffer::Buffer;

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use microtome_abi::thread::lock;
+use microtome_os::thread::lock;
 
 use crate::error::Result;
 use crate::ir::ConstantId;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Cursor};
 
-use microtome_abi::Allocation;
+use microtome_os::Allocation;
 
 use super::skeleton::Layout;
 use crate::error::{Error, ErrorKind, Result};

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 
 use arc_swap::ArcSwap;
 use microtome::{Buffer, Buffers, Device};
-use microtome_abi::thread::lock;
+use microtome_os::thread::lock;
 
 use self::dequeuer::Dequeuer;
 use self::enqueuer::Enqueuer;

@@ -7,11 +7,12 @@ use std::time::Duration;
 use microtome_abi::admin::{Failure, FailureKind, Reply};
 use microtome_abi::metrics::{Command, Page, ReadQuery, Record, Request, Response};
 use microtome_abi::to_usize;
+use microtome_os::clock;
 
 use super::replies::{failure, invalid, wrong_state};
 use super::tenancy::Tenancy;
+use crate::Engine;
 use crate::metrics::{Activation, Catalogue, Kind, Query, QueryTable, RunningTotals, Totals};
-use crate::{Engine, clock};
 
 /// One client's groups and queries.
 pub(super) struct Metrics {

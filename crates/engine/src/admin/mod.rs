@@ -39,8 +39,8 @@ pub(crate) struct AdminThread {
 impl AdminThread {
     pub(crate) fn start(engine: Arc<Engine>, link: Arc<Link>, ring: Ring) -> io::Result<Self> {
         let thread_link = link.clone();
-        let thread = microtome_abi::thread::spawn("microtome-admin", move || {
-            crate::topology::move_to(&engine.settings.cores);
+        let thread = microtome_os::thread::spawn("microtome-admin", move || {
+            microtome_os::topology::move_to(&engine.settings.cores);
             let _mode = DefaultMode::enter();
             serve(Tenancy::new(engine, thread_link), ring);
         })?;

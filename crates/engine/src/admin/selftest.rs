@@ -3,11 +3,11 @@
 use std::sync::atomic::AtomicBool;
 
 use microtome_abi::admin::{Failure, FailureKind};
-use microtome_abi::wait::Backoff;
 use microtome_compiler::builder::ModelBuilder;
 use microtome_compiler::evaluate::run_graph;
 use microtome_compiler::{ImportOptions, Model};
 use microtome_convert::ElementType::F32;
+use microtome_os::wait::Backoff;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::replies::failure;

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use microtome_abi::admin::{Count, Failure, Reply, SelectStats, Stats};
+use microtome_os::clock::to_nanoseconds;
 
 use super::replies::invalid;
 use super::tenancy::Tenancy;
-use crate::clock::to_nanoseconds;
 use crate::counters::Slot;
 use crate::data::{ModelCounters, Totals};
 

@@ -105,7 +105,7 @@ impl Tenancy {
             memory_used_bytes: budget.used() as u64,
             max_queue_pairs: MAX_QUEUE_PAIRS,
             max_models: MAX_MODELS,
-            clock_ns: crate::clock::monotonic_nanoseconds(),
+            clock_ns: microtome_os::clock::monotonic_nanoseconds(),
         })
     }
 

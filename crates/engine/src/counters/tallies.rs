@@ -2,11 +2,13 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use microtome_abi::QueueId;
 use microtome_abi::histogram::{self, BUCKETS};
-use microtome_abi::{QueueId, Window};
+use microtome_os::Window;
+use microtome_os::clock;
 
 use super::{Counters, LINE, Meter};
-use crate::{clock, lock};
+use crate::lock;
 
 /// How many names get a slot of their own. Later ones share one.
 pub const NAMED_SLOTS: usize = 16;

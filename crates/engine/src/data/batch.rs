@@ -6,12 +6,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use microtome_abi::ring::Status;
+use microtome_os::clock::IS_COUNTING;
 
 use super::queue::Pending;
 use super::work::{NOT_PROCESSED, Work, explain, explain_fault};
 use super::{Queue, ServedPlan, Totals};
 use crate::backend::{Extent, Lane, Outcome};
-use crate::clock::IS_COUNTING;
 use crate::counters::Meter;
 use crate::dma::{Access, DmaTable};
 

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use microtome_abi::ring::{MAX_SEGMENTS, Segment};
-use microtome_abi::{Iova, PREFETCH_BYTES, Window, to_usize};
+use microtome_abi::{Iova, to_usize};
+use microtome_os::{PREFETCH_BYTES, Window};
 use zerocopy::IntoBytes;
 
 use crate::backend::Extent;

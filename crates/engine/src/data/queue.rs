@@ -5,10 +5,10 @@ use std::sync::Arc;
 use microtome_abi::QueueId;
 use microtome_abi::doorbell::SleepFlag;
 use microtome_abi::ring::{Completion, Descriptor, Status};
+use microtome_os::clock;
 
 use super::work::{NOT_PROCESSED, Work};
 use super::{Ring, ServedPlan};
-use crate::clock;
 use crate::dma::{Access, Hint};
 use crate::link::{Link, View};
 

@@ -2,7 +2,7 @@
 
 use microtome_abi::QueueId;
 use microtome_abi::doorbell::{SleepFlag, sleep_unless};
-use microtome_abi::wait::Backoff;
+use microtome_os::wait::Backoff;
 
 use super::Queue;
 use super::batch::Batch;

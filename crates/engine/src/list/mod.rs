@@ -181,7 +181,7 @@ impl List {
                 self.abandon(NOT_PROCESSED);
             }
             if self.current.is_none() {
-                now = crate::clock::now();
+                now = microtome_os::clock::now();
                 continue;
             }
 

@@ -5,12 +5,12 @@ use microtome_abi::list::{CALL_ANSWERED, CALL_ASKED, Mark};
 use microtome_abi::ring::Completion;
 use microtome_compiler::Fault;
 use microtome_convert::Conversion;
+use microtome_os::clock;
 
 use super::action::{Action, Launch};
 use super::space::{Operand, Space};
 use super::stage::Stage;
 use crate::backend::{DeviceFailed, Lane, Outcome};
-use crate::clock;
 use crate::counters::{Activity, Meter};
 use crate::data::{NOT_PROCESSED, explain_fault};
 use crate::dma::Access;

@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use microtome_abi::list::{DEVICE_SPACE, Mark};
 use microtome_abi::ring::{Completion, Status};
-use microtome_abi::{Iova, QueueId, Window};
+use microtome_abi::{Iova, QueueId};
+use microtome_os::Window;
 
 use crate::backend::{DeviceFailed, Memory};
 use crate::data::{INVALID, NOT_PROCESSED, Ring};

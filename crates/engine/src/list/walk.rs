@@ -6,13 +6,14 @@ use std::sync::{Arc, Mutex};
 use microtome_abi::Iova;
 use microtome_abi::list::{Edge, Mark};
 use microtome_abi::ring::{Completion, Status};
+use microtome_os::clock;
 
 use super::action::{Action, Launch, Node};
 use super::perform::{Progress, State, Workbench};
 use super::space::Space;
 use super::stage::Stage;
 use crate::data::{SUCCESS, Totals};
-use crate::{clock, lock};
+use crate::lock;
 
 /// A graph that is ready for replay. The list that replays it takes its walk, and puts it back.
 pub(crate) struct Executable {

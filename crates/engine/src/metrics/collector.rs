@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use microtome_os::clock::{self, to_nanoseconds};
+
 use super::activation::Spell;
 use super::layers::{BatchReadings, LayerTable};
 use super::query::{Collected, Outcome, Spoiled};
 use super::{ABSENT, Kind, Query, Totals, os, perf};
 use crate::backend::Lane;
-use crate::clock::{self, to_nanoseconds};
 use crate::counters::{Meter, Tally};
 use crate::data::ServedPlan;
 use crate::probe::Probe;

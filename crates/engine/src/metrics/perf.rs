@@ -224,7 +224,7 @@ mod tests {
             perf::PERF_COUNT_SW_TASK_CLOCK,
             perf::PERF_COUNT_SW_PAGE_FAULTS,
         ];
-        let (memory, _file) = microtome_abi::SharedMemory::create("test", PAGES << 12).unwrap();
+        let (memory, _file) = microtome_os::SharedMemory::create("test", PAGES << 12).unwrap();
         let counting = match Counting::start(&events.map(|config| Event { kind, config })) {
             Ok(counting) => counting,
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {

@@ -1,9 +1,9 @@
 //! The `queue` and `latency` groups, which are views of the counters that are always on.
 
 use microtome_abi::metrics::Unit::{Count, Nanoseconds};
+use microtome_os::clock::to_nanoseconds;
 
 use super::Definition;
-use crate::clock::to_nanoseconds;
 use crate::counters::Tally;
 
 const ELAPSED: Definition = ("elapsed_ns", Nanoseconds, "The length of the span measured");

@@ -11,11 +11,13 @@ use microtome_abi::admin::{
 use microtome_abi::doorbell::SleepFlag;
 use microtome_abi::registers::{CONTROL_ENABLE, Register, State, Version};
 use microtome_abi::ring::{Completion, Cursor, Descriptor, Layout, Segment, Status};
-use microtome_abi::{Iova, QueueId, SharedMemory, Window, to_usize};
+use microtome_abi::{Iova, QueueId, to_usize};
 use microtome_conformance::late::LateBackend;
 use microtome_conformance::models::{self, affine_input, affine_output};
 use microtome_engine::counters::Counters;
-use microtome_engine::{Access, Engine, Function, Mapping, Settings, Signals, topology};
+use microtome_engine::{Access, Engine, Function, Mapping, Settings, Signals};
+use microtome_os::topology;
+use microtome_os::{SharedMemory, Window};
 use prost::Message;
 use zerocopy::IntoBytes;
 

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use microtome_abi::histogram::BUCKETS;
 use microtome_abi::operator::Work;
-use microtome_engine::clock::to_nanoseconds;
 use microtome_engine::counters::{NAMED_SLOTS, SlotReading, Tally};
+use microtome_os::clock::to_nanoseconds;
 
 /// How long a name must have gone unused before a new one may take its place.
 const IDLE_LIMIT: Duration = Duration::from_secs(3600);

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use microtome_engine::clock;
 use microtome_engine::counters::{Counters, Usage};
+use microtome_os::clock;
 
 use super::books::Books;
 

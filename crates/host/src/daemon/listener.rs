@@ -9,7 +9,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use microtome_abi::socket;
+use microtome_os::socket;
 use rustix::event::EventfdFlags;
 use rustix::io::Errno;
 use tracing::warn;

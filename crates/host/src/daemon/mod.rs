@@ -20,7 +20,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::time::Instant;
 
-use microtome_abi::paths;
+use microtome_os::paths;
 use microtome_pci::PhysicalFunction;
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, Timespec};

@@ -7,7 +7,7 @@ use std::process::Child;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use microtome_abi::Hardware;
+use microtome_os::Hardware;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions};
 
@@ -83,7 +83,7 @@ impl Process {
         // A card may write to a tenant's memory until the process is quite gone.
         let may_be_left = self.hardware == Hardware::Cpu;
         if let Some(mut slow) = child.take_if(|child| may_be_left && !ends_soon(child)) {
-            let _ = microtome_abi::thread::spawn("microtome-reap", move || slow.wait());
+            let _ = microtome_os::thread::spawn("microtome-reap", move || slow.wait());
         }
         match child.as_mut().map(Child::wait) {
             Some(Ok(status)) => status.to_string(),

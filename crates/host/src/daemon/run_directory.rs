@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use microtome_abi::paths;
+use microtome_os::paths;
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 

@@ -11,8 +11,8 @@ use std::{fmt, io};
 
 use microtome_abi::operator::{VfInfo, VfState};
 use microtome_abi::registers::BAR_BYTES;
-use microtome_engine::clock::to_nanoseconds;
 use microtome_engine::counters::Counters;
+use microtome_os::clock::to_nanoseconds;
 use microtome_pci::PciAddress;
 use rustix::event::PollFlags;
 use rustix::io::Errno;

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 
-use microtome_abi::Hardware;
+use microtome_os::Hardware;
 use rustix::net::Shutdown;
 
 use super::process::Process;

@@ -7,7 +7,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use microtome_abi::thread;
+use microtome_os::thread;
 
 use crate::connections::{Connection, Connections};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use microtome_engine::topology;
+use microtome_os::topology;
 
 use crate::control::CardInfo;
 use crate::{Config, CoreList, Error};

@@ -5,8 +5,9 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 
 use microtome_abi::vfio_user::{DmaMap, DmaUnmap, MAX_MAPPED_FILES};
-use microtome_abi::{Iova, SharedMemory, to_usize};
+use microtome_abi::{Iova, to_usize};
 use microtome_engine::{Access, MapError, Mapping};
+use microtome_os::SharedMemory;
 use rustix::fs::SealFlags;
 use rustix::io::Errno;
 use zerocopy::IntoBytes;

@@ -12,9 +12,9 @@ use std::thread::{JoinHandle, Thread};
 use std::time::Duration;
 
 use microtome_abi::QueueId;
-use microtome_abi::thread::lock;
 use microtome_abi::vfio_user::{IRQ_COUNT, IrqInfo, MSIX_IRQ, SetIrqs, argsz};
 use microtome_engine::Signals;
+use microtome_os::thread::lock;
 use nix::sys::signal::{self, SaFlags, SigAction, SigHandler, SigSet, Signal};
 use rustix::io::Errno;
 use zerocopy::IntoBytes;
@@ -78,7 +78,7 @@ impl Interrupts {
             closed: AtomicBool::new(false),
         });
         let theirs = vectors.clone();
-        let writer = microtome_abi::thread::spawn("microtome-irq", move || theirs.deliver())?;
+        let writer = microtome_os::thread::spawn("microtome-irq", move || theirs.deliver())?;
         let raiser = Arc::new(Raiser {
             vectors,
             writer: writer.thread().clone(),

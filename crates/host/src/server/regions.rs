@@ -2,11 +2,12 @@
 
 use microtome_abi::doorbell::PAGE_BYTES;
 use microtome_abi::registers::{BAR_BYTES, DOORBELLS, Register};
+use microtome_abi::to_usize;
 use microtome_abi::vfio_user::{
     BAR0_REGION, CONFIG_REGION, MAX_TRANSFER_BYTES, REGION_COUNT, RegionAccess, RegionInfo,
     SparseMmap, argsz,
 };
-use microtome_abi::{Window, to_usize};
+use microtome_os::Window;
 use microtome_pci::{CONFIG_BYTES, Effect};
 use rustix::io::Errno;
 use zerocopy::IntoBytes;

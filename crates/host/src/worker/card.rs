@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use microtome_abi::to_usize;
 use microtome_cuda::{Card, Drill};
-use microtome_engine::topology;
+use microtome_os::topology;
 
 use super::screen::Launcher;
 use super::served::Served;
@@ -63,7 +63,7 @@ pub(super) fn serve(channel: &Channel, ordinal: u32) -> Result<(), Error> {
                 let _ = channel.send(&report, None);
             }
         };
-        microtome_abi::thread::spawn("microtome-vf", tenancy)
+        microtome_os::thread::spawn("microtome-vf", tenancy)
             .map_err(Error::cannot("start a thread"))?;
     }
     Ok(())

@@ -16,7 +16,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use microtome_cpu::CpuBackend;
-use microtome_engine::topology;
+use microtome_os::topology;
 use nix::sys::signal::SigSet;
 use rustix::process::{DumpableBehavior, Signal};
 use serde::de::DeserializeOwned;

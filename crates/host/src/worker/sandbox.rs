@@ -9,7 +9,7 @@ use landlock::{
     RulesetStatus, Scope,
 };
 use microtome_abi::QueueId;
-use microtome_abi::socket::MAX_FILES;
+use microtome_os::socket::MAX_FILES;
 use rustix::process::{Resource, Rlimit};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,

@@ -9,10 +9,11 @@ use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use microtome_abi::{SharedMemory, to_usize};
+use microtome_abi::to_usize;
 use microtome_compiler::{Budget, Charge, ImportOptions, Model};
 use microtome_engine::screen::{Screen, Screened};
-use microtome_engine::topology;
+use microtome_os::SharedMemory;
+use microtome_os::topology;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use rustix::fs::MemfdFlags;
 
@@ -104,7 +105,7 @@ fn answer(channel: &Channel, trial: Trial, bytes: &OwnedFd) -> Result<(), Error>
     }
 
     // On a stack of the size that the worker's threads have.
-    let steps = microtome_abi::thread::spawn("microtome-trial", move || compile(&trial, copy));
+    let steps = microtome_os::thread::spawn("microtome-trial", move || compile(&trial, copy));
     if steps
         .map_err(Error::cannot("start a thread"))?
         .join()

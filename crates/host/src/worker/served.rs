@@ -86,7 +86,7 @@ impl Served {
             copy.set_write_timeout(Some(REPLY_LIMIT))?;
         }
         let watched = Arc::downgrade(&copy);
-        let thread = microtome_abi::thread::spawn("microtome-serve", move || {
+        let thread = microtome_os::thread::spawn("microtome-serve", move || {
             session.serve();
             drop(copy);
         })?;

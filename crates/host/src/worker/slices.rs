@@ -5,8 +5,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use microtome_abi::thread::lock;
 use microtome_cuda::{Card, Error, Slice};
+use microtome_os::thread::lock;
 
 pub(super) struct Slices {
     card: Arc<Card>,

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock, Mutex};
 
 use microtome::{Config, DeviceOptions};
-use microtome_abi::Hardware;
+use microtome_os::Hardware;
 use microtome_pci::PciAddress;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -43,7 +43,7 @@ impl Device {
         static DEVICE: LazyLock<Handle<Device>> = LazyLock::new(|| {
             let hardware = std::env::var_os(HARDWARE_VARIABLE).filter(|text| !text.is_empty());
             Handle::new(Device {
-                vf: microtome_abi::paths::default_vf(),
+                vf: microtome_os::paths::default_vf(),
                 hardware: hardware.map(|text| text.to_string_lossy().into_owned()),
                 opened: Mutex::default(),
             })

@@ -124,7 +124,7 @@ fn open(
         closed: Condvar::new(),
     });
     let theirs = shared.clone();
-    microtome_abi::thread::spawn("microtome-stream", move || sampler.run(&theirs)).map_err(
+    microtome_os::thread::spawn("microtome-stream", move || sampler.run(&theirs)).map_err(
         |error| {
             let message = format!("cannot start the streamer's thread: {error}");
             Failure::new(ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY, message)

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use microtome_abi::QueueId;
 use microtome_abi::doorbell::{SleepFlag, sleep_unless};
 use microtome_abi::registers::Register;
-use microtome_abi::wait::Backoff;
-use microtome_abi::{QueueId, SharedMemory};
+use microtome_os::SharedMemory;
+use microtome_os::wait::Backoff;
 use microtome_pci::PciAddress;
 
 use super::process::Process;

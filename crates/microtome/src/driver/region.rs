@@ -4,7 +4,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use microtome_abi::{Iova, SharedMemory, Window};
+use microtome_abi::Iova;
+use microtome_os::{SharedMemory, Window};
 
 use super::Port;
 use crate::{Error, ErrorKind, Result};

@@ -55,7 +55,7 @@ impl Calls {
         let mut state = lock(&hub.calls.state);
         if !state.has_thread {
             let hub = hub.clone();
-            microtome_abi::thread::spawn("microtome-calls", move || serve(&hub))
+            microtome_os::thread::spawn("microtome-calls", move || serve(&hub))
                 .map_err(Error::io("start the thread for host calls"))?;
             state.has_thread = true;
         }

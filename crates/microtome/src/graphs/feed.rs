@@ -10,7 +10,8 @@ use microtome_abi::list::{Instruction, Mark, Operation};
 use microtome_abi::ring::{
     Completion, Cursor, Descriptor, Layout, MAX_DEPTH, MAX_SEGMENTS, Segment, Status,
 };
-use microtome_abi::{Iova, QueueId, Window};
+use microtome_abi::{Iova, QueueId};
+use microtome_os::Window;
 use zerocopy::{Immutable, IntoBytes};
 
 use super::Command;

@@ -5,9 +5,10 @@ use std::ops::{Bound, RangeBounds};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use microtome_abi::Iova;
 use microtome_abi::admin::Command;
 use microtome_abi::ring::Segment;
-use microtome_abi::{Iova, Window};
+use microtome_os::Window;
 use zerocopy::IntoBytes;
 
 use crate::driver::{Driver, Region};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use microtome_abi::ring::{Cursor, Status};
-use microtome_abi::wait::Backoff;
+use microtome_os::wait::Backoff;
 
 use super::Rings;
 use crate::op::OpInner;

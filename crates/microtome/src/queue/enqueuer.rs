@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use microtome_abi::clock;
 use microtome_abi::ring::{Cursor, Descriptor, MAX_SEGMENTS, Segment};
+use microtome_os::clock;
 use zerocopy::IntoBytes;
 
 use super::Rings;

@@ -8,7 +8,8 @@ use microtome_abi::admin::{Command, CreateQueue};
 use microtome_abi::ring::{
     Completion, Cursor, Descriptor, Layout, MAX_DEPTH, MAX_SEGMENTS, Segment,
 };
-use microtome_abi::{Iova, QueueId, Window};
+use microtome_abi::{Iova, QueueId};
+use microtome_os::Window;
 
 use crate::driver::{Driver, Region};
 use crate::stats::QueueCounts;

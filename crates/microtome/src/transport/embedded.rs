@@ -4,12 +4,14 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use microtome_abi::registers::Register;
-use microtome_abi::{Iova, QueueId, SharedMemory, to_usize};
+use microtome_abi::{Iova, QueueId, to_usize};
 use microtome_cpu::CpuBackend;
 use microtome_cuda::Card;
 use microtome_engine::backend::Backend;
 use microtome_engine::counters::Counters;
-use microtome_engine::{Access, Engine, Function, MapError, Mapping, Settings, Signals, topology};
+use microtome_engine::{Access, Engine, Function, MapError, Mapping, Settings, Signals};
+use microtome_os::SharedMemory;
+use microtome_os::topology;
 
 use super::{InlineStep, Transport, mapping_limit};
 use crate::driver::Interrupts;

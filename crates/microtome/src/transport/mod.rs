@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use microtome_abi::registers::Register;
 use microtome_abi::vfio_user::{MAX_MAPPED_FILES, MAX_MAPPINGS};
-use microtome_abi::{Iova, QueueId, SharedMemory, paths};
+use microtome_abi::{Iova, QueueId};
+use microtome_os::{SharedMemory, paths};
 
 use crate::driver::Interrupts;
 use crate::{DeviceOptions, Error, ErrorKind, Result};

@@ -15,7 +15,8 @@ use microtome_abi::vfio_user::{
     self, BAR0_REGION, DmaMap, DmaUnmap, Header, MSIX_IRQ, Message, RegionAccess, RegionInfo,
     SetIrqs, SparseMmap, Version, argsz, command,
 };
-use microtome_abi::{Iova, QueueId, SharedMemory, paths, socket};
+use microtome_abi::{Iova, QueueId};
+use microtome_os::{SharedMemory, paths, socket};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use zerocopy::{FromBytes, IntoBytes};
@@ -88,7 +89,7 @@ impl Socket {
         let doorbells = Arc::new(connection.map_doorbells()?);
 
         let (stream, interrupts) = (connection.stream.clone(), connection.interrupts.clone());
-        let watcher = microtome_abi::thread::spawn("microtome-watch", move || {
+        let watcher = microtome_os::thread::spawn("microtome-watch", move || {
             let socket = &mut [PollFd::new(&*stream, PollFlags::RDHUP)];
             let _ = rustix::io::retry_on_intr(|| rustix::event::poll(socket, None));
             interrupts.lose(HUNG_UP);

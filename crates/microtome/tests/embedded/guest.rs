@@ -6,7 +6,7 @@ use microtome::{DeviceOptions, ElementType, ErrorKind, Tensor};
 use microtome_compiler::builder::ModelBuilder;
 use microtome_conformance::models;
 use microtome_conformance::rig::*;
-use microtome_engine::topology::{move_to, process_cores};
+use microtome_os::topology::{move_to, process_cores};
 
 use crate::{alone, both_ways};
 

@@ -3,9 +3,9 @@
 use std::ptr::NonNull;
 
 use microtome::{Buffer, Buffers, DeviceOptions, ErrorKind, Op, OpError};
-use microtome_abi::SharedMemory;
 use microtome_conformance::models::{affine, affine_input, affine_output};
 use microtome_conformance::rig::*;
+use microtome_os::SharedMemory;
 use zerocopy::IntoBytes;
 
 use crate::both_ways;

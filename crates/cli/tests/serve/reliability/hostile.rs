@@ -8,9 +8,10 @@ use microtome_abi::admin::Command;
 use microtome_abi::list::{Instruction, Mark, Operation};
 use microtome_abi::registers::Register;
 use microtome_abi::ring::{Cursor, Descriptor, Segment, Status};
+use microtome_abi::to_usize;
 use microtome_abi::vfio_user::{self as wire, Header, command};
-use microtome_abi::{Window, to_usize};
 use microtome_conformance::{models, rig};
+use microtome_os::Window;
 use rustix::io::Errno;
 use zerocopy::IntoBytes;
 

@@ -14,7 +14,8 @@ use microtome_abi::ring::{Completion, Cursor, Descriptor, Layout, Segment, Statu
 use microtome_abi::vfio_user::{
     self as wire, DmaMap, DmaUnmap, Message, RegionAccess, RegionInfo, command,
 };
-use microtome_abi::{Iova, SharedMemory, Window, to_usize};
+use microtome_abi::{Iova, to_usize};
+use microtome_os::{SharedMemory, Window};
 use prost::Message as _;
 use rustix::fs::MemfdFlags;
 use rustix::io::Errno;

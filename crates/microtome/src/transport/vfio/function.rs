@@ -82,7 +82,7 @@ impl Function {
     /// left to another thread.
     pub(super) fn give_back(self) {
         if self.read(Register::Magic).ok() != Some(MAGIC) {
-            let _ = microtome_abi::thread::spawn("microtome-close", move || drop(self));
+            let _ = microtome_os::thread::spawn("microtome-close", move || drop(self));
         }
     }
 

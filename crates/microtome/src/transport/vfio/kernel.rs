@@ -7,8 +7,9 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd};
 use std::path::Path;
 use std::ptr;
 
+use microtome_abi::Iova;
 use microtome_abi::vfio_user::argsz;
-use microtome_abi::{Iova, SharedMemory};
+use microtome_os::SharedMemory;
 use microtome_pci::PciAddress;
 use vfio_bindings::bindings::vfio::{
     VFIO_BASE, VFIO_DMA_MAP_FLAG_READ, VFIO_DMA_MAP_FLAG_WRITE, VFIO_GROUP_FLAGS_VIABLE,

@@ -10,7 +10,8 @@ use std::thread::JoinHandle;
 
 use microtome_abi::doorbell::PAGE_BYTES;
 use microtome_abi::registers::{CONTROL_ENABLE, DOORBELLS, Register, State};
-use microtome_abi::{Iova, QueueId, SharedMemory};
+use microtome_abi::{Iova, QueueId};
+use microtome_os::SharedMemory;
 use microtome_pci::PciAddress;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use rustix::mm::{MapFlags, ProtFlags};
@@ -67,7 +68,7 @@ impl Vfio {
             interrupts,
         });
         let watched = shared.clone();
-        let watcher = microtome_abi::thread::spawn("microtome-watch", move || watched.watch())
+        let watcher = microtome_os::thread::spawn("microtome-watch", move || watched.watch())
             .map_err(Error::io("start a thread"))?;
 
         Ok(Self {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use microtome_abi::wait::Backoff;
+use microtome_os::wait::Backoff;
 
 #[test]
 fn a_wait_sleeps_only_after_half_a_millisecond_and_then_until_there_is_progress() {

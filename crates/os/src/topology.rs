@@ -20,7 +20,7 @@ pub fn process_cores() -> io::Result<Vec<usize>> {
 
 /// The cores that a thread of this process could move to, however the others are pinned.
 pub fn usable_cores() -> io::Result<Vec<usize>> {
-    let probe = microtome_abi::thread::spawn("microtome-probe", || {
+    let probe = crate::thread::spawn("microtome-probe", || {
         move_to(&Vec::from_iter(0..CpuSet::MAX_CPU));
         cores_of(None)
     })?;

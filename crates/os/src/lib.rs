@@ -1,0 +1,20 @@
+//! What Microtome asks of the operating system and the processor: the clock, threads, memory,
+//! sockets, paths and the machine's cores.
+//!
+//! Internal to Microtome. It knows nothing of models or of the device interface.
+
+mod allocation;
+mod cache;
+pub mod clock;
+mod hardware;
+mod memory;
+pub mod paths;
+pub mod socket;
+pub mod thread;
+pub mod topology;
+pub mod wait;
+
+pub use allocation::Allocation;
+pub use cache::{PREFETCH_BYTES, prefetch};
+pub use hardware::Hardware;
+pub use memory::{SharedMemory, Window};
