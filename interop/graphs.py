@@ -160,12 +160,14 @@ class Graph:
         variance = self.constant(self.random.uniform(0.5, 2, channels))
         return self.node("BatchNormalization", value, scale, bias, mean, variance, epsilon=1e-3)
 
-    def finish(self, *outputs):
+    def finish(self, *outputs, ml_opset=None):
         untyped = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "random", self.inputs, untyped, self.initializers)
 
         # Before IR version 4, initializers had to be listed as inputs.
         opsets = [helper.make_opsetid("", self.opset)]
+        if ml_opset:
+            opsets.append(helper.make_opsetid("ai.onnx.ml", ml_opset))
         ir_version = max(4, helper.find_min_ir_version_for(opsets))
         model = helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
 

@@ -251,7 +251,7 @@ impl Evaluator {
             Op::Recurrent(layer) => {
                 recurrent::recurrent(run, layer, typed(output), typed(scratch))?
             }
-            Op::Forest(forest) => with_float!(source, forest::score(run, forest, typed(output)))?,
+            Op::Forest(forest) => with_float!(source, forest::score(run, forest, output))?,
             Op::Quantize(scales) => quantized::quantize(run, scales, output),
             Op::Dequantize(scales) => quantized::dequantize(run, scales, typed(output)),
             Op::QuantizedDense(weights) => quantized::dense(run, weights, output)?,

@@ -8,8 +8,9 @@ use crate::Charge;
 
 /// Decision trees whose leaves vote for targets.
 ///
-/// A target's score is its votes, combined in the order of the trees, plus its base. Averaging,
-/// post-transforms and labels are separate nodes.
+/// A target's score is its votes, combined in the order of the trees, plus its base, all in the
+/// input's type. If that is `F32`, every threshold, vote and base converts to `f32` exactly.
+/// Averaging, post-transforms and labels are separate nodes.
 pub struct Forest {
     /// Equal for equal forests of one model, as a constant's is.
     pub id: ConstantId,
@@ -19,9 +20,9 @@ pub struct Forest {
     /// branches of one tree may share a child.
     pub branches: Vec<Branch>,
     /// Every leaf's votes.
-    pub votes: Vec<f32>,
+    pub votes: Vec<f64>,
     /// One for each target.
-    pub base: Vec<f32>,
+    pub base: Vec<f64>,
     /// How votes combine.
     pub aggregate: Aggregate,
     pub(crate) charge: Charge,
@@ -47,7 +48,7 @@ pub struct Branch {
     pub test: Test,
     /// The outcome when the feature is NaN.
     pub nan_passes: bool,
-    /// Never NaN. If the input is `F32`, it converts to `f32` exactly.
+    /// Never NaN.
     pub threshold: f64,
     /// Where to go if the test passes.
     pub pass: Child,

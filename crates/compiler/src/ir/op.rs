@@ -90,7 +90,7 @@ pub enum Op {
     Pool(Pool),
     /// One direction of one recurrent layer, `F32`. See [`Recurrent`] for its inputs and output.
     Recurrent(Recurrent),
-    /// `[x]`, `F32` or `F64`: `[R, features]` to `F32` scores `[R, targets]`.
+    /// `[x]`, `F32` or `F64`: `[R, features]` to scores `[R, targets]` of the same type.
     Forest(Arc<Forest>),
     /// `[x]`, `F32` to `I8`, `U8`, `I16` or `U16`: `saturate(round_ties_even(x / scale) + zero_point)`.
     /// NaN gives the type's least value.

@@ -1,4 +1,4 @@
-//! Tree ensembles that sum their votes over `f32` features.
+//! Tree ensembles that sum their votes.
 
 use std::sync::Arc;
 
@@ -9,33 +9,37 @@ use microtome_convert::ElementType;
 use super::Lowered;
 use crate::batch::{Batch, Step};
 use crate::buffer::view_mut;
-use crate::kernels::forest::Forest;
+use crate::kernels::forest::{Float, Forest};
 use crate::lower::{Draft, Lowering, Order};
-
-/// The keys of the rows that are scored together take half of an L1 cache.
-const KEY_BYTES: usize = 16 << 10;
 
 pub(super) fn lower(
     lowering: &mut Lowering,
     node: &Node,
     source: &ir::Forest,
 ) -> Result<Lowered, Error> {
-    let input = lowering.graph.tensor_type(node.inputs[0]);
-    if input.element_type != ElementType::F32 || source.aggregate != Aggregate::Sum {
-        return Ok(Lowered::Declined);
+    match (source.aggregate, lowering.element_type(node.output)) {
+        (Aggregate::Sum, ElementType::F32) => sum::<f32>(lowering, node, source),
+        (Aggregate::Sum, _) => sum::<f64>(lowering, node, source),
+        _ => Ok(Lowered::Declined),
     }
-    let (features, budget) = (input.shape[1], lowering.budget);
+}
+
+fn sum<T: Float>(
+    lowering: &mut Lowering,
+    node: &Node,
+    source: &ir::Forest,
+) -> Result<Lowered, Error> {
+    let (features, budget) = (lowering.shape(node.inputs[0])[1], lowering.budget);
     let shared = lowering
         .weights
         .share(vec![source.id], vec![features], || {
-            Forest::new(source, features, budget)
+            Forest::<T>::new(source, features, budget)
         })?;
     let Some(forest) = &*shared else {
         return Ok(Lowered::Declined);
     };
 
-    let row_bytes = forest.keys() * size_of::<u32>();
-    let scratch_bytes = KEY_BYTES.next_multiple_of(row_bytes);
+    let scratch_bytes = lowering.options.team.scratch_bytes(forest.scratch_bytes());
     let description = format!("forest of {} trees", source.trees.len());
     let draft = Draft::new(Score(shared), description, lowering.read_inputs(node));
     lowering.write(
@@ -46,17 +50,17 @@ pub(super) fn lower(
     Ok(Lowered::Done)
 }
 
-struct Score(Arc<Option<Forest>>);
+struct Score<T: Float>(Arc<Option<Forest<T>>>);
 
-impl Step for Score {
+impl<T: Float> Step for Score<T> {
     fn run(&self, batch: Batch<'_>) {
         let forest = Option::as_ref(&self.0).expect("a forest that was not built is declined");
-        let (scores, keys) = (view_mut(batch.output), view_mut(batch.scratch));
         forest.run(
             batch.set,
+            batch.team,
             batch.inputs.all(0),
-            scores,
-            keys,
+            view_mut(batch.output),
+            batch.scratch,
             batch.cancelled,
         );
     }

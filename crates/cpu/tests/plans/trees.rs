@@ -1,5 +1,8 @@
 //! Tree ensembles, which must match the reference to the bit.
 
+use microtome_convert::ElementType;
+use zerocopy::IntoBytes;
+
 use crate::support::{Case, Network, floats};
 
 const FEATURES: usize = 5;
@@ -37,6 +40,7 @@ struct Recipe {
     /// Whether a tree votes for all targets rather than one.
     shared: bool,
     aggregate: &'static str,
+    features: ElementType,
 }
 
 const PLAIN: Recipe = Recipe {
@@ -47,6 +51,7 @@ const PLAIN: Recipe = Recipe {
     targets: 1,
     shared: true,
     aggregate: "SUM",
+    features: ElementType::F32,
 };
 
 struct Node {
@@ -91,7 +96,7 @@ fn grow(recipe: Recipe, random: &mut fastrand::Rng) -> Vec<Node> {
 
 fn forest(recipe: Recipe) -> Case {
     let mut network = Network::new(7);
-    let x = network.input(&[2, FEATURES]);
+    let x = network.typed_input(recipe.features, &[2, FEATURES]);
     let random = &mut network.random;
     let nodes = grow(recipe, random);
 
@@ -155,10 +160,19 @@ fn forest(recipe: Recipe) -> Case {
 }
 
 fn check(recipe: Recipe) {
+    let draw = |random: &mut fastrand::Rng| VALUES[random.usize(..VALUES.len())];
     let mut case = forest(recipe);
     for _ in 0..4 {
-        case.check_with(|random, tensor| floats(tensor, || VALUES[random.usize(..VALUES.len())]));
+        case.check_with(|random, tensor| floats(tensor, || draw(random)));
     }
+
+    // Some of these differ from a threshold by less than an `f32` can show.
+    let features = ElementType::F64;
+    forest(Recipe { features, ..recipe }).check_with(|random, tensor| {
+        let nudged = |_| f64::from(draw(random)) + f64::from(random.i8(-1..=1)) * 1e-12;
+        let values: Vec<f64> = (0..tensor.elements()).map(nudged).collect();
+        values.as_bytes().to_vec()
+    });
 }
 
 #[test]
@@ -198,6 +212,14 @@ fn trees_vote_for_one_target_each_or_for_all() {
             ..PLAIN
         });
     }
+}
+
+#[test]
+fn a_large_forest_has_the_same_bits_on_any_number_of_threads() {
+    check(Recipe {
+        trees: 400,
+        ..PLAIN
+    });
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use microtome_compiler::Error;
 use microtome_compiler::ir::{Aggregate, Child, Forest, Node, Test, Tree};
 use microtome_convert::ElementType;
 use zerocopy::{Immutable, IntoBytes};
@@ -26,6 +27,14 @@ struct Branch {
     nan_passes: u16,
     pass: u32,
     fail: u32,
+}
+
+#[allow(
+    clippy::cast_possible_truncation,
+    reason = "the votes of an `f32` input are exact"
+)]
+fn single(vote: f64) -> f32 {
+    vote as f32
 }
 
 fn child(child: Child) -> u32 {
@@ -58,6 +67,11 @@ fn tree(forest: &Forest, index: usize) -> [u32; 3] {
 
 impl Lowering<'_> {
     pub(super) fn forest(&mut self, node: &Node, forest: &Arc<Forest>) -> Result {
+        if self.graph.tensor_type(node.output).element_type == ElementType::F64 {
+            return Err(Error::unsupported(
+                "the GPU back end has no kernel for a tree ensemble in float64; run the model on the CPU",
+            ));
+        }
         let [trees, branches] = [forest.trees.len(), forest.branches.len()];
         let [votes, targets] = [forest.votes.len(), forest.base.len()];
         require_small(trees.max(branches).max(votes), "a tree ensemble")?;
@@ -75,8 +89,12 @@ impl Lowering<'_> {
             .tensors([input, output])
             .address(self.table("trees", forest, trees, tree))
             .address(self.table("branches", forest, branches, branch))
-            .address(self.table("votes", forest, votes, |forest, at| forest.votes[at]))
-            .address(self.table("base", forest, targets, |forest, at| forest.base[at]))
+            .address(self.table("votes", forest, votes, |forest, at| {
+                single(forest.votes[at])
+            }))
+            .address(self.table("base", forest, targets, |forest, at| {
+                single(forest.base[at])
+            }))
             .counts([trees, features, targets, aggregate]);
         let call = Call {
             kernel: Kernel::Forest,

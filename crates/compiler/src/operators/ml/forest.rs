@@ -19,7 +19,7 @@ pub enum Mode {
 
 pub struct Vote {
     pub target: usize,
-    pub weight: f32,
+    pub weight: f64,
 }
 
 pub enum DraftNode {
@@ -51,11 +51,11 @@ enum Visit {
 }
 
 impl Draft {
-    /// `single` says that features are `f32`, so that thresholds can be too.
+    /// `single` says that features are `f32`, so that thresholds and votes are too.
     pub fn finish(
         &self,
         id: ConstantId,
-        base: &[f32],
+        base: &[f64],
         aggregate: Aggregate,
         single: bool,
         budget: &Budget,
@@ -84,7 +84,7 @@ impl Draft {
             trees: Vec::with_capacity(self.roots.len()),
             branches: Vec::with_capacity(branches),
             votes: Vec::new(),
-            base: base.to_vec(),
+            base: base.iter().map(|&base| rounded(base, single)).collect(),
             aggregate,
             charge,
         };
@@ -93,7 +93,7 @@ impl Draft {
         let mut places = vec![Child::Leaf(0); self.nodes.len()];
         for (tree, &root) in self.roots.iter().enumerate() {
             let (order, depth) = self.parents_first(tree, root, &mut visits)?;
-            let targets = self.place_leaves(&order, &mut places, &mut forest)?;
+            let targets = self.place_leaves(&order, &mut places, single, &mut forest)?;
             self.place_branches(&order, &mut places, single, &mut forest)?;
             forest.trees.push(Tree {
                 root: places[root],
@@ -156,6 +156,7 @@ impl Draft {
         &self,
         order: &[usize],
         places: &mut [Child],
+        single: bool,
         forest: &mut Forest,
     ) -> Result<Range<usize>> {
         let leaves = order.iter().filter_map(|&node| match &self.nodes[node] {
@@ -172,7 +173,7 @@ impl Draft {
             .clone()
             .count()
             .saturating_mul(targets.len())
-            .saturating_mul(2 * size_of::<f32>());
+            .saturating_mul(2 * size_of::<f64>());
         forest.charge.grow(bytes, "a tree ensemble")?;
 
         for (node, votes) in leaves {
@@ -189,7 +190,8 @@ impl Draft {
             places[node] = Child::Leaf(position(start)?);
             forest.votes.resize(start + targets.len(), 0.0);
             for vote in votes {
-                forest.votes[start + vote.target - targets.start] += vote.weight;
+                let total = &mut forest.votes[start + vote.target - targets.start];
+                *total = rounded(*total + vote.weight, single);
             }
         }
         Ok(targets)
@@ -236,6 +238,15 @@ impl Draft {
             });
         }
         Ok(())
+    }
+}
+
+#[allow(clippy::cast_possible_truncation, reason = "rounding is the purpose")]
+fn rounded(number: f64, single: bool) -> f64 {
+    if single {
+        (number as f32).into()
+    } else {
+        number
     }
 }
 

@@ -70,9 +70,10 @@ impl Transform {
 
 fn softmax_of_nonzero(graph: &mut Emitter, scores: ValueId) -> Result<ValueId> {
     let sizes = graph.unary(Unary::Abs, scores)?;
-    let counts = graph.exceeds(sizes, 1e-7)?;
-    let never = graph.scalar(f32::NEG_INFINITY, ElementType::F32)?;
-    let masked = graph.select(counts, scores, never)?;
+    let least = graph.scalar(1e-7, graph.element_type(scores))?;
+    let is_zero = graph.compare(Comparison::LessOrEqual, sizes, least)?;
+    let never = graph.scalar(f32::NEG_INFINITY, graph.element_type(scores))?;
+    let masked = graph.select(is_zero, never, scores)?;
     Transform::Softmax.apply(graph, masked)
 }
 

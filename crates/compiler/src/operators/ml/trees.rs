@@ -49,7 +49,7 @@ const MODES: [(&str, Mode); 6] = [
 /// The mode, after those above, that tests for membership of a set.
 const MEMBER: usize = MODES.len();
 
-/// The raw scores. `aggregate` is `None` for the mean of the trees.
+/// The raw scores, in `F64` if `x` is and else in `F32`. `aggregate` is `None` for the mean of the trees.
 fn scores(
     graph: &mut Emitter,
     call: &Call,
@@ -71,8 +71,8 @@ fn scores(
     );
     let _base = graph
         .budget
-        .charge(2 * targets * size_of::<f32>(), "a tree ensemble")?;
-    let mut base: Vec<f32> = numbers(graph, call, "base_values")?;
+        .charge(2 * targets * size_of::<f64>(), "a tree ensemble")?;
+    let mut base: Vec<f64> = numbers(graph, call, "base_values")?;
     let is_binary = targets == 1 && call.attributes.has("classlabels_int64s");
     ensure!(
         !is_binary || base.len() <= 1,
@@ -111,7 +111,7 @@ fn scores(
     let total = graph.emit(
         Op::Forest(forest),
         &[x],
-        ElementType::F32,
+        graph.element_type(x),
         vec![rows, targets],
     )?;
     if aggregate.is_some() {
@@ -121,6 +121,7 @@ fn scores(
         graph.with_number(Binary::Div, total, trees as f64)?,
         graph.vector(&base)?,
     );
+    let base = graph.cast(base, graph.element_type(x))?;
     graph.binary(Binary::Add, mean, base)
 }
 
@@ -215,7 +216,7 @@ fn listed_draft(graph: &mut Emitter, call: &Call, prefix: &str) -> Result<Draft>
         None => bail!(InvalidModel, "tree {tree} has no node {id}"),
     };
 
-    let weights: Vec<f32> = numbers(graph, call, &format!("{prefix}_weights"))?;
+    let weights: Vec<f64> = numbers(graph, call, &format!("{prefix}_weights"))?;
     let names = ["treeids", "nodeids", "ids"].map(|name| format!("{prefix}_{name}"));
     let [vote_trees, vote_nodes, targets] =
         columns(call, names.each_ref().map(String::as_str), weights.len())?;
@@ -271,7 +272,8 @@ fn regressor(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     let y = scores(graph, call, x, targets, aggregate, |graph| {
         listed_draft(graph, call, "target")
     })?;
-    Lowered::one(Transform::of(call)?.apply(graph, y)?, rule)
+    let y = Transform::of(call)?.apply(graph, y)?;
+    Lowered::one(graph.cast(y, ElementType::F32)?, rule)
 }
 
 fn classifier(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
@@ -283,11 +285,11 @@ fn classifier(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     let voted = call.attributes.ints("class_ids")?;
     let draft = |graph: &mut Emitter| listed_draft(graph, call, "class");
 
-    let outputs = match *labels {
+    let mut outputs = match *labels {
         // Exporters store only the second class's score of a binary model, and store it as class 0.
         [first, second] if voted.iter().all(|&class| class == 0) => {
             let score = scores(graph, call, x, 1, Some(Aggregate::Sum), draft)?;
-            let is_probability = numbers::<f32>(graph, call, "class_weights")?
+            let is_probability = numbers::<f64>(graph, call, "class_weights")?
                 .iter()
                 .all(|&weight| weight >= 0.0);
             let threshold = if is_probability { 0.5 } else { 0.0 };
@@ -301,7 +303,7 @@ fn classifier(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
             "a binary classifier with votes for class 1 alone is not supported"
         ),
         [_, _]
-            if numbers::<f32>(graph, call, "base_values")?
+            if numbers::<f64>(graph, call, "base_values")?
                 .iter()
                 .any(|&base| base != 0.0) =>
         {
@@ -318,6 +320,7 @@ fn classifier(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
             ]
         }
     };
+    outputs[1] = graph.cast(outputs[1], ElementType::F32)?;
     Ok(Lowered { outputs, rule })
 }
 
@@ -358,7 +361,7 @@ fn indexed_draft(graph: &mut Emitter, call: &Call) -> Result<Draft> {
         tensor::<f64>(graph, call, "nodes_splits")?,
     );
     let (weights, members) = (
-        tensor::<f32>(graph, call, "leaf_weights")?,
+        tensor::<f64>(graph, call, "leaf_weights")?,
         tensor::<f64>(graph, call, "membership_values")?,
     );
     let (count, leaves) = (modes.len(), weights.len());

@@ -5,10 +5,10 @@ use std::ops::Range;
 use microtome_compiler::ir::{self, Child, Test};
 use microtome_compiler::{Budget, Error};
 
-use super::{Forest, Group, Node, TREES, key};
+use super::{Float, Forest, Group, Node, STEP_CYCLES, TREES};
 use crate::buffer::Buffer;
 
-impl Forest {
+impl<T: Float> Forest<T> {
     /// `None` if the trees are too large for the nodes to address.
     pub fn new(
         source: &ir::Forest,
@@ -38,7 +38,7 @@ impl Forest {
         let mut groups =
             Buffer::<Group>::zeroed(members.clone().count(), budget, "groups of trees")?;
         let count = groups.len() * TREES + source.branches.iter().map(descendants).sum::<usize>();
-        let mut builder = Builder {
+        let mut builder = Builder::<T> {
             source,
             features,
             key_bits,
@@ -58,12 +58,18 @@ impl Forest {
         }
 
         let votes = if single { &[][..] } else { &source.votes };
+        let steps = groups
+            .iter()
+            .map(|group| group.depth + group.targets.div_ceil(TREES));
         Ok(Some(Self {
+            row_cycles: keys + steps.sum::<usize>() * TREES * STEP_CYCLES,
             nodes: builder.nodes,
             groups,
-            votes: Buffer::from_fn(votes.len(), budget, "votes", |index| votes[index])?,
+            votes: Buffer::from_fn(votes.len(), budget, "votes", |index| {
+                T::exactly(votes[index])
+            })?,
             base: Buffer::from_fn(source.base.len(), budget, "votes", |index| {
-                source.base[index]
+                T::exactly(source.base[index])
             })?,
             features,
             keys,
@@ -81,23 +87,23 @@ fn descendants(branch: &ir::Branch) -> usize {
 }
 
 /// Lays out one group after another, breadth first, so that the busiest nodes share cache lines.
-struct Builder<'a> {
+struct Builder<'a, T: Float> {
     source: &'a ir::Forest,
     features: usize,
     key_bits: u32,
-    nodes: Buffer<Node>,
+    nodes: Buffer<Node<T>>,
     /// The branches met so far, in that order.
     pending: Buffer<u32>,
     pending_count: usize,
     /// For each branch that was met, the position of its descendants, which is never zero.
-    children: Buffer<usize>,
+    children: Buffer<u32>,
     /// Where the nodes of the current group start and end.
     first: usize,
     end: usize,
     inline_votes: bool,
 }
 
-impl Builder<'_> {
+impl<T: Float> Builder<'_, T> {
     fn group(&mut self, members: &[usize]) -> Option<Group> {
         let trees = members.iter().map(|&tree| &self.source.trees[tree]);
         let Range { start, end } = trees.clone().next()?.targets;
@@ -107,7 +113,7 @@ impl Builder<'_> {
         let first_branch = self.pending_count;
         let mut next = first_branch;
         for root in self.first..self.first + TREES {
-            self.link(root, 0, 0, root)?;
+            self.link(root, 0.into(), 0, root)?;
         }
         for (root, tree) in (self.first..).zip(trees.clone()) {
             self.place(root, tree.root)?;
@@ -137,33 +143,33 @@ impl Builder<'_> {
             Child::Leaf(vote) if self.inline_votes => {
                 return self.link(
                     position,
-                    self.source.votes[vote as usize].to_bits(),
+                    T::exactly(self.source.votes[vote as usize]).to_bits(),
                     0,
                     position,
                 );
             }
-            Child::Leaf(votes) => return self.link(position, votes, 0, position),
+            Child::Leaf(votes) => return self.link(position, votes.into(), 0, position),
             Child::Branch(index) => index,
         };
         let branch = &self.source.branches[index as usize];
         if self.children[index as usize] == 0 {
-            self.children[index as usize] = self.end;
+            self.children[index as usize] = self.end.try_into().ok()?;
             self.end += descendants(branch);
             self.pending[self.pending_count] = index;
             self.pending_count += 1;
         }
 
-        let children = self.children[index as usize];
+        let children = self.children[index as usize] as usize;
         match branch.test {
             Test::LessOrEqual => self.link(
                 position,
-                threshold(branch),
+                threshold::<T>(branch),
                 self.key(branch, !branch.nan_passes)?,
                 children,
             ),
             Test::Equal => self.link(
                 position,
-                threshold(branch) - 1,
+                threshold::<T>(branch) - 1.into(),
                 self.key(branch, branch.nan_passes)?,
                 children,
             ),
@@ -171,13 +177,13 @@ impl Builder<'_> {
     }
 
     fn expand(&mut self, index: usize) -> Option<()> {
-        let (branch, mut children) = (&self.source.branches[index], self.children[index]);
+        let (branch, mut children) = (&self.source.branches[index], self.children[index] as usize);
         if branch.test == Test::Equal {
             // What is below the threshold fails, and the rest is equal unless it is above.
             self.place(children, branch.fail)?;
             self.link(
                 children + 1,
-                threshold(branch),
+                threshold::<T>(branch),
                 self.key(branch, false)?,
                 children + 2,
             )?;
@@ -194,22 +200,21 @@ impl Builder<'_> {
             .then_some(1 + feature + usize::from(nan_is_greatest) * self.features)
     }
 
-    fn link(&mut self, position: usize, threshold: u32, key: usize, child: usize) -> Option<()> {
+    fn link(
+        &mut self,
+        position: usize,
+        threshold: T::Word,
+        key: usize,
+        child: usize,
+    ) -> Option<()> {
         let child = child
             .checked_sub(self.first)?
             .checked_mul(1 << self.key_bits)?;
-        self.nodes[position] = Node {
-            threshold,
-            link: u32::try_from(child | key).ok()?,
-        };
+        self.nodes[position] = [threshold, u32::try_from(child | key).ok()?.into()];
         Some(())
     }
 }
 
-#[allow(
-    clippy::cast_possible_truncation,
-    reason = "the thresholds of an `f32` input are exact"
-)]
-fn threshold(branch: &ir::Branch) -> u32 {
-    key(branch.threshold as f32)
+fn threshold<T: Float>(branch: &ir::Branch) -> T::Word {
+    T::exactly(branch.threshold).key()
 }

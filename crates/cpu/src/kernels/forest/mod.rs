@@ -7,13 +7,18 @@
 //! its own first child, so a walk that has ended stays put, and its threshold is free to hold its vote.
 
 mod build;
+mod float;
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::buffer::Buffer;
-use crate::simd::{InstructionSet, LANES, Simd, dispatch};
+pub use self::float::Float;
+use self::float::Word;
+use crate::buffer::{Buffer, view_mut};
+use crate::simd::{InstructionSet, Simd, dispatch};
+use crate::team::{Shared, Team, cut};
 
 /// Trees that are walked together, so that their loads overlap.
 const TREES: usize = 8;
@@ -21,14 +26,20 @@ const TREES: usize = 8;
 /// Steps that are taken before it is worth asking whether every walk has ended.
 const BLIND_STEPS: usize = 10;
 
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
-struct Node {
-    /// In a leaf: the bits of its only vote, or else the position of its first.
-    threshold: u32,
-    /// The first child's position in the group, above the position of the key.
-    link: u32,
-}
+/// The keys of the rows that are scored together take half of an L1 cache.
+const KEY_BYTES: usize = 16 << 10;
+
+/// With fewer rows, a thread would spend its time on bringing the trees into its cache.
+const MIN_PART_ROWS: usize = 4;
+
+/// Roughly what one step down one tree takes.
+const STEP_CYCLES: usize = 3;
+
+/// A threshold and a link.
+///
+/// A leaf's threshold is the bits of its only vote, or else the position of its first. A link is
+/// the first child's position in the group, above the position of the key.
+type Node<T> = [<T as Float>::Word; 2];
 
 /// Trees that vote for the same targets. Their nodes start with [`TREES`] roots.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -41,41 +52,65 @@ struct Group {
     targets: usize,
 }
 
-pub struct Forest {
-    nodes: Buffer<Node>,
+pub struct Forest<T: Float> {
+    nodes: Buffer<Node<T>>,
     groups: Buffer<Group>,
-    votes: Buffer<f32>,
-    base: Buffer<f32>,
+    votes: Buffer<T>,
+    base: Buffer<T>,
     features: usize,
     /// Keys in a row.
     keys: usize,
     key_bits: u32,
+    /// Roughly what one row takes.
+    row_cycles: usize,
 }
 
-/// The key of a number. It is above zero and below `u32::MAX`.
-#[inline(always)]
-fn key(value: f32) -> u32 {
-    // Adding zero makes the two zeros one.
-    let bits = (value + 0.0).to_bits();
-    bits ^ ((bits.cast_signed() >> 31).cast_unsigned() | 1 << 31)
-}
-
-impl Forest {
-    /// The keys that [`Self::run`] needs room for, for each row that it takes at once.
-    pub fn keys(&self) -> usize {
-        self.keys
+impl<T: Float> Forest<T> {
+    /// The scratch that each thread needs.
+    pub fn scratch_bytes(&self) -> usize {
+        KEY_BYTES.next_multiple_of(self.keys * size_of::<T>())
     }
 
-    /// Scores every row of `input`. A group takes all rows that `keys` has room for while it is in the cache.
+    /// Scores every row of `input`. Each thread of the team takes some of the rows.
     pub fn run(
         &self,
         set: InstructionSet,
-        input: &[f32],
-        scores: &mut [f32],
-        keys: &mut [u32],
+        team: Team,
+        input: &[T],
+        scores: &mut [T],
+        scratch: &mut [u8],
         cancelled: &AtomicBool,
     ) {
-        let (rows, targets) = (keys.len() / self.keys, self.base.len());
+        let (rows, targets) = (input.len() / self.features, self.base.len());
+        let parts = team.parts(rows.saturating_mul(self.row_cycles));
+        let parts = parts.min(rows.div_ceil(MIN_PART_ROWS));
+        if parts == 1 {
+            return self.score(set, input, scores, view_mut(scratch), cancelled);
+        }
+
+        let scores = Shared::from(scores);
+        team.each_with(parts, scratch, |part, scratch| {
+            let Range { start, end } = cut(rows, 1, parts, part);
+            let input = &input[start * self.features..end * self.features];
+            // SAFETY: each part has rows of its own.
+            let scores = unsafe { scores.part(start * targets..end * targets) };
+            self.score(set, input, scores, view_mut(scratch), cancelled);
+        });
+    }
+
+    /// A group takes all rows that `keys` has room for while it is in the cache.
+    fn score(
+        &self,
+        set: InstructionSet,
+        input: &[T],
+        scores: &mut [T],
+        keys: &mut [T::Word],
+        cancelled: &AtomicBool,
+    ) {
+        let (rows, targets) = (
+            KEY_BYTES.div_ceil(self.keys * size_of::<T>()),
+            self.base.len(),
+        );
         dispatch!(set, |simd| for (input, scores) in input
             .chunks(rows * self.features)
             .zip(scores.chunks_mut(rows * targets))
@@ -83,7 +118,7 @@ impl Forest {
             for (features, keys) in input.chunks(self.features).zip(keys.chunks_mut(self.keys)) {
                 write_keys(features, keys);
             }
-            scores.fill(0.0);
+            scores.fill(T::default());
             for group in self.groups.iter() {
                 if cancelled.load(Ordering::Relaxed) {
                     return;
@@ -99,8 +134,8 @@ impl Forest {
                 }
             }
             for scores in scores.chunks_mut(targets) {
-                for (score, base) in scores.iter_mut().zip(self.base.iter()) {
-                    *score += base;
+                for (score, &base) in scores.iter_mut().zip(self.base.iter()) {
+                    *score = *score + base;
                 }
             }
         });
@@ -108,7 +143,7 @@ impl Forest {
 
     /// The threshold of the leaf that each tree leads to.
     #[inline(always)]
-    fn walk(&self, group: &Group, keys: &[u32]) -> [u32; TREES] {
+    fn walk(&self, group: &Group, keys: &[T::Word]) -> [T::Word; TREES] {
         assert!(keys.len() >= self.keys);
         let nodes = &self.nodes[group.first_node..];
         let (shift, mask) = (self.key_bits, !(u32::MAX << self.key_bits));
@@ -120,16 +155,16 @@ impl Forest {
         loop {
             for _ in 0..steps {
                 for position in &mut positions {
-                    let Node { threshold, link } = node(*position);
+                    let [threshold, link] = node(*position);
                     // SAFETY: the builder links only to keys that a row has.
-                    let key = unsafe { keys.get_unchecked((link & mask) as usize) };
-                    *position = (link >> shift) + u32::from(key > threshold);
+                    let key = unsafe { keys.get_unchecked((link.low() & mask) as usize) };
+                    *position = (link.low() >> shift) + u32::from(key > threshold);
                 }
             }
             if group.depth <= BLIND_STEPS
                 || positions
                     .iter()
-                    .fold(0, |links, &position| links | node(position).link)
+                    .fold(0, |links, &position| links | node(position)[1].low())
                     & mask
                     == 0
             {
@@ -137,41 +172,34 @@ impl Forest {
             }
             steps = 2;
         }
-        for position in &mut positions {
-            *position = node(*position).threshold;
+        let mut leaves = [0.into(); TREES];
+        for (leaf, position) in leaves.iter_mut().zip(positions) {
+            *leaf = node(position)[0];
         }
-        positions
+        leaves
     }
 
     /// Adds the votes in the order of the trees, as ties between classes depend on the rounding.
     #[inline(always)]
-    fn vote<S: Simd>(&self, simd: S, group: &Group, leaves: [u32; TREES], scores: &mut [f32]) {
+    fn vote<S: Simd>(&self, simd: S, group: &Group, leaves: [T::Word; TREES], scores: &mut [T]) {
         if let [score] = scores {
             // The trees that fill a short group vote zero.
             *score = leaves
                 .into_iter()
-                .fold(*score, |sum, vote| sum + f32::from_bits(vote));
+                .fold(*score, |sum, vote| sum + T::from_bits(vote));
             return;
         }
-        for (index, scores) in scores.chunks_mut(LANES).enumerate() {
-            let mut sums = simd.load(scores);
-            for &leaf in &leaves[..group.trees] {
-                sums = simd.add(
-                    sums,
-                    simd.load(&self.votes[leaf as usize + index * LANES..]),
-                );
-            }
-            simd.store(sums, scores);
-        }
+        T::add_votes(simd, &self.votes, &leaves[..group.trees], scores);
     }
 }
 
 #[inline(always)]
-fn write_keys(features: &[f32], keys: &mut [u32]) {
-    keys[0] = 0;
-    for (keys, nan) in keys[1..].chunks_mut(features.len()).zip([0, u32::MAX]) {
+fn write_keys<T: Float>(features: &[T], keys: &mut [T::Word]) {
+    keys[0] = 0.into();
+    let nans = [0.into(), T::Word::MAX];
+    for (keys, nan) in keys[1..].chunks_mut(features.len()).zip(nans) {
         for (slot, &feature) in keys.iter_mut().zip(features) {
-            *slot = if feature.is_nan() { nan } else { key(feature) };
+            *slot = if feature.is_nan() { nan } else { feature.key() };
         }
     }
 }
