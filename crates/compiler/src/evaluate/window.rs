@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::number::Number;
 use super::{Run, Stop};
 use crate::ir::{Constant, Convolution, Pool, PoolKind, Window};
 
@@ -126,9 +127,10 @@ pub(super) fn pool(run: &Run, pool: &Pool, output: &mut [f32]) -> Result<(), Sto
     let planes = run.input::<f32>(0).chunks_exact(run.inputs[0].around(1)[2]);
     for (output, source) in output.chunks_exact_mut(run.output.around(1)[2]).zip(planes) {
         if pool.kind == PoolKind::Max {
-            output.fill(f32::MIN);
-            slide
-                .for_each(|_, step, position| output[step] = output[step].max(source[position]))?;
+            output.fill(f32::NEG_INFINITY);
+            slide.for_each(|_, step, position| {
+                output[step] = output[step].greatest(source[position])
+            })?;
             continue;
         }
         output.fill(0.0);

@@ -61,7 +61,7 @@ pub struct Pool {
 /// What a [`Pool`] takes of each window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PoolKind {
-    /// The greatest tap inside the input, or `f32::MIN` if there is none. NaN is unspecified.
+    /// The greatest tap inside the input, or minus infinity if there is none. It is NaN if any tap is.
     Max,
     /// The sum divided by the number of taps inside the input, or 0 if there is none.
     Average,

@@ -211,7 +211,7 @@ impl Pool {
         across: &Span,
         output: &mut [f32],
     ) {
-        let mut totals = [simd.splat(if MAX { f32::MIN } else { 0.0 }); WIDTH];
+        let mut totals = [simd.splat(if MAX { f32::NEG_INFINITY } else { 0.0 }); WIDTH];
         for line in 0..down.taps {
             let first = down.offset + line * self.steps[0] + across.offset;
             for tap in 0..across.taps {
@@ -224,7 +224,7 @@ impl Pool {
                 for (vector, total) in totals.iter_mut().enumerate() {
                     let values = simd.load(&values[vector * LANES..]);
                     *total = if MAX {
-                        simd.at_least(*total, values)
+                        simd.greatest(*total, values)
                     } else {
                         simd.add(*total, values)
                     };

@@ -118,17 +118,18 @@ fn rescale_as<Q: Integer + TryFrom<i32>>(
     ) else {
         return Lowered::Declined;
     };
+    if let Op::Quantize(_) = node.op {
+        let least = if Q::TYPE == ElementType::I8 { -128 } else { 0 };
+        return map(lowering, node, "quantize", move |set, input, output| {
+            super::quantize::to_bytes(set, input, output, scale, zero_point, least);
+        });
+    }
     let Ok(zero_point) = Q::try_from(zero_point) else {
         return Lowered::Declined;
     };
-    match node.op {
-        Op::Quantize(_) => map(lowering, node, "quantize", move |_, input, output| {
-            microtome_convert::quantize_ties_even(input, output, scale, zero_point).expect(VALID);
-        }),
-        _ => map(lowering, node, "dequantize", move |_, input, output| {
-            microtome_convert::dequantize(input, output, scale, zero_point).expect(VALID);
-        }),
-    }
+    map(lowering, node, "dequantize", move |_, input, output| {
+        microtome_convert::dequantize(input, output, scale, zero_point).expect(VALID);
+    })
 }
 
 pub(super) fn binary(lowering: &mut Lowering, node: &Node, function: Binary) -> Lowered {

@@ -5,7 +5,7 @@ use microtome_convert::ElementType;
 
 use crate::batch::{Batch, Step};
 use crate::lower::{Draft, Lowering, Order};
-use crate::simd::{LANES, Simd, dispatch};
+use crate::simd::{InstructionSet, LANES, Simd, dispatch};
 
 /// Claims `cast(clip(round(x / scale) + zero_point))`, given its division. The zero point is a
 /// byte that is cast to `I32` and then to a float.
@@ -70,25 +70,44 @@ impl Step for Quantize {
         for (row, output) in batch.output.chunks_mut(length).enumerate() {
             let (scale, zero_point) = (inputs.row::<f32>(1, row)[0], inputs.row::<u8>(2, row)[0]);
             team.pieces(output, 8 * LANES, length, |range, output| {
-                let (vectors, rest) = inputs.row::<f32>(0, row)[range].as_chunks::<LANES>();
-                let (targets, last) = output.as_chunks_mut::<LANES>();
-                dispatch!(set, |simd| {
-                    for (target, &values) in targets.iter_mut().zip(vectors) {
-                        *target = quantize(simd, simd.floats(values), scale, zero_point);
-                    }
-                    let bytes = quantize(simd, simd.load_partial(rest), scale, zero_point);
-                    last.copy_from_slice(&bytes[..rest.len()]);
-                });
+                let input = &inputs.row::<f32>(0, row)[range];
+                to_bytes(set, input, output, scale, zero_point.into(), u8::MIN.into());
             });
         }
     }
 }
 
+/// Quantizes to the 8-bit type that starts at `least`, which is also what NaN becomes.
+pub(super) fn to_bytes(
+    set: InstructionSet,
+    input: &[f32],
+    output: &mut [u8],
+    scale: f32,
+    zero_point: i32,
+    least: i32,
+) {
+    let (vectors, rest) = input.as_chunks::<LANES>();
+    let (targets, last) = output.as_chunks_mut::<LANES>();
+    let low = (least - zero_point) as f32;
+    dispatch!(set, |simd| {
+        for (target, &values) in targets.iter_mut().zip(vectors) {
+            *target = quantize(simd, simd.floats(values), scale, zero_point, low);
+        }
+        let bytes = quantize(simd, simd.load_partial(rest), scale, zero_point, low);
+        last.copy_from_slice(&bytes[..rest.len()]);
+    });
+}
+
 #[inline(always)]
-fn quantize<S: Simd>(simd: S, values: S::Floats, scale: f32, zero_point: u8) -> [u8; LANES] {
-    let (low, high) = (-f32::from(zero_point), f32::from(u8::MAX - zero_point));
-    // With the bound first, NaN becomes the bound, and so 0, as it does in a cast.
+fn quantize<S: Simd>(
+    simd: S,
+    values: S::Floats,
+    scale: f32,
+    zero_point: i32,
+    low: f32,
+) -> [u8; LANES] {
+    // With the bound first, NaN becomes the bound.
     let scaled = simd.at_least(simd.splat(low), simd.divide(values, simd.splat(scale)));
-    let rounded = simd.round(simd.at_most(scaled, simd.splat(high)));
-    simd.low_bytes(simd.add_integers(rounded, simd.splat_integer(zero_point.into())))
+    let rounded = simd.round(simd.at_most(scaled, simd.splat(low + 255.0)));
+    simd.low_bytes(simd.add_integers(rounded, simd.splat_integer(zero_point)))
 }

@@ -4,6 +4,7 @@ mod allocator;
 mod convolutions;
 mod layers;
 mod lifecycle;
+mod not_a_number;
 mod quantized;
 mod recurrent;
 mod support;
