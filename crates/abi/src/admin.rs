@@ -182,7 +182,7 @@ pub struct LoadModel {
     /// Show a quantized model's integer inputs and outputs.
     #[prost(bool, tag = "2")]
     pub quantized_io: bool,
-    /// What the operator sees it as. If it is empty, the graph's name in the file.
+    /// What the operator sees it as. If it is empty, the device names it after its graph.
     #[prost(string, tag = "3")]
     pub label: String,
 }

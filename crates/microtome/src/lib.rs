@@ -65,6 +65,7 @@ mod driver;
 mod error;
 mod graphs;
 mod info;
+mod label;
 mod layout;
 mod mapping;
 pub mod metrics;

@@ -1,21 +1,22 @@
 //! A model's file, before any device has seen it.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use microtome_compiler as compiler;
 use microtome_compiler::file::{self, OpenFile};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, label};
 
 /// An ONNX model to load.
 #[derive(Clone)]
 pub struct ModelSource {
     contents: Arc<Contents>,
     pub(crate) quantized_io: bool,
-    /// What a VF's operator sees it as: the stem of its file, since most graphs have one name.
+    /// What a VF's operator sees it as. If it is empty, the device names it after its graph.
     pub(crate) label: String,
+    files: Vec<PathBuf>,
 }
 
 enum Contents {
@@ -36,15 +37,20 @@ impl ModelSource {
             error if error.kind() == ErrorKind::Io => error,
             error => error.within(format_args!("cannot load {}", path.display())),
         };
+        let mut files = vec![path.to_owned()];
         let contents = match OpenFile::new(path) {
             Some(file) => Contents::File(file, OnceLock::new()),
-            None => Contents::Bytes(file::read(path).map_err(explain)?),
+            None => {
+                let (bytes, weight_files) = file::read_with_weight_files(path).map_err(explain)?;
+                files.extend(weight_files);
+                Contents::Bytes(bytes)
+            }
         };
-        let stem = path.file_stem().unwrap_or_default();
         Ok(Self {
             contents: Arc::new(contents),
             quantized_io: false,
-            label: stem.to_string_lossy().into(),
+            label: label::of_file(path),
+            files,
         })
     }
 
@@ -54,6 +60,7 @@ impl ModelSource {
             contents: Arc::new(Contents::Bytes(bytes.into())),
             quantized_io: false,
             label: String::new(),
+            files: Vec::new(),
         }
     }
 
@@ -65,6 +72,11 @@ impl ModelSource {
             quantized_io,
             ..self
         }
+    }
+
+    /// The files that it was read from: the model's own, and then those of its external weights.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
     }
 
     /// The ONNX file, with its weights inside. From now on the source holds these bytes, and no

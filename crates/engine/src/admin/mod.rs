@@ -2,6 +2,7 @@
 
 mod graphs;
 mod kernels;
+mod label;
 mod memory;
 mod metrics;
 mod models;

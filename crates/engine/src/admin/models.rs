@@ -10,6 +10,7 @@ use microtome_abi::admin::{
 };
 use microtome_compiler::{Charge, ImportOptions, Model, TensorType};
 
+use super::label::{self, Fingerprint};
 use super::replies::{describe, failure, fit, invalid, wrong_state};
 use super::stats::ModelStats;
 use super::tenancy::Tenancy;
@@ -175,15 +176,16 @@ impl Tenancy {
         let screened =
             (self.engine.screen.get()).map(|it| it.import(file.bytes(), options, budget));
         let screened = screened.transpose().map_err(failure)?;
+        let fingerprint = Fingerprint::of(file.bytes());
         let model = Model::import_owned(file, options, budget).map_err(failure)?;
         let reply = describe(id, &model)?;
 
         let charge = budget
             .charge(size_of::<ModelCounters>(), "the model's counters")
             .map_err(failure)?;
-        let slot = self.engine.counters.slot(match &*request.label {
-            "" => model.name(),
-            label => label,
+        let slot = self.engine.counters.slot(&match &*request.label {
+            "" => label::of_graph(model.name(), fingerprint),
+            given => given.to_owned(),
         });
         let compiled = Compiled {
             model,
