@@ -18,8 +18,6 @@ const BAD_REQUEST: &str = "400 Bad Request";
 const NOT_ALLOWED: &str = "405 Method Not Allowed";
 
 const MAX_CONNECTIONS: usize = 64;
-/// With the usual 128, a burst of connections would have the kernel drop a scraper's for a second.
-const BACKLOG: i32 = 4096;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const MAX_HEADERS: usize = 128;
 /// How long a request may take to arrive, and then its response to leave.
@@ -48,7 +46,6 @@ pub(super) fn serve(
     listener: TcpListener,
     route: impl Fn(&str) -> Response + Send + Sync + 'static,
 ) -> io::Result<()> {
-    rustix::net::listen(&listener, BACKLOG)?;
     let route = Arc::new(route);
     let mut connections = Connections::new("the metrics port", MAX_CONNECTIONS);
     let accept = move || {

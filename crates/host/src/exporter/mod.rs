@@ -1,9 +1,10 @@
 //! `serve --metrics`: Prometheus metrics and a health route. To the daemon it is one more operator.
 
+mod address;
 mod families;
 mod http;
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use microtome_abi::operator::{Command, VfInfo, VfState};
@@ -18,14 +19,8 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 
 /// Serves `address` until the process ends, and returns the address that it has bound.
 pub(crate) fn start(address: &str, daemon: Line) -> Result<SocketAddr, Error> {
-    // Prometheus's own programs take a bare `:9464` for every interface.
-    let host = if address.starts_with(':') {
-        "0.0.0.0"
-    } else {
-        ""
-    };
     let serve = || {
-        let listener = TcpListener::bind(format!("{host}{address}"))?;
+        let listener = address::listen(address)?;
         let bound = listener.local_addr()?;
         http::serve(listener, move |path| route(path, &daemon)).map(|()| bound)
     };
