@@ -7,6 +7,7 @@
 
 mod commands;
 mod feed;
+mod log;
 mod table;
 mod target;
 mod terminal;

@@ -9,7 +9,6 @@ mod connections;
 mod control;
 mod daemon;
 mod exporter;
-mod log;
 mod partition;
 mod server;
 mod units;
@@ -17,7 +16,6 @@ mod worker;
 
 pub use config::Config;
 pub use daemon::serve;
-pub use log::Log;
 pub use microtome_cuda::Precision;
 pub use server::serve_client;
 pub use units::{CoreList, Size};

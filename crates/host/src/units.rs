@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de};
 
 /// A number of bytes, written as `512MiB`, `1.5G` or `1000000`.
@@ -11,51 +12,28 @@ use serde::{Deserialize, Deserializer, de};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 
-const PREFIXES: [char; 4] = ['K', 'M', 'G', 'T'];
-
 impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parse = || {
-            let text = text.trim().to_ascii_uppercase();
-            let (number, unit) =
-                text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-            let power = (1..)
-                .zip(PREFIXES)
-                .find_map(|(power, prefix)| Some((power, unit.strip_prefix(prefix)?)));
-            let scale = match power {
-                None if matches!(unit, "" | "B") => 1,
-                Some((power, "" | "I" | "IB")) => 1024_u128.pow(power),
-                Some((power, "B")) => 1000_u128.pow(power),
-                _ => return None,
-            };
+        // `bytesize` takes a bare `G` for 10^9, where Linux, Docker and systemd mean 2^30.
+        let mut spelling = text.trim().to_ascii_uppercase();
+        if spelling.ends_with(['K', 'M', 'G', 'T', 'P', 'E']) {
+            spelling.push_str("iB");
+        }
 
-            let (whole, fraction) = number.trim().split_once('.').unwrap_or((number.trim(), ""));
-            let digits: u64 = format!("{whole}{fraction}").parse().ok()?;
-            let divisor = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
-            u64::try_from(u128::from(digits) * scale / divisor).ok()
-        };
-        parse()
-            .map(Self)
-            .ok_or_else(|| format!("{text:?} is not a size such as 512MiB or 2G"))
+        match spelling.parse() {
+            // A size that overflows is parsed as the greatest one.
+            Ok(ByteSize(bytes)) if bytes < u64::MAX => Ok(Self(bytes)),
+            _ => Err(format!("{text:?} is not a size such as 512MiB or 2G")),
+        }
     }
 }
 
 impl fmt::Display for Size {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut units = (1..=4)
-            .zip(PREFIXES)
-            .map(|(power, prefix)| (1024_u64.pow(power), prefix));
-        formatter.pad(
-            &match units.by_ref().filter(|&(unit, _)| self.0 >= unit).last() {
-                Some((unit, prefix)) if self.0.is_multiple_of(unit) => {
-                    format!("{} {prefix}iB", self.0 / unit)
-                }
-                Some((unit, prefix)) => format!("{:.1} {prefix}iB", self.0 as f64 / unit as f64),
-                None => format!("{} B", self.0),
-            },
-        )
+        let text = ByteSize(self.0).display().iec().to_string();
+        formatter.pad(&text.replace(".0 ", " "))
     }
 }
 

@@ -1,11 +1,12 @@
 //! `microtome serve`
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::Result;
-use microtome_host::{Config, CoreList, Log, Precision, Size};
+use microtome_host::{Config, CoreList, Precision, Size};
 use microtome_os::Hardware;
+
+use crate::log::Log;
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -37,7 +38,7 @@ pub struct Serve {
     #[arg(long)]
     share_cores: bool,
 
-    /// Serve Prometheus metrics at /metrics, and /healthz, on this HOST:PORT [default: off]
+    /// Serve Prometheus metrics at /metrics, and /healthz, on this [HOST]:PORT [default: off]
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
 }
@@ -62,12 +63,7 @@ impl Serve {
             config.set_vf_memory(memory);
         }
 
-        let log = Arc::new(Log::start(std::io::stderr())?);
-        tracing_subscriber::fmt()
-            .with_writer(log.clone())
-            .with_ansi(false)
-            .with_target(false)
-            .init();
+        let log = Log::start()?;
         let served = microtome_host::serve(config);
         log.finish();
         Ok(served?)
