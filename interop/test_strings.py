@@ -78,10 +78,10 @@ def test_a_pipeline_with_imputer_scaler_and_one_hot_encoder(microtome, random):
     assert_agrees(microtome, model, lambda rows: mixed_inputs(random, rows, ["unseen"]))
 
 
-def write_table(microtome, rows):
+def write_table(microtome, rows, quoting=csv.QUOTE_MINIMAL):
     path = microtome.folder / "table.csv"
     with path.open("w", newline="") as file:
-        csv.writer(file).writerows(rows)
+        csv.writer(file, quoting=quoting).writerows(rows)
     return path
 
 
@@ -116,6 +116,17 @@ def test_a_table_of_words_alone(microtome, header):
 
     actual = microtome.run(microtome.write_model(model), [table])
     assert_same(actual, Oracle(model).run({"colour": words}))
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL], ids=["bare", "quoted"])
+def test_spaces_that_the_model_was_trained_on_are_kept(microtome, quoting):
+    words = np.array([" Private", " State-gov", "Private", "Private ", "two\n\nlines"])[:, None]
+    fitted = preprocessing.OrdinalEncoder().fit(words.astype(object))
+    model = to_onnx(fitted, initial_types=[("job", StringTensorType([None, 1]))])
+    table = write_table(microtome, words, quoting)
+
+    actual = microtome.run(microtome.write_model(model), [table])
+    assert_same(actual, Oracle(model).run({"job": words}))
 
 
 def test_an_unknown_category_is_named_where_the_model_refuses_it(microtome):

@@ -3,6 +3,8 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use microtome::{ElementType, Tensor};
 
+use crate::memory::{self, OutOfMemory};
+use crate::texts::Texts;
 use crate::value::Value;
 
 /// Little-endian elements in row-major order.
@@ -15,7 +17,7 @@ pub struct Array {
     /// The elements.
     pub bytes: Vec<u8>,
     /// The elements of an array of strings, whose bytes mean nothing.
-    pub texts: Option<Vec<String>>,
+    pub texts: Option<Texts>,
 }
 
 impl Array {
@@ -30,21 +32,24 @@ impl Array {
     }
 
     /// An `int64` array.
-    pub fn of_integers(shape: Vec<usize>, values: impl Iterator<Item = i64>) -> Self {
-        Self::new(
-            ElementType::I64,
-            shape,
-            values.flat_map(i64::to_le_bytes).collect(),
-        )
+    pub fn of_integers(
+        shape: Vec<usize>,
+        values: impl ExactSizeIterator<Item = Result<i64>>,
+    ) -> Result<Self> {
+        let mut bytes = memory::with_capacity(values.len() * size_of::<i64>())?;
+        for value in values {
+            bytes.extend(value?.to_le_bytes());
+        }
+        Ok(Self::new(ElementType::I64, shape, bytes))
     }
 
     /// An array of strings.
-    pub fn of_texts(shape: Vec<usize>, texts: Vec<String>) -> Self {
-        let blank = Self::new(ElementType::U8, shape, vec![0; texts.len()]);
-        Self {
+    pub fn of_texts(shape: Vec<usize>, texts: Texts) -> Result<Self> {
+        let bytes = memory::collect(std::iter::repeat_n(0, texts.len()))?;
+        Ok(Self {
             texts: Some(texts),
-            ..blank
-        }
+            ..Self::new(ElementType::U8, shape, bytes)
+        })
     }
 
     /// The elements of an `int64` array.
@@ -90,25 +95,31 @@ impl Array {
         if element_type == self.element_type {
             return Ok(self);
         }
+        self.converted(element_type)
+    }
 
-        let mut bytes = Vec::with_capacity(self.elements() * element_type.size());
+    /// A copy of an array of numbers, with another type.
+    pub(crate) fn converted(&self, element_type: ElementType) -> Result<Self> {
+        let mut bytes = memory::with_capacity(self.elements() * element_type.size())?;
         for (offset, value) in self.values().enumerate() {
             value.write(element_type, &mut bytes).map_err(|reason| {
                 anyhow!("{value} at {:?} {reason}", index_of(offset, &self.shape))
             })?;
         }
 
-        Ok(Self::new(element_type, self.shape, bytes))
+        Ok(Self::new(element_type, self.shape.clone(), bytes))
     }
 }
 
-impl From<Tensor> for Array {
-    fn from(tensor: Tensor) -> Self {
-        Self::new(
+impl TryFrom<Tensor> for Array {
+    type Error = OutOfMemory;
+
+    fn try_from(tensor: Tensor) -> Result<Self, OutOfMemory> {
+        Ok(Self::new(
             tensor.element_type(),
             tensor.shape().to_vec(),
-            tensor.as_bytes().to_vec(),
-        )
+            memory::copy(tensor.as_bytes())?,
+        ))
     }
 }
 
@@ -120,10 +131,10 @@ impl TryFrom<Array> for Tensor {
     }
 }
 
-/// The size of an array whose shape nobody has checked yet.
+/// The size in bytes of an array whose shape comes from a file, and so may be absurd.
 pub(crate) fn byte_count(element_type: ElementType, shape: &[usize]) -> Result<usize> {
-    // No data vouches for the other axes of an empty array, yet outputs are sized by them.
-    const LARGEST_IF_EMPTY: usize = 1 << 26;
+    // The file's size does not limit the other axes of an empty array, and outputs are sized by them.
+    const MAX_BYTES_IF_EMPTY: usize = 1 << 26;
 
     let is_empty = shape.contains(&0);
     let size = shape
@@ -131,7 +142,7 @@ pub(crate) fn byte_count(element_type: ElementType, shape: &[usize]) -> Result<u
         .try_fold(element_type.size(), |size, &length| {
             size.checked_mul(length.max(1))
         })
-        .filter(|&size| !is_empty || size <= LARGEST_IF_EMPTY)
+        .filter(|&size| !is_empty || size <= MAX_BYTES_IF_EMPTY)
         .with_context(|| format!("the shape {shape:?} is implausibly large"))?;
 
     Ok(if is_empty { 0 } else { size })

@@ -36,7 +36,7 @@ impl Destination {
         Ok(Self { path, format })
     }
 
-    /// Refuses, before any long work, what would fail or do harm after it.
+    /// Checks, before the model runs, that the outputs can be saved without replacing a source.
     pub fn check<'a>(
         &self,
         output_names: &[String],
@@ -53,7 +53,7 @@ impl Destination {
         super::check_target(&self.path, sources)
     }
 
-    /// Replaces the file. `note` hears of each name that had to change.
+    /// Replaces the file. `note` is called for each name that had to change.
     pub fn write(&self, outputs: &[(String, Array)], note: fn(String)) -> Result<()> {
         super::replace(&self.path, |file| self.encode(outputs, file, note))
     }

@@ -1,7 +1,5 @@
 //! Files that people pass by mistake.
 
-use super::text;
-
 const PICKLE: &str = "a Python pickle, which is never loaded because it can run code; \
                       save the array with numpy.save";
 pub const PYTORCH: &str = "a PyTorch file; save the tensor with numpy.save(path, tensor.numpy())";
@@ -27,8 +25,9 @@ const SIGNATURES: [(&[u8], &str); 15] = [
     (b"\x89HDF", "an HDF5 file; save the array with numpy.save"),
 ];
 
-/// What a file that starts with `head` is, and what to do about it.
-pub fn describe(head: &[u8]) -> Option<&'static str> {
+/// What a file that starts with `head` is, and what to do about it. `text` is the same bytes
+/// decoded, if they are text.
+pub fn describe(head: &[u8], text: Option<&str>) -> Option<&'static str> {
     let signed = SIGNATURES
         .iter()
         .find(|(signature, _)| head.starts_with(signature));
@@ -37,11 +36,7 @@ pub fn describe(head: &[u8]) -> Option<&'static str> {
         return Some(description);
     }
 
-    if !text::is_text(head) {
-        return None;
-    }
-
-    let text = text::decode(head).to_ascii_lowercase();
+    let text = text?.to_ascii_lowercase();
     let text = text.trim_start();
     let starts_with_any = |starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
     let opens_list = text

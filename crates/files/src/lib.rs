@@ -8,16 +8,18 @@ pub mod array;
 pub mod csv;
 mod destination;
 mod foreign;
+pub mod memory;
 mod npy;
 mod npz;
 mod replace;
 mod tensor_proto;
 mod text;
+pub mod texts;
 pub mod value;
 pub mod wording;
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -29,8 +31,8 @@ use crate::array::Array;
 
 const FORMATS: &str = "an input must be a .npy, .npz, .csv or ONNX tensor (.pb) file";
 
-/// The most that a file may hold, and that an archive may unpack to.
-const MOST_BYTES: u64 = 16 << 30;
+/// The limit on the size of a file, and on what an archive unpacks to.
+const MAX_FILE_BYTES: u64 = 16 << 30;
 
 /// What an input file holds.
 pub enum Contents {
@@ -50,32 +52,44 @@ pub fn read(path: &Path, words: Option<&csv::Words>) -> Result<Contents> {
 }
 
 /// As [`read`], from a file of that name that is already open.
-pub fn read_from(mut file: impl Read, path: &Path, words: Option<&csv::Words>) -> Result<Contents> {
+pub fn read_from(file: impl Read, path: &Path, words: Option<&csv::Words>) -> Result<Contents> {
+    // A pipe has no size to check beforehand.
+    let mut file = file.take(MAX_FILE_BYTES + 1);
+    let contents = parse(&mut file, path, words);
+    check_size("the file has at least", MAX_FILE_BYTES + 1 - file.limit())?;
+    contents
+}
+
+fn parse(mut file: impl Read, path: &Path, words: Option<&csv::Words>) -> Result<Contents> {
     const HEAD_BYTES: u64 = 4096;
 
     // The head comes first, so that a huge or endless file of the wrong kind is not read whole.
-    let mut bytes = Vec::new();
-    file.by_ref().take(HEAD_BYTES).read_to_end(&mut bytes)?;
-
-    let format = Format::recognise(&bytes, path)?;
-    file.take(MOST_BYTES).read_to_end(&mut bytes)?;
-    check_size("the file has at least", bytes.len() as u64)?;
+    let head = read_all(file.by_ref().take(HEAD_BYTES))?;
+    let format = Format::recognise(&head, path)?;
+    let file = head.as_slice().chain(file);
 
     Ok(match format {
-        Format::Npy => Contents::Array(None, npy::read(bytes.as_slice())?),
-        Format::Npz => Contents::Archive(npz::read(&bytes)?),
-        Format::Csv => Contents::Table(csv::Table::parse(&text::decode(&bytes), words)?),
+        Format::Npy => Contents::Array(None, npy::read(file)?),
+        Format::Npz => Contents::Archive(npz::read(&read_all(file)?)?),
+        Format::Csv => Contents::Table(csv::Table::parse(&text::decode(file)?, words)?),
         Format::TensorProto => {
-            let (name, array) = tensor_proto::read(&bytes)?;
+            let (name, array) = tensor_proto::read(read_all(file)?)?;
             Contents::Array(Some(name).filter(|name| !name.is_empty()), array)
         }
     })
 }
 
+/// The standard library's readers report a refused allocation as an error.
+fn read_all(mut reader: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
 fn check_size(subject: &str, bytes: u64) -> Result<()> {
     ensure!(
-        bytes <= MOST_BYTES,
-        "{subject} {bytes} bytes, and the most is {MOST_BYTES}; split it into several runs"
+        bytes <= MAX_FILE_BYTES,
+        "{subject} {bytes} bytes, and the most is {MAX_FILE_BYTES}; split it into several runs"
     );
     Ok(())
 }
@@ -100,7 +114,8 @@ impl Format {
             return Ok(Self::Npz);
         }
 
-        if let Some(description) = foreign::describe(head) {
+        let text = Some(text::decode(head)?).filter(|text| text::is_plain(text));
+        if let Some(description) = foreign::describe(head, text.as_deref()) {
             bail!("this is {description}");
         }
 
@@ -110,13 +125,13 @@ impl Format {
         match extension(path).as_str() {
             "onnx" if head[0] == 0x08 => bail!("this is an ONNX model, not a tensor; {FORMATS}"),
             "pb" if opens_as_tensor => Ok(Self::TensorProto),
-            _ if text::is_text(head) => Ok(Self::Csv),
+            _ if text.is_some() => Ok(Self::Csv),
             "pb" => Ok(Self::TensorProto),
             "npy" | "npz" => bail!(
                 "the file lacks NumPy's signature; write it with numpy.save, not ndarray.tofile"
             ),
             _ if opens_as_tensor => Ok(Self::TensorProto),
-            _ => bail!("this is binary data of an unknown kind; {FORMATS}"),
+            _ => bail!("this is binary data of an unknown kind; {FORMATS}, and text must be UTF-8"),
         }
     }
 }

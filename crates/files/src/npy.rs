@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use microtome::ElementType;
 
 use crate::array::{Array, byte_count};
+use crate::texts::Texts;
+use crate::{memory, read_all};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -29,14 +31,14 @@ const TYPE_CODES: [(&str, ElementType); 12] = [
 ];
 
 /// NumPy's own limit.
-const MOST_AXES: usize = 64;
-const MOST_HEADER_BYTES: usize = 1 << 20;
+const MAX_AXES: usize = 64;
+const MAX_HEADER_BYTES: usize = 1 << 20;
 
 pub fn read(mut reader: impl Read) -> Result<Array> {
     let header = Header::read(&mut reader)?;
-    let (word, words) = match header.held {
-        Held::Numbers(element_type) => (element_type, 1),
-        Held::Text { unit, length } => (unit, length),
+    let (word, words) = match header.dtype {
+        Dtype::Numbers(element_type) => (element_type, 1),
+        Dtype::Text { unit, length } => (unit, length),
     };
 
     let length = byte_count(word, &[&header.shape[..], &[words]].concat())?;
@@ -55,27 +57,37 @@ pub fn read(mut reader: impl Read) -> Result<Array> {
     }
 
     if header.fortran_order {
-        bytes = to_row_major(&bytes, &header.shape, word.size() * words);
+        bytes = to_row_major(&bytes, &header.shape, word.size() * words)?;
     }
 
-    if let Held::Numbers(element_type) = header.held {
+    if let Dtype::Numbers(element_type) = header.dtype {
         return Ok(Array::new(element_type, header.shape, bytes));
     }
-    let texts = bytes.chunks_exact(word.size() * words);
-    let texts: Option<_> = texts.map(|bytes| padded_text(bytes, word)).collect();
-    let texts = texts.context("the array's text is not valid Unicode")?;
-    Ok(Array::of_texts(header.shape, texts))
+
+    let (mut texts, mut scratch) = (Texts::default(), String::new());
+    for padded in bytes.chunks_exact(word.size() * words) {
+        let text = decode_text(padded, word, &mut scratch)?;
+        texts.push(text.trim_end_matches('\0'))?;
+    }
+    Array::of_texts(header.shape, texts)
 }
 
-/// One string of UTF-8 bytes or of whole code points, with zeros after it.
-fn padded_text(bytes: &[u8], unit: ElementType) -> Option<String> {
-    let text: String = match unit {
-        ElementType::U8 => str::from_utf8(bytes).ok()?.to_owned(),
-        _ => (bytes.as_chunks().0.iter())
-            .map(|&point| char::from_u32(u32::from_le_bytes(point)))
-            .collect::<Option<_>>()?,
-    };
-    Some(text.trim_end_matches('\0').to_owned())
+/// One string of UTF-8 bytes, or of whole code points, which are decoded into `scratch`.
+fn decode_text<'a>(bytes: &'a [u8], unit: ElementType, scratch: &'a mut String) -> Result<&'a str> {
+    const INVALID: &str = "the array's text is not valid Unicode";
+
+    if unit == ElementType::U8 {
+        return str::from_utf8(bytes).context(INVALID);
+    }
+
+    scratch.clear();
+    scratch
+        .try_reserve(bytes.len())
+        .or(Err(memory::OutOfMemory))?;
+    for &point in bytes.as_chunks().0 {
+        scratch.push(char::from_u32(u32::from_le_bytes(point)).context(INVALID)?);
+    }
+    Ok(scratch)
 }
 
 /// Writes `array`. A float type that NumPy lacks is widened to float32, which is exact.
@@ -84,7 +96,7 @@ pub fn write(array: &Array, writer: &mut impl Write) -> Result<()> {
         let lengths = texts.iter().map(|text| text.chars().count());
         let length = lengths.max().unwrap_or_default().max(1);
         write_header(&format!("<U{length}"), &array.shape, writer)?;
-        for text in texts {
+        for text in texts.iter() {
             for character in text.chars().chain(repeat('\0')).take(length) {
                 writer.write_all(&u32::from(character).to_le_bytes())?;
             }
@@ -96,7 +108,7 @@ pub fn write(array: &Array, writer: &mut impl Write) -> Result<()> {
         .iter()
         .find(|(_, element_type)| *element_type == array.element_type);
     let Some((code, _)) = known else {
-        return write(&array.clone().cast(ElementType::F32)?, writer);
+        return write(&array.converted(ElementType::F32)?, writer);
     };
     let order = if array.element_type.size() == 1 {
         '|'
@@ -126,8 +138,9 @@ fn write_header(description: &str, shape: &[usize], writer: &mut impl Write) -> 
     Ok(())
 }
 
+/// What an array holds.
 #[derive(Clone, Copy)]
-enum Held {
+enum Dtype {
     Numbers(ElementType),
     /// Strings that are each padded to `length` units.
     Text {
@@ -137,7 +150,7 @@ enum Held {
 }
 
 struct Header {
-    held: Held,
+    dtype: Dtype,
     big_endian: bool,
     fortran_order: bool,
     shape: Vec<usize>,
@@ -159,7 +172,7 @@ impl Header {
             .iter()
             .rfold(0, |length, &byte| length << 8 | usize::from(byte));
         ensure!(
-            length <= MOST_HEADER_BYTES,
+            length <= MAX_HEADER_BYTES,
             "the file is damaged: its header claims to be {length} bytes long"
         );
 
@@ -201,10 +214,10 @@ impl Header {
                     .collect()
             })
             .with_context(|| damaged("shape"))?;
-        ensure!(shape.len() <= MOST_AXES, damaged("shape"));
+        ensure!(shape.len() <= MAX_AXES, damaged("shape"));
 
         Ok(Self {
-            held: held(description)?,
+            dtype: parse_dtype(description)?,
             big_endian: description.starts_with('>'),
             fortran_order,
             shape,
@@ -216,14 +229,14 @@ fn between(text: &str, open: char, close: char) -> Option<&str> {
     Some(text.strip_prefix(open)?.split_once(close)?.0)
 }
 
-fn held(description: &str) -> Result<Held> {
+fn parse_dtype(description: &str) -> Result<Dtype> {
     let code = description.trim_start_matches(['<', '>', '|', '=']);
     if let Some(&(_, element_type)) = TYPE_CODES.iter().find(|(known, _)| *known == code) {
-        return Ok(Held::Numbers(element_type));
+        return Ok(Dtype::Numbers(element_type));
     }
     for (letter, unit) in [('U', ElementType::U32), ('S', ElementType::U8)] {
         if let Some(Ok(length @ 1..)) = code.strip_prefix(letter).map(str::parse) {
-            return Ok(Held::Text { unit, length });
+            return Ok(Dtype::Text { unit, length });
         }
     }
 
@@ -241,8 +254,8 @@ fn held(description: &str) -> Result<Held> {
 }
 
 fn read_exactly(reader: &mut impl Read, length: usize, what: &str) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let found = reader.take(length as u64).read_to_end(&mut bytes)?;
+    let bytes = read_all(reader.take(length as u64))?;
+    let found = bytes.len();
 
     ensure!(
         found == length,
@@ -251,11 +264,11 @@ fn read_exactly(reader: &mut impl Read, length: usize, what: &str) -> Result<Vec
     Ok(bytes)
 }
 
-fn to_row_major(bytes: &[u8], shape: &[usize], size: usize) -> Vec<u8> {
-    let mut reordered = vec![0; bytes.len()];
+fn to_row_major(bytes: &[u8], shape: &[usize], size: usize) -> Result<Vec<u8>> {
+    let mut reordered = memory::copy(bytes)?;
 
     for (mut offset, element) in reordered.chunks_exact_mut(size).enumerate() {
-        // Peeling the last axis first visits the axes in the order of their Fortran weight.
+        // The last axis varies fastest in row-major order, and slowest in Fortran order.
         let mut source = 0;
         for length in shape.iter().rev() {
             source = source * length + offset % length;
@@ -265,5 +278,5 @@ fn to_row_major(bytes: &[u8], shape: &[usize], size: usize) -> Vec<u8> {
         element.copy_from_slice(&bytes[source * size..][..size]);
     }
 
-    reordered
+    Ok(reordered)
 }

@@ -40,7 +40,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<(String, Result<Array>)>> {
     Ok(arrays)
 }
 
-/// A member is held to the size that it declared.
+/// Reads no more of a member than the size that the archive declares for it.
 fn read_member(mut member: ZipFile<impl Read>) -> Result<Array> {
     let declared = member.size();
     let array = npy::read(member.by_ref().take(declared))?;

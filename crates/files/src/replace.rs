@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-/// Refuses, before any long work, a target that would fail or do harm after it.
+/// Checks that `target` can be written, and is none of `sources` under any name. A command calls
+/// this before its long work, with the files of its model and its inputs.
 pub fn check_target<'a>(
     target: &Path,
     sources: impl IntoIterator<Item = &'a PathBuf>,

@@ -1,35 +1,23 @@
-//! The encodings that text files come in.
+//! From the bytes of a text file to a string.
 
-use std::borrow::Cow;
+use std::io::{self, Read};
 
-/// Decodes UTF-8 or UTF-16, with or without a byte-order mark.
+use encoding_rs::UTF_8;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+/// Reads UTF-8, or the UTF-16 that a byte-order mark announces.
 ///
-/// Anything else is taken as Latin-1: digits are the same in every such code page.
-pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    match bytes {
-        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8_lossy(rest),
-        [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes),
-        [1..0x80, 0, 1..0x80, 0, ..] => decode_utf16(bytes, u16::from_le_bytes),
-        [0, 1..0x80, 0, 1..0x80, ..] => decode_utf16(bytes, u16::from_be_bytes),
-        _ => match str::from_utf8(bytes) {
-            Ok(text) => text.into(),
-            Err(_) => bytes.iter().copied().map(char::from).collect(),
-        },
-    }
+/// Invalid bytes become U+FFFD, so they matter only in a cell whose value is used.
+pub fn decode(bytes: impl Read) -> io::Result<String> {
+    io::read_to_string(
+        DecodeReaderBytesBuilder::new()
+            .encoding(Some(UTF_8))
+            .bom_override(true)
+            .build(bytes),
+    )
 }
 
-/// Whether a file that starts with `head` is text.
-pub fn is_text(head: &[u8]) -> bool {
-    !decode(head).contains(|character| matches!(character, '\0'..='\x08' | '\x0e'..='\x19'))
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Cow<'static, str> {
-    let (pairs, odd_byte) = bytes.as_chunks();
-
-    // A cut file must not pass for one whose last number is shorter.
-    char::decode_utf16(pairs.iter().copied().map(unit))
-        .map(|character| character.unwrap_or(char::REPLACEMENT_CHARACTER))
-        .chain(odd_byte.first().map(|_| char::REPLACEMENT_CHARACTER))
-        .collect()
+/// Whether `text` is free of the control characters that only binary files hold.
+pub fn is_plain(text: &str) -> bool {
+    !text.contains(|character| matches!(character, '\0'..='\x08' | '\x0e'..='\x19'))
 }

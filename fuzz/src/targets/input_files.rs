@@ -31,7 +31,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     paths.retain(|path| path.extension().is_some_and(|it| it != "py"));
     paths.sort();
 
-    let utf16 = TEXTS[1].encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let marked = format!("\u{feff}{}", TEXTS[1]);
+    let utf16 = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let samples = paths.iter().map(|path| fs::read(path).unwrap());
     samples.chain(TEXTS.map(Vec::from)).chain([utf16]).collect()
 }
@@ -81,7 +82,9 @@ fn check(array: &Array) {
 fn check_table(table: &Table) {
     let (rows, columns) = (table.rows(), table.columns());
     assert!(rows > 0 && !columns.is_empty(), "an empty table is refused");
-    assert_eq!(table.to_texts(columns.clone()).len(), rows * columns.len());
+    if let Ok(texts) = table.to_texts(columns.clone(), &|text| text == " red") {
+        assert_eq!(texts.len(), rows * columns.len());
+    }
     let _ = table.column_named("size");
 
     for element_type in [F32, I64] {

@@ -59,10 +59,11 @@ impl Run {
             Err(_) => return loaded.map(drop),
         };
         let strings = Rc::new(Strings::new(source.vocabulary()?));
+        let model_files = source.files().to_vec();
         drop(source);
         let inputs = self.feed.complete(inputs, &strings)?;
 
-        let tensors = self.read(&inputs, &names)?;
+        let tensors = self.read(&inputs, &names, &model_files)?;
 
         let results = match loaded.and_then(|session| infer(session, &tensors)) {
             Err(error) if is_unsupported(&error) => match self.bind_constants(tensors)? {
@@ -77,10 +78,11 @@ impl Run {
         })?;
 
         let decoded = |(name, tensor): (String, Tensor)| {
-            let array = strings.decode(&name, tensor.into());
-            (name, array)
+            let array = strings.decode(&name, tensor.try_into()?)?;
+            Ok((name, array))
         };
-        let outputs: Vec<_> = names.into_iter().zip(results).map(decoded).collect();
+        let outputs = names.into_iter().zip(results).map(decoded);
+        let outputs = outputs.collect::<Result<Vec<_>>>()?;
         match &self.output {
             Some(destination) => destination.write(&outputs, terminal::note),
             None => terminal::print(|out| print_outputs(out, &outputs)),
@@ -93,7 +95,12 @@ impl Run {
     }
 
     /// Reads the inputs, once it is known that the outputs can be saved.
-    fn read(&self, inputs: &[Input], output_names: &[String]) -> Result<Vec<Tensor>> {
+    fn read(
+        &self,
+        inputs: &[Input],
+        output_names: &[String],
+        model_files: &[PathBuf],
+    ) -> Result<Vec<Tensor>> {
         let sources = self.feed.sources(inputs)?;
         // Only the model can say whether the flag is required: a few take no input.
         if sources.is_empty() && !inputs.is_empty() {
@@ -102,7 +109,7 @@ impl Run {
         }
         if let Some(destination) = &self.output {
             let read = sources.iter().map(|source| &source.path);
-            destination.check(output_names, read.chain([&self.model]))?;
+            destination.check(output_names, read.chain(model_files))?;
         }
 
         let arrays = feed::read(&sources, inputs)?.into_iter();

@@ -125,7 +125,7 @@ impl Input {
         }
 
         match (&self.strings, &array.texts) {
-            (Some(strings), Some(texts)) => Ok(strings.encode(texts, array.shape)),
+            (Some(strings), Some(texts)) => strings.encode(texts, array.shape),
             (Some(_), None) => bail!(
                 "input {:?} takes strings, and the array holds {}",
                 self.name,
@@ -146,7 +146,7 @@ impl Input {
         let found = table_shape(axes, rows, columns)
             .or_else(|| table_shape(&any_rows(axes), rows, columns));
 
-        // The rows might as well run along a second open axis, if the columns leave it at 1.
+        // If the columns leave a second open axis at 1, the rows could equally run along that axis.
         let is_ambiguous = |shape: &[usize]| {
             let mut inner = axes.iter().zip(shape).skip(1);
             axes.len() > 2 && open > 1 && rows > 1 && inner.any(|pair| pair == (&None, &1))
@@ -230,13 +230,13 @@ fn array_shape(axes: &[Axis], shape: &[usize]) -> Option<Vec<usize>> {
         .map(|(rows, _)| [&[*rows], &row_shape[..]].concat())
 }
 
-/// Deals the leading axes to the table's rows and the rest to its columns.
+/// Gives the leading axes to the table's rows and the rest to its columns.
 fn table_shape(axes: &[Axis], rows: usize, columns: usize) -> Option<Vec<usize>> {
     let split_at = |axes: &[Axis], at: usize| {
         Some([solve(&axes[..at], rows)?, solve(&axes[at..], columns)?].concat())
     };
 
-    // A lone row or column is one sample, lest a row of twice the width pass for two.
+    // A lone row or column is one sample. Otherwise a row of twice the width would pass for two.
     let one_sample = match axes {
         [None, rest @ ..] if !rest.is_empty() => [&[Some(1)], rest].concat(),
         _ => axes.to_vec(),

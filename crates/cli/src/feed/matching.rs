@@ -14,7 +14,7 @@ use crate::terminal::{self, counted};
 
 /// Reads one array for each input, in the model's order and with its types.
 ///
-/// Names on the command line are served first, then names in or of the files. What is left goes
+/// Names on the command line are matched first, then names in or of the files. What is left goes
 /// to the remaining inputs in order.
 pub fn read(sources: &[Source], inputs: &[Input]) -> Result<Vec<Array>> {
     let mut feed = Feed {
@@ -129,7 +129,7 @@ impl Feed<'_> {
         Ok(())
     }
 
-    /// Feeds the inputs that a file names, or hands it back if it names none.
+    /// Feeds the inputs that a file names, or returns the file's contents if it names none.
     fn fill_by_name(&mut self, contents: Contents, path: &Path) -> Result<Option<Contents>> {
         let named = match contents {
             Contents::Archive(members)
@@ -168,7 +168,7 @@ impl Feed<'_> {
         Ok(())
     }
 
-    /// Whether any column is named as an input.
+    /// Feeds each input that a column is named after, and returns whether there was any.
     fn fill_from_columns(&mut self, table: &Table, path: &Path) -> Result<bool> {
         let mut used = Vec::new();
 
@@ -262,7 +262,8 @@ fn fit_columns(input: &Input, table: &Table, columns: Range<usize>) -> Result<Ar
         })?;
 
     if let Some(strings) = &input.strings {
-        return Ok(strings.encode(&table.to_texts(columns), shape));
+        let texts = table.to_texts(columns, &|text| strings.is_known(text))?;
+        return strings.encode(&texts, shape);
     }
     let array = table.to_array(columns, input.element_type)?;
     Ok(Array { shape, ..array })

@@ -1,18 +1,48 @@
 //! The mapping between the strings in files and the codes that a device sees.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 
+use anyhow::Result;
+use hashbrown::HashTable;
 use microtome::Vocabulary;
 
 use crate::array::Array;
+use crate::files::memory::OutOfMemory;
+use crate::files::texts::Texts;
 use crate::terminal::excerpt;
 
 #[derive(Debug, Default)]
 pub struct Strings {
     vocabulary: Vocabulary,
-    /// Strings that the model does not know get codes of their own, since it may compare or return them.
-    unknown: RefCell<HashMap<String, i64>>,
+    /// Strings that the model does not know. Each gets a code of its own, after the vocabulary's,
+    /// since the model may compare or return them.
+    unknown: RefCell<Interner>,
+}
+
+/// Numbers distinct strings in the order in which they come.
+#[derive(Debug, Default)]
+struct Interner {
+    texts: Texts,
+    /// Indices into `texts`.
+    table: HashTable<usize>,
+    hasher: RandomState,
+}
+
+impl Interner {
+    fn intern(&mut self, text: &str) -> Result<usize, OutOfMemory> {
+        let hash = self.hasher.hash_one(text);
+        if let Some(&index) = self.table.find(hash, |&index| &self.texts[index] == text) {
+            return Ok(index);
+        }
+
+        let index = self.texts.len();
+        self.texts.push(text)?;
+        let rehash = |&index: &usize| self.hasher.hash_one(&self.texts[index]);
+        self.table.try_reserve(1, rehash).or(Err(OutOfMemory))?;
+        self.table.insert_unique(hash, index, rehash);
+        Ok(index)
+    }
 }
 
 impl Strings {
@@ -32,46 +62,42 @@ impl Strings {
     }
 
     /// The `int64` array of the codes of `texts`.
-    pub fn encode(&self, texts: &[String], shape: Vec<usize>) -> Array {
+    pub fn encode(&self, texts: &Texts, shape: Vec<usize>) -> Result<Array> {
         let mut unknown = self.unknown.borrow_mut();
-        let code = |text: &String| {
-            self.vocabulary.code(text).unwrap_or_else(|| {
-                let next = self.vocabulary.strings().len() + unknown.len();
-                *unknown.entry(text.clone()).or_insert(next as i64)
-            })
+        let code = |text| match self.vocabulary.code(text) {
+            Some(code) => Ok(code),
+            None => Ok((self.vocabulary.strings().len() + unknown.intern(text)?).try_into()?),
         };
         Array::of_integers(shape, texts.iter().map(code))
     }
 
-    /// An output as the model's file declares it.
-    pub fn decode(&self, name: &str, array: Array) -> Array {
+    /// Turns the codes of an output back into strings, if the model declares it as strings.
+    pub fn decode(&self, name: &str, array: Array) -> Result<Array> {
         if !self.covers(name) {
-            return array;
+            return Ok(array);
         }
-        let unknown = self.unknown_in_order();
-        let all: Vec<_> = self.vocabulary.strings().iter().chain(&unknown).collect();
-        let texts = array.integers().map(|code| {
-            let text = usize::try_from(code).ok().and_then(|code| all.get(code));
-            text.map_or_else(String::new, |&text| text.clone())
-        });
-        Array::of_texts(array.shape.clone(), texts.collect())
+
+        let (known, unknown) = (self.vocabulary.strings(), &self.unknown.borrow().texts);
+        let mut texts = Texts::default();
+        for code in array.integers() {
+            texts.push(match usize::try_from(code) {
+                Ok(code) if code < known.len() => &known[code],
+                Ok(code) if code - known.len() < unknown.len() => &unknown[code - known.len()],
+                _ => "",
+            })?;
+        }
+        Array::of_texts(array.shape, texts)
     }
 
-    /// What the codes in a device's message stand for, where the model does not know them.
+    /// Names the strings that the model does not know, since a device's errors show only codes.
     pub fn explain_unknown(&self) -> Option<String> {
-        const MOST_SHOWN: usize = 5;
+        const MAX_SHOWN: usize = 5;
 
-        let unknown = self.unknown_in_order();
+        let unknown = &self.unknown.borrow().texts;
         let shown: Vec<_> = (self.vocabulary.strings().len()..)
-            .zip(unknown.iter().take(MOST_SHOWN))
+            .zip(unknown.iter().take(MAX_SHOWN))
             .map(|(code, text)| format!("{} (sent as {code})", excerpt(text)))
             .collect();
         (!shown.is_empty()).then(|| format!("the model does not know {}", shown.join(", ")))
-    }
-
-    fn unknown_in_order(&self) -> Vec<String> {
-        let mut entries: Vec<_> = self.unknown.borrow().clone().into_iter().collect();
-        entries.sort_unstable_by_key(|&(_, code)| code);
-        entries.into_iter().map(|(text, _)| text).collect()
     }
 }

@@ -8,7 +8,7 @@ use crate::support::{Folder, identity, sample};
 
 const RUN: &str = "run model.onnx --input data";
 
-fn npy_with_header(header: &str) -> Vec<u8> {
+pub fn npy_with_header(header: &str) -> Vec<u8> {
     let length = u16::try_from(header.len()).unwrap().to_le_bytes();
     [b"\x93NUMPY\x01\x00", &length[..], header.as_bytes()].concat()
 }
@@ -66,17 +66,27 @@ fn text_is_read_in_any_common_encoding() {
     let text = "größe;b\r\n1,5;2\r\n";
     let units = || "\u{feff}".encode_utf16().chain(text.encode_utf16());
 
-    let files: [Vec<u8>; 5] = [
+    let files: [Vec<u8>; 4] = [
         "\u{feff}1.5,2".into(),
         units().flat_map(u16::to_le_bytes).collect(),
         units().flat_map(u16::to_be_bytes).collect(),
-        units().skip(1).flat_map(u16::to_le_bytes).collect(),
         b"gr\xf6\xdfe;b\r\n1,5;2\r\n".into(),
     ];
 
     for file in files {
         folder.write("data", file);
         assert_eq!(folder.stdout(RUN), "y: float32 [1, 2]\n1.5  2.0\n");
+    }
+
+    let unmarked = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    folder.write("data", unmarked);
+    folder.assert_fails(RUN, "text must be UTF-8");
+
+    // A Windows-1252 no-break space between thousands, and UTF-16 that is cut inside a digit.
+    let cut = Vec::from_iter("\u{feff}1,25".encode_utf16().flat_map(u16::to_le_bytes));
+    for file in [b"1;6\xa0000\n", &cut[..cut.len() - 1]] {
+        folder.write("data", file);
+        folder.assert_fails(RUN, "is not valid UTF-8");
     }
 }
 

@@ -3,6 +3,7 @@
 mod bench;
 mod info;
 mod input_files;
+mod memory;
 mod output_files;
 mod run;
 mod support;

@@ -1,35 +1,45 @@
 //! Tables of numbers, and of categories, as text.
 //!
-//! Reading goes from lines to `records`, finds the `layout` of the table among them, and then
-//! reads each `number`. What can be read in two ways is an error, and what is left out is noted.
+//! Reading finds the file's `dialect`, has the `parser` make `records`, finds the `layout` of the
+//! table among them, and then reads each `number`. What can be read in two ways is an error, and
+//! what is left out is noted.
 
+mod dialect;
 mod layout;
 mod number;
+mod parser;
 mod records;
 #[cfg(test)]
 mod tests;
 mod writer;
 
+use std::fmt::Display;
 use std::ops::Range;
 
 use anyhow::{Result, anyhow, bail};
 use microtome::ElementType;
 
+use dialect::Dialect;
 use layout::Layout;
 use number::DecimalMarks;
 use records::Record;
 pub(crate) use writer::write;
 
-use crate::array::Array;
+use crate::array::{Array, byte_count};
+use crate::memory;
+use crate::texts::Texts;
 use crate::value::Value;
 use crate::wording::excerpt;
+
+const NOT_UTF8: &str = "is not valid UTF-8; save the file as UTF-8";
 
 /// The rows of a file, and the names above them.
 pub struct Table {
     layout: Layout,
+    marks: DecimalMarks,
 }
 
-/// What tells names from values, in a table whose values may be words.
+/// What is needed to tell a header from data, in a table whose values may be words.
 pub struct Words<'a> {
     /// The names that a header may have.
     pub column_names: Vec<&'a str>,
@@ -39,9 +49,10 @@ pub struct Words<'a> {
 
 impl Table {
     pub(crate) fn parse(text: &str, words: Option<&Words>) -> Result<Self> {
-        Ok(Self {
-            layout: Layout::find(records::split(text, words.is_some())?, words)?,
-        })
+        let records = parser::parse(text, &Dialect::find(text, words.is_some()))?;
+        let layout = Layout::find(records, words)?;
+        let marks = DecimalMarks::seen_in(layout.rows().flat_map(Record::cells));
+        Ok(Self { layout, marks })
     }
 
     /// What was left out or assumed, for the user to see.
@@ -51,7 +62,7 @@ impl Table {
 
     /// The number of rows of data.
     pub fn rows(&self) -> usize {
-        self.layout.rows.len()
+        self.layout.rows().len()
     }
 
     /// The columns of data, numbered from 0 as in the file.
@@ -78,6 +89,7 @@ impl Table {
             let columns = self.columns();
             columns
                 .filter(|&column| self.names(column).any(is_match))
+                .take(2)
                 .collect()
         };
 
@@ -87,7 +99,7 @@ impl Table {
         }
 
         match found[..] {
-            [first, second, ..] => bail!(
+            [first, second] => bail!(
                 "columns {} and {} are both named {name:?}; rename one",
                 first + 1,
                 second + 1
@@ -98,41 +110,48 @@ impl Table {
 
     /// The cells of `columns`, as an array of rows by columns.
     pub fn to_array(&self, columns: Range<usize>, element_type: ElementType) -> Result<Array> {
-        let rows = &self.layout.rows;
-        let marks = DecimalMarks::seen_in(rows.iter().flat_map(Record::cells));
-        let mut bytes = Vec::new();
+        let shape = vec![self.rows(), columns.len()];
+        let mut bytes = memory::with_capacity(byte_count(element_type, &shape)?)?;
 
-        for row in rows {
+        for row in self.layout.rows() {
             for column in columns.clone() {
-                let cell = row.cell(column);
-
-                write_cell(cell, marks, element_type, &mut bytes).map_err(|reason| {
-                    let column = self.describe_column(column);
-                    anyhow!("line {}, {column}: {} {reason}", row.line, excerpt(cell))
-                })?;
+                write_cell(row.cell(column), self.marks, element_type, &mut bytes)
+                    .map_err(|reason| self.bad_cell(row, column, reason))?;
             }
         }
 
-        Ok(Array::new(
-            element_type,
-            vec![rows.len(), columns.len()],
-            bytes,
-        ))
+        Ok(Array::new(element_type, shape, bytes))
     }
 
-    /// The same cells as strings, row by row.
-    pub fn to_texts(&self, columns: Range<usize>) -> Vec<String> {
-        let rows = self.layout.rows.iter();
-        rows.flat_map(|row| columns.clone().map(|column| row.cell(column).to_owned()))
-            .collect()
+    /// The same cells as strings, row by row. `is_known` says whether the model knows a string,
+    /// which decides whether the white space around a cell is part of it.
+    pub fn to_texts(
+        &self,
+        columns: Range<usize>,
+        is_known: &dyn Fn(&str) -> bool,
+    ) -> Result<Texts> {
+        let mut texts = Texts::default();
+
+        for row in self.layout.rows() {
+            for column in columns.clone() {
+                let word = row.word(column, is_known);
+                if word.contains(char::REPLACEMENT_CHARACTER) && !is_known(word) {
+                    return Err(self.bad_cell(row, column, NOT_UTF8));
+                }
+                texts.push(word)?;
+            }
+        }
+
+        Ok(texts)
+    }
+
+    fn bad_cell(&self, row: Record, column: usize, reason: impl Display) -> anyhow::Error {
+        let (place, cell) = (self.describe_column(column), excerpt(row.cell(column)));
+        anyhow!("line {}, {place}: {cell} {reason}", row.line())
     }
 
     fn names(&self, column: usize) -> impl Iterator<Item = &str> {
-        let names = self
-            .layout
-            .headers
-            .iter()
-            .map(move |header| header.cell(column));
+        let names = self.layout.headers().map(move |header| header.cell(column));
         names.filter(|name| !name.is_empty())
     }
 }
@@ -153,7 +172,8 @@ fn write_cell(
     value.write(element_type, bytes)
 }
 
-/// Exporters turn the spaces and punctuation of a column's name into underscores.
+/// The letters and digits of a name, in lower case. Exporters turn the spaces and punctuation of
+/// a column's name into underscores, so only these are compared.
 fn loosely(name: &str) -> impl Iterator<Item = char> {
     name.chars()
         .filter(|character| character.is_alphanumeric())

@@ -4,7 +4,11 @@ use std::borrow::Cow;
 
 use anyhow::{Result, bail, ensure};
 
+use super::NOT_UTF8;
 use crate::value::Value;
+
+/// A longer cell is no number. The exact decimal form of any `f64` is shorter.
+const MAX_NUMBER_BYTES: usize = 4096;
 
 /// Marks that only ever separate thousands: apostrophes, and no-break and thin spaces.
 const GROUP_MARKS: [char; 5] = ['\'', '\u{2019}', '\u{a0}', '\u{202f}', '\u{2009}'];
@@ -114,6 +118,7 @@ fn plain_text(cell: &str, marks: DecimalMarks) -> Result<Cow<'_, str>> {
             bail!("is a missing value; fill it in, or write nan if the model takes that");
         }
 
+        ensure!(!cell.contains(char::REPLACEMENT_CHARACTER), NOT_UTF8);
         bail!("is not a number; write a plain one such as -1234.5, or remove the row or column");
     };
 
@@ -158,7 +163,9 @@ impl<'a> Spelling<'a> {
             })
         };
 
-        if cell.parse::<f64>().is_ok() {
+        if cell.len() > MAX_NUMBER_BYTES {
+            None
+        } else if cell.parse::<f64>().is_ok() {
             plain(cell, lone_mark(cell, '.'))
         } else if cell.eq_ignore_ascii_case("true") {
             plain("1", Mark::None)

@@ -151,6 +151,148 @@ fn columns_are_found_by_name() {
     assert!(table.column_named("c").is_err());
 }
 
+#[test]
+fn a_missing_value_in_a_table_of_one_column_is_reported_with_its_line() {
+    let cases = [
+        ("1\n\n3\n", 2),
+        ("x\r\n1\r\n  \r\n3\r\n", 3),
+        ("x\n\n2\n3\n", 2),
+        ("1,\n,\n3,\n", 2),
+        (",1\n,\n,3\n", 2),
+        // As pandas writes it, which also shows a missing value at either end.
+        ("x\n1\n\"\"\n3\n", 3),
+        ("\"\"\n2\n3\n", 1),
+        ("x\n1\n2\n\"\"\n\n", 4),
+    ];
+
+    for (text, line) in cases {
+        let message = read(text, F32).unwrap_err().to_string();
+        assert!(
+            message.starts_with(&format!("line {line},")) && message.contains("missing value"),
+            "{text:?}: {message}"
+        );
+    }
+}
+
+#[test]
+fn blank_lines_around_a_table_of_one_column_are_harmless() {
+    let spellings = [
+        "\n\n5\n7\n\n \n",
+        "\nx\n5\n7\n\n",
+        "Title\n\nx\n5\n7\n",
+        "# x\n\n5\n# note\n7\n",
+        "x\r\r\n5\r\r\n7\r\r\n",
+        "5,\n7,\n,\n,\n",
+        ",x\n0,5\n\n1,7\n",
+    ];
+
+    for text in spellings {
+        assert_eq!(numbers(text), (vec![2, 1], vec![5.0, 7.0]), "{text:?}");
+    }
+}
+
+/// The strings of a table, for a model with the input `job` that knows `known`.
+fn strings(text: &str, known: &[&str]) -> Result<Vec<String>> {
+    let words = Words {
+        column_names: vec!["job"],
+        is_value: &|text| known.contains(&text),
+    };
+    let table = Table::parse(text, Some(&words))?;
+    let texts = table.to_texts(table.columns(), words.is_value)?;
+    Ok(texts.iter().map(str::to_owned).collect())
+}
+
+#[test]
+fn a_string_keeps_its_white_space_where_the_model_knows_it_so() {
+    let known = [
+        " Private",
+        "Private",
+        " State-gov",
+        "none",
+        "a\r\n\r\nb",
+        "\"c\"",
+        " ",
+    ];
+    let cases: [(&str, &[&str]); 8] = [
+        (
+            " State-gov\nPrivate\n Private",
+            &[" State-gov", "Private", " Private"],
+        ),
+        ("job\n\" State-gov\"\n", &[" State-gov"]),
+        (
+            "1, State-gov, none , \" Private\"",
+            &["1", " State-gov", "none", " Private"],
+        ),
+        ("1,  State-gov", &["1", " State-gov"]),
+        ("1, new ,\" new \"", &["1", "new", " new "]),
+        ("job\r\n\"a\r\n\r\nb\"\r\n", &["a\r\n\r\nb"]),
+        ("job\n\"\"\"c\"\"\"\n", &["\"c\""]),
+        ("none\n \nnone\n", &["none", " ", "none"]),
+    ];
+
+    for (text, expected) in cases {
+        assert_eq!(strings(text, &known).unwrap(), expected, "{text:?}");
+    }
+}
+
+#[test]
+fn a_blank_line_among_strings_is_the_empty_string_or_an_error() {
+    let text = "\njob\na\n\na\n\n";
+    assert_eq!(strings(text, &["a", ""]).unwrap(), ["a", "", "a"]);
+
+    let message = strings(text, &["a"]).unwrap_err().to_string();
+    assert!(message.starts_with("line 4 is blank"), "{message}");
+
+    assert_eq!(strings("a,a\n\na,a\n,\n", &["a"]).unwrap(), ["a"; 4]);
+    assert_eq!(strings("a,a\n,\n", &["a", ""]).unwrap(), ["a", "a", "", ""]);
+}
+
+#[test]
+fn a_quote_that_is_never_closed_swallows_no_rows() {
+    let message = strings("a\n\"a\na\n", &["a"]).unwrap_err().to_string();
+    assert_eq!(message, "line 2 opens a quote that is never closed");
+}
+
+#[test]
+fn a_long_cell_is_read_whole() {
+    for length in [255, 256, 257, 5000] {
+        let word = "é".repeat(length / 2) + &"x".repeat(length % 2);
+        let text = format!("1,{word}\n2,\"{word}\"");
+        assert_eq!(strings(&text, &[]).unwrap(), ["1", &word, "2", &word]);
+    }
+}
+
+#[test]
+fn no_string_is_written_as_a_formula() {
+    let formulas = [
+        "=1+1",
+        " =1+1",
+        "\n=1",
+        "\r\n @a",
+        "\u{a0}-a",
+        "\u{200b}+a",
+        "＝1",
+    ];
+    let harmless = ["a=1", " Private", "-1.5", " -2"];
+
+    let mut texts = Texts::default();
+    for text in formulas.iter().chain(&harmless) {
+        texts.push(text).unwrap();
+    }
+    let array = Array::of_texts(vec![texts.len()], texts).unwrap();
+    let mut file = Vec::new();
+    write(&[(" =y".to_owned(), array)], &mut file).unwrap();
+
+    let mut reader = csv::Reader::from_reader(file.as_slice());
+    assert_eq!(&reader.headers().unwrap()[0], "' =y");
+    let cells = Vec::from_iter(reader.records().map(|row| row.unwrap()[0].to_owned()));
+    assert_eq!(
+        cells[..formulas.len()],
+        formulas.map(|text| format!("'{text}"))
+    );
+    assert_eq!(cells[formulas.len()..], harmless);
+}
+
 proptest! {
     #[test]
     fn what_is_written_reads_back_bit_for_bit(

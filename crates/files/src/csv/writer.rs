@@ -46,10 +46,19 @@ pub fn write(outputs: &[(String, Array)], writer: impl Write) -> Result<()> {
     Ok(table.flush()?)
 }
 
-/// A spreadsheet would run text that opens like a formula.
+/// Puts `'` before text that a spreadsheet would run as a formula.
 fn guarded(text: &str) -> String {
-    let is_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']);
-    let is_number = text.parse::<f64>().is_ok_and(f64::is_finite);
+    // Spreadsheets may skip what is invisible, and those for East Asia take full-width signs too.
+    const SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
+    let is_invisible = |character: char| {
+        character.is_whitespace()
+            || character.is_control()
+            || matches!(character, '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')
+    };
+
+    let visible = text.trim_start_matches(is_invisible);
+    let is_formula = visible.starts_with(SIGNS) || text.starts_with(['\t', '\r', '\n']);
+    let is_number = visible.parse::<f64>().is_ok_and(f64::is_finite);
     let guard = if is_formula && !is_number { "'" } else { "" };
     format!("{guard}{text}")
 }
