@@ -62,6 +62,24 @@ def test_external_weights(microtome, random, one_file):
     assert_file_answers_like(microtome, path, model, graph.draw_inputs(3))
 
 
+@pytest.mark.parametrize(
+    ("command", "flag"),
+    [("run", "--output"), ("profile", "--trace"), ("graph", "--output"), ("pack", "--output")],
+)
+def test_no_command_overwrites_external_weights(microtome, random, command, flag):
+    graph, model = small_mlp(random)
+    path, weights = microtome.folder / "model.onnx", microtome.folder / "weights.npz"
+    onnx.save(model, path, save_as_external_data=True, location=weights.name)
+    before = weights.read_bytes()
+    inputs = ["--input", *microtome.write_inputs(graph.draw_inputs(1))] if command == "run" else []
+
+    result = microtome.call(command, path, flag, weights, *inputs)
+
+    assert result.returncode == 1
+    assert "would overwrite" in result.stderr
+    assert weights.read_bytes() == before
+
+
 def test_initializers_listed_as_inputs(microtome, random):
     graph, model = small_mlp(random, opset=8)
     model.ir_version = 3

@@ -31,6 +31,12 @@ pub struct Target {
 }
 
 impl Target {
+    /// Whether the model will run on a VF, and not in this process.
+    pub fn is_vf(&self) -> bool {
+        let is_embedded = self.device.is_some() || self.inline;
+        self.vf.is_some() || (!is_embedded && microtome_os::paths::default_vf().is_some())
+    }
+
     pub fn options(&self) -> Result<DeviceOptions> {
         let embedded = match (&self.vf, self.device) {
             (Some(vf), _) => return Ok(DeviceOptions::vf(vf)),

@@ -3,9 +3,8 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use microtome::{Config, Detail, Device};
-use microtome_compiler::file;
 
 use crate::feed::{Input, Shape};
 use crate::files;
@@ -34,13 +33,10 @@ pub struct Graph {
 
 impl Graph {
     pub fn execute(self) -> Result<()> {
-        let (_, weight_files) = file::read_with_weight_files(&self.model)
-            .with_context(|| super::cannot_load(&self.model))?;
-        files::check_target(&self.output, weight_files.iter().chain([&self.model]))?;
-
         let device = Device::open(&self.target.options()?)?;
         device.configure(Config::default())?;
-        let model = super::load(&device, &self.model)?;
+        let (source, model) = super::load(&device, &self.model)?;
+        files::check_target(&self.output, source.files())?;
 
         let mut inputs: Vec<_> = model.info().inputs.iter().map(Input::new).collect();
         for shape in &self.shape {

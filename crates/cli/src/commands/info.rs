@@ -3,11 +3,9 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use indicatif::HumanBytes;
-use microtome::{
-    Config, Device, DeviceOptions, Dimension, ModelInfo, ModelSource, TensorInfo, Vocabulary,
-};
+use microtome::{Config, Device, DeviceOptions, Dimension, ModelInfo, TensorInfo, Vocabulary};
 use serde_json::{Value, json};
 
 use crate::terminal::{self, Escaped};
@@ -26,10 +24,7 @@ impl Info {
     pub fn execute(self) -> Result<()> {
         let device = Device::open(&DeviceOptions::embedded())?;
         device.configure(Config::default())?;
-        let source = ModelSource::from_file(&self.model)?;
-        let model = device
-            .load(&source)
-            .with_context(|| super::cannot_load(&self.model))?;
+        let (source, model) = super::load(&device, &self.model)?;
         let strings = source.vocabulary()?;
 
         if self.json {

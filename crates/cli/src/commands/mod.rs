@@ -80,9 +80,11 @@ impl Command {
     }
 }
 
-fn load(device: &Device, path: &Path) -> Result<Model> {
+/// Reads the model at `path`, and loads it on `device`.
+fn load(device: &Device, path: &Path) -> Result<(ModelSource, Model)> {
     let source = ModelSource::from_file(path)?;
-    device.load(&source).with_context(|| cannot_load(path))
+    let model = device.load(&source).with_context(|| cannot_load(path))?;
+    Ok((source, model))
 }
 
 fn cannot_load(path: &Path) -> String {

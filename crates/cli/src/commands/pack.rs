@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use microtome::{Config, Device, DeviceOptions, Dimension, Model, ModelSource, TensorInfo};
+use microtome::{Config, Device, DeviceOptions, Dimension, Model, TensorInfo};
 use microtome_compiler::file;
 
 use crate::feed::{Input, Shape};
@@ -30,22 +30,17 @@ pub struct Pack {
 
 impl Pack {
     pub fn execute(self) -> Result<()> {
-        let cannot_load = || super::cannot_load(&self.model);
-        let (bytes, weight_files) =
-            file::read_with_weight_files(&self.model).with_context(cannot_load)?;
-        files::check_target(&self.output, weight_files.iter().chain([&self.model]))?;
-
-        // What no device would load is refused now, and not later in somebody's data plane.
+        // A model that no device would load is refused now, and not later in a running data plane.
         let device = Device::open(&DeviceOptions::embedded())?;
         device.configure(Config::default())?;
-        let source = ModelSource::from_bytes(bytes.as_slice());
-        let model = device.load(&source).with_context(cannot_load)?;
+        let (source, model) = super::load(&device, &self.model)?;
+        files::check_target(&self.output, source.files())?;
 
         let packed = if self.params {
             note_attributes(&model);
             source.parameters()?
         } else {
-            self.with_shapes(&bytes, &model)?
+            self.with_shapes(source.as_bytes()?, &model)?
         };
         files::replace(&self.output, |mut file| Ok(file.write_all(&packed)?))
     }
@@ -80,7 +75,7 @@ impl Pack {
     }
 }
 
-/// Gives an open axis the length that another of its name has been given.
+/// Gives each open axis the length that `--shape` gave to another axis of the same name.
 fn share_named_axes(declared: &[TensorInfo], inputs: &mut [Input]) {
     let mut axes: Vec<_> = (declared.iter().zip(inputs))
         .flat_map(|(info, input)| {

@@ -1,28 +1,35 @@
 //! Random inputs that a model accepts.
 //!
-//! A file does not say which integers are indices, lengths or divisors, so the model is asked.
+//! A file does not say which integers are indices, lengths or divisors, so values are tried on
+//! the model.
 
 use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use fastrand::Rng;
 use microtome::{ElementType, OpError, RowTensor};
 
+use crate::files::memory;
 use crate::value::Value;
 
 /// The highest value for a wide integer input to which the model sets no limit.
-const MODEST: i64 = 99;
+const DEFAULT_MAX_INTEGER: i64 = 99;
+/// Fixed, so that two measurements see the same values.
+const SEED: u64 = 1;
+/// No more rows are made after this long. A slow model does not need many.
+const TIME_LIMIT: Duration = Duration::from_millis(500);
 
-/// `rows` rows of bytes for each input. `try_row` runs one row, given the same way.
+/// The bytes of each input.
+type Row = Vec<Vec<u8>>;
+
+/// For each input, the bytes of up to `max_rows` rows that `try_row` has accepted.
 pub fn random_rows(
     inputs: &[RowTensor],
-    rows: usize,
+    max_rows: usize,
     mut try_row: impl FnMut(&[Vec<u8>]) -> Result<Result<(), OpError>>,
 ) -> Result<Vec<Vec<u8>>> {
-    let mut try_values = |values: &[i64]| {
-        let ranges: Vec<_> = values.iter().map(|&value| value..=value).collect();
-        try_row(&fill(inputs, &ranges, 1)?)
-    };
+    let mut try_values = |values: &[i64]| try_row(&constant_row(inputs, values)?);
 
     // One is a valid length, divisor and mask, and an index into all but the smallest table.
     let mut safe = vec![1; inputs.len()];
@@ -43,9 +50,26 @@ pub fn random_rows(
         })?);
     }
 
-    fill(inputs, &ranges, rows)
+    // A range may have gaps, as a set of categories has, so each row is tried too.
+    let (mut random, start) = (Rng::with_seed(SEED), Instant::now());
+    let mut accepted = vec![Vec::new(); inputs.len()];
+    for _ in (0..max_rows).take_while(|&tried| tried < 2 || start.elapsed() < TIME_LIMIT) {
+        let row = draw_row(inputs, &ranges, &mut random)?;
+        if try_row(&row)?.is_ok() {
+            for (all, bytes) in accepted.iter_mut().zip(row) {
+                memory::reserve(all, bytes.len())?;
+                all.extend(bytes);
+            }
+        }
+    }
+
+    match accepted.iter().all(Vec::is_empty) {
+        true => constant_row(inputs, &safe),
+        false => Ok(accepted),
+    }
 }
 
+/// The range that the model accepts for one input, searched for from the `safe` value outwards.
 fn accepted_range(
     input: &RowTensor,
     safe: i64,
@@ -70,7 +94,7 @@ fn accepted_range(
     while highest > safe {
         highest = match try_value(highest)? {
             Ok(()) if highest == ceiling && ceiling > u8::MAX.into() => {
-                return Ok(lowest..=MODEST);
+                return Ok(lowest..=DEFAULT_MAX_INTEGER);
             }
             Ok(()) => break,
             Err(OpError::IndexOutOfRange { size, .. }) if size <= highest.cast_unsigned() => {
@@ -83,19 +107,13 @@ fn accepted_range(
     Ok(lowest..=highest.max(safe))
 }
 
-/// Floats lie between -1 and 1, and integers in their input's range.
-fn fill(inputs: &[RowTensor], ranges: &[RangeInclusive<i64>], rows: usize) -> Result<Vec<Vec<u8>>> {
-    // A fixed seed lets two measurements see the same values.
-    let mut random = Rng::with_seed(1);
-
-    let fill_one = |(input, range): (&RowTensor, &RangeInclusive<i64>)| {
-        let length = input.bytes.saturating_mul(rows);
-        let mut bytes = Vec::new();
-        bytes
-            .try_reserve_exact(length)
+/// One row. Floats lie between -1 and 1, and integers in their input's range.
+fn draw_row(inputs: &[RowTensor], ranges: &[RangeInclusive<i64>], random: &mut Rng) -> Result<Row> {
+    let draw = |(input, range): (&RowTensor, &RangeInclusive<i64>)| {
+        let mut bytes = memory::with_capacity(input.bytes)
             .with_context(|| format!("input {:?} {:?}", input.name, input.shape))?;
 
-        while bytes.len() < length {
+        while bytes.len() < input.bytes {
             let value = if input.element_type.is_float() {
                 Value::Double(2.0 * random.f64() - 1.0)
             } else {
@@ -108,5 +126,11 @@ fn fill(inputs: &[RowTensor], ranges: &[RangeInclusive<i64>], rows: usize) -> Re
         Ok(bytes)
     };
 
-    inputs.iter().zip(ranges).map(fill_one).collect()
+    inputs.iter().zip(ranges).map(draw).collect()
+}
+
+/// The row in which every element of each integer input has that input's one of `values`.
+fn constant_row(inputs: &[RowTensor], values: &[i64]) -> Result<Row> {
+    let ranges: Vec<_> = values.iter().map(|&value| value..=value).collect();
+    draw_row(inputs, &ranges, &mut Rng::with_seed(SEED))
 }

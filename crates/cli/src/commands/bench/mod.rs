@@ -1,6 +1,7 @@
 //! `microtome bench`
 
 mod timing;
+mod trial;
 pub(super) mod workload;
 
 use std::io::{self, Write};
@@ -18,7 +19,7 @@ use crate::terminal::{self, Escaped, counted};
 use timing::Load;
 use workload::Workload;
 
-const LONGEST_WARM_UP: Duration = Duration::from_millis(200);
+const MAX_WARM_UP: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Bench {
@@ -74,7 +75,7 @@ impl Bench {
         device.configure(Config::default())?;
         let mut queue = device.setup_queue_pair(0, burst)?;
         device.start()?;
-        let model = super::load(&device, &self.model)?;
+        let (source, model) = super::load(&device, &self.model)?;
         model.start()?;
 
         let mut workload = Workload::prepare(&model, &self.feed)?;
@@ -90,7 +91,7 @@ impl Bench {
         );
 
         let pool = OpPool::new(workload.plan(), burst, batch, || ())?;
-        workload.invent_missing_rows(&mut queue)?;
+        workload.invent_missing_rows(&mut queue, &self.target, source)?;
 
         let mut load = Load {
             queue,
@@ -98,7 +99,7 @@ impl Bench {
             workload,
         };
 
-        load.measure((self.seconds / 10).min(LONGEST_WARM_UP))?;
+        load.measure((self.seconds / 10).min(MAX_WARM_UP))?;
         let measured = load.measure(self.seconds)?;
 
         let (ops, seconds) = (measured.latencies.len(), measured.elapsed.as_secs_f64());

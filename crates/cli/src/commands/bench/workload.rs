@@ -1,13 +1,16 @@
 //! The rows that a benchmark cycles through.
 
-use anyhow::{Result, anyhow, ensure};
-use microtome::{Model, Op, OpError, OpPool, Plan, QueuePair};
+use anyhow::{Result, ensure};
+use microtome::{Model, ModelSource, Op, Plan, QueuePair};
 
+use super::trial::{LocalCopy, Trial};
 use crate::array::Array;
 use crate::feed::{self, Input, InputFlags};
+use crate::target::Target;
+use crate::terminal;
 
 /// Random rows are many, so that a branch predictor cannot learn them, yet stay in the cache.
-const MOST_RANDOM_ROWS: usize = 2048;
+const MAX_RANDOM_ROWS: usize = 2048;
 const RANDOM_BYTES: usize = 256 << 10;
 
 pub struct Workload {
@@ -57,20 +60,37 @@ impl Workload {
             .fold(0, usize::saturating_add)
     }
 
-    /// Makes random rows, unless files gave some.
-    pub fn invent_missing_rows(&mut self, queue: &mut QueuePair) -> Result<()> {
+    /// Makes random rows that the model accepts, unless files gave some.
+    pub fn invent_missing_rows(
+        &mut self,
+        queue: &mut QueuePair,
+        target: &Target,
+        source: ModelSource,
+    ) -> Result<()> {
         if !self.cycles.is_empty() {
             return Ok(());
         }
 
         let inputs = self.plan.inputs();
         let input_bytes: usize = inputs.iter().map(|input| input.bytes).sum();
-        let rows = (RANDOM_BYTES / input_bytes.max(1)).clamp(2, MOST_RANDOM_ROWS);
+        let rows = (RANDOM_BYTES / input_bytes.max(1)).clamp(2, MAX_RANDOM_ROWS);
 
-        let pool = OpPool::new(&self.plan, 1, 1, || ())?;
-        let mut ops = Vec::from_iter(pool.take());
+        let mut copy = match target.is_vf().then(|| LocalCopy::load(&source, &self.plan)) {
+            Some(Err(error)) => {
+                terminal::note(format_args!(
+                    "made-up rows are tried on the VF, which counts any that the model refuses, \
+                     because this process cannot load the model: {error:#}"
+                ));
+                None
+            }
+            copy => copy.and_then(Result::ok),
+        };
+        let mut trial = match &mut copy {
+            Some(copy) => copy.trial()?,
+            None => Trial::new(queue, &self.plan)?,
+        };
 
-        let random = feed::random_rows(inputs, rows, |row| try_row(queue, &mut ops, row))?;
+        let random = feed::random_rows(inputs, rows, |row| trial.run(row))?;
         self.cycles = random.into_iter().map(Cycle::new).collect();
         Ok(())
     }
@@ -83,30 +103,6 @@ impl Workload {
         }
 
         Ok(())
-    }
-}
-
-/// Runs one row in the one op of `ops`.
-fn try_row(
-    queue: &mut QueuePair,
-    ops: &mut Vec<Op>,
-    row: &[Vec<u8>],
-) -> Result<Result<(), OpError>> {
-    for (index, bytes) in row.iter().enumerate() {
-        ops[0].input_bytes_mut(index)?.copy_from_slice(bytes);
-    }
-
-    queue.enqueue_burst(ops)?;
-    while queue.dequeue_burst(ops, 1)? == 0 {
-        queue.wait(None)?;
-    }
-
-    match ops[0].result() {
-        verdict
-        @ (Ok(()) | Err(OpError::IndexOutOfRange { .. } | OpError::InvalidValue { .. })) => {
-            Ok(verdict)
-        }
-        Err(error) => Err(anyhow!(error).context("an op failed")),
     }
 }
 

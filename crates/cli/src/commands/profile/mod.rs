@@ -66,13 +66,13 @@ impl Profile {
         device.configure(Config::default())?;
         let mut queue = device.setup_queue_pair(0, 1)?;
         device.start()?;
-        let model = super::load(&device, &self.model)?;
+        let (source, model) = super::load(&device, &self.model)?;
         model.start()?;
 
         if let Some(path) = &self.trace {
             let sources = self.feed.sources(&self.feed.inputs(model.info())?)?;
             let inputs = sources.iter().map(|source| &source.path);
-            files::check_target(path, inputs.chain([&self.model]))?;
+            files::check_target(path, inputs.chain(source.files()))?;
         }
         let mut workload = Workload::prepare(&model, &self.feed)?;
         let needed = workload.row_bytes().saturating_mul(batch);
@@ -81,7 +81,7 @@ impl Profile {
             "a replay would need {needed} bytes, and the device has {}; lower --batch or --shape",
             about.memory_bytes
         );
-        workload.invent_missing_rows(&mut queue)?;
+        workload.invent_missing_rows(&mut queue, &self.target, source)?;
 
         let mut replayer = Replayer::new(&device, &metrics, workload, batch)?;
         let name = self.model.file_name().unwrap_or_default().to_string_lossy();
