@@ -3,7 +3,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use crate::Iova;
-use crate::ring::{Descriptor, Segment};
+use crate::ring::{Descriptor, Segment, Trailer};
 
 /// In a command, an address from this one up names device memory.
 pub const DEVICE_SPACE: Iova = Iova(1 << 63);
@@ -50,6 +50,21 @@ impl Mark {
     #[inline]
     pub fn as_argument(self) -> Option<usize> {
         (self.address == Self::ARGUMENT).then(|| crate::to_usize(self.value))
+    }
+}
+
+impl Trailer {
+    /// What it says on a list: the mark to store when the command ends. Address zero means none.
+    #[inline]
+    pub fn as_signal(self) -> Mark {
+        transmute!(self)
+    }
+}
+
+impl From<Mark> for Trailer {
+    #[inline]
+    fn from(signal: Mark) -> Self {
+        transmute!(signal)
     }
 }
 
@@ -153,7 +168,7 @@ impl Instruction {
     #[inline]
     pub fn encode(self) -> Descriptor {
         let mut raw = Descriptor {
-            reserved: transmute!(self.signal.unwrap_or_default()),
+            trailer: self.signal.unwrap_or_default().into(),
             ..Descriptor::default()
         };
         raw.opcode = match self.operation {
@@ -253,7 +268,7 @@ impl Instruction {
             _ => return None,
         };
 
-        let signal: Mark = transmute!(raw.reserved);
+        let signal = raw.trailer.as_signal();
         let instruction = Self {
             operation,
             signal: (signal.address != 0).then_some(signal),
@@ -298,7 +313,10 @@ mod tests {
         };
         assert!(Instruction::decode(&barrier).is_some());
 
-        let value_of_no_word = [0, 1];
+        let value_of_no_word = Mark {
+            address: 0,
+            value: 1,
+        };
         for spoilt in [
             Descriptor { rows: 1, ..barrier },
             Descriptor {
@@ -306,7 +324,7 @@ mod tests {
                 ..barrier
             },
             Descriptor {
-                reserved: value_of_no_word,
+                trailer: value_of_no_word.into(),
                 ..barrier
             },
         ] {

@@ -188,8 +188,39 @@ pub struct Descriptor {
     pub input: Segment,
     /// The outputs, likewise.
     pub output: Segment,
-    /// Zero, except on a [list](crate::list) and for [`Self::enqueued_at`].
-    pub reserved: [u64; 2],
+    /// When an op was enqueued, or what a command of a [list](crate::list) signals.
+    pub trailer: Trailer,
+}
+
+/// The last 16 bytes of a [`Descriptor`]. The kind of queue decides which of two forms they have.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+pub struct Trailer([u64; 2]);
+
+/// The form of a [`Trailer`] on a queue pair.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+pub struct OpTrailer {
+    /// Must be zero.
+    pub reserved: u64,
+    /// The [tick](microtome_os::clock::now) at which the op was enqueued. Zero means unknown, and is what
+    /// a driver writes that does not share the device's clock.
+    pub enqueued: u64,
+}
+
+impl Trailer {
+    /// What it says on a queue pair.
+    #[inline]
+    pub fn as_op(self) -> OpTrailer {
+        transmute!(self)
+    }
+}
+
+impl From<OpTrailer> for Trailer {
+    #[inline]
+    fn from(op: OpTrailer) -> Self {
+        transmute!(op)
+    }
 }
 
 impl Descriptor {
@@ -214,19 +245,21 @@ impl Descriptor {
         Self { control, ..self }
     }
 
-    /// This op, with the [tick](microtome_os::clock::now) at which it was enqueued. Zero means unknown, and
-    /// is what a driver says that does not share the device's clock.
+    /// This op, with `tick` as its [`OpTrailer::enqueued`].
     #[inline]
     #[must_use]
     pub fn enqueued_at(self, tick: u64) -> Self {
-        let reserved = [0, tick];
-        Self { reserved, ..self }
+        let trailer = Trailer::from(OpTrailer {
+            reserved: 0,
+            enqueued: tick,
+        });
+        Self { trailer, ..self }
     }
 
     /// See [`Self::enqueued_at`].
     #[inline]
     pub fn enqueued(&self) -> u64 {
-        self.reserved[1]
+        self.trailer.as_op().enqueued
     }
 
     /// See [`Self::followed_by`].

@@ -76,13 +76,19 @@ struct Fields {
 
 impl Fields {
     fn of(descriptor: &Descriptor) -> Self {
-        let Descriptor { input, output, .. } = *descriptor;
-        let words: [u64; 4] = zerocopy::transmute!([input, output]);
+        let Descriptor {
+            input,
+            output,
+            trailer,
+            ..
+        } = *descriptor;
+        let buffers: [u64; 4] = zerocopy::transmute!([input, output]);
+        let trailer: [u64; 2] = zerocopy::transmute!(trailer);
         let kind = [descriptor.opcode.into(), descriptor.flags.into()];
         let rest = [descriptor.rows, descriptor.model, descriptor.plan];
         Self {
             head: [&kind[..], &rest, &[descriptor.control.into()]].concat(),
-            words: [&words[..], &descriptor.reserved].concat(),
+            words: [&buffers[..], &trailer].concat(),
         }
     }
 
@@ -99,7 +105,7 @@ impl Fields {
             control: head(5) as u8,
             input: segment(word(0), word(1)),
             output: segment(word(2), word(3)),
-            reserved: [word(4), word(5)],
+            trailer: zerocopy::transmute!([word(4), word(5)]),
         }
     }
 }

@@ -32,7 +32,7 @@ impl Work {
         let known_flags = Descriptor::INPUT_LIST | Descriptor::OUTPUT_LIST;
         let understood = descriptor.opcode == Descriptor::INFER
             && descriptor.flags & !known_flags == 0
-            && descriptor.reserved[0] == 0;
+            && descriptor.trailer.as_op().reserved == 0;
         if understood { Ok(()) } else { Err(INVALID) }
     }
 

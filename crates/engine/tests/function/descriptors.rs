@@ -1,6 +1,6 @@
 //! Descriptors and segment lists that make no sense. Each fails alone.
 
-use microtome_abi::ring::{Completion, Descriptor, Status};
+use microtome_abi::ring::{Completion, Descriptor, OpTrailer, Status};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::driver::*;
@@ -33,7 +33,11 @@ fn each_bad_field_has_its_status() {
         (Descriptor { flags: 4, ..op }, Status::INVALID_DESCRIPTOR, 0),
         (
             Descriptor {
-                reserved: [1, 0],
+                trailer: OpTrailer {
+                    reserved: 1,
+                    enqueued: 0,
+                }
+                .into(),
                 ..op
             },
             Status::INVALID_DESCRIPTOR,

@@ -168,7 +168,7 @@ fn each_bad_command_has_its_status_and_is_refused_in_a_graph() {
         (plain(Operation::Call(Iova(END))), bad_address(END)),
         (
             Descriptor {
-                reserved: [END, 1],
+                trailer: mark(END, 1).into(),
                 ..launch
             },
             bad_address(END),
@@ -231,7 +231,7 @@ fn a_graph_in_replay_is_busy_and_releasing_it_ends_the_replay() {
     let mut driver = with_lists();
     let wait_for_ever = plain(Operation::Wait(mark(WORD, 1)));
     let begun = Descriptor {
-        reserved: [WORD + 8, 1],
+        trailer: mark(WORD + 8, 1).into(),
         ..plain(Operation::Barrier)
     };
     let replay = instantiate(&mut driver, &[begun, wait_for_ever], &[]).unwrap();
@@ -253,7 +253,7 @@ fn a_reset_ends_a_wait_without_its_signal_and_frees_everything() {
     let mut driver = with_lists();
     create(&mut driver, Command::Allocate(1 << 20));
     let stuck = Descriptor {
-        reserved: [WORD + 8, 1],
+        trailer: mark(WORD + 8, 1).into(),
         ..plain(Operation::Wait(mark(WORD, 1)))
     };
     let replay = instantiate(&mut driver, &[stuck], &[]).unwrap();
@@ -286,7 +286,7 @@ fn commands_with_random_faults_each_complete() {
         let place = random.usize(places);
         bytes[place] ^= 1 << random.u8(..8);
         let command = Descriptor::read_from_bytes(&bytes).unwrap();
-        if !(RINGS..END).contains(&command.reserved[0]) {
+        if !(RINGS..END).contains(&command.trailer.as_signal().address) {
             successes += usize::from(driver.run(FIRST, command) == SUCCESS);
         }
     }
