@@ -55,7 +55,7 @@ pub fn receive<M: Message + Default>(socket: impl AsFd) -> io::Result<M> {
 #[derive(Clone, PartialEq, Message)]
 pub struct Request {
     /// Absent when the client is newer than the daemon and sent a command that it lacks.
-    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 20, 21, 22")]
+    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 20, 21, 22, 23")]
     pub command: Option<Command>,
 }
 
@@ -74,6 +74,9 @@ pub enum Command {
     /// Takes the VF with this id from its tenant, and clears it.
     #[prost(uint32, tag = "4")]
     Reset(u32),
+    /// As [`Self::Reset`], but refused while the VF has a tenant.
+    #[prost(uint32, tag = "23")]
+    ResetIfFree(u32),
     /// Answered with what the physical function is.
     #[prost(message, tag = "20")]
     Describe(()),
@@ -225,6 +228,9 @@ pub struct VfInfo {
     /// It has lost its worker, and no other is ready yet.
     #[prost(bool, tag = "21")]
     pub is_recovering: bool,
+    /// The memory that it holds beside the quota, with or without a tenant: its counters.
+    #[prost(uint64, tag = "22")]
+    pub memory_overhead_bytes: u64,
 }
 
 /// A process that is attached to a VF.

@@ -61,7 +61,8 @@ impl Counters {
         }
     }
 
-    fn bytes(threads: usize) -> usize {
+    /// The size of the counters of an engine of `threads` threads.
+    pub fn bytes(threads: usize) -> usize {
         let writers = threads + QueueId::COUNT;
         (1 + writers) * LINE + tallies::bytes(writers)
     }

@@ -102,6 +102,11 @@ impl PhysicalFunction {
         self.ask(Command::Reset(id)).map(drop)
     }
 
+    /// As [`Self::reset_vf`], but fails with [`ErrorKind::Busy`] if the VF has a tenant.
+    pub fn reset_vf_if_free(&mut self, id: u32) -> Result<()> {
+        self.ask(Command::ResetIfFree(id)).map(drop)
+    }
+
     /// Replaces the labels that every Prometheus series of a VF has besides its own. They outlast
     /// tenants and resets, and go when the VF is disabled.
     pub fn label_vf(&mut self, id: u32, labels: BTreeMap<String, String>) -> Result<()> {
@@ -176,6 +181,8 @@ pub struct VfInfo {
     pub memory_bytes: u64,
     /// How much of the quota is in use.
     pub memory_used_bytes: u64,
+    /// The memory that it holds beside the quota, with or without a tenant: its counters.
+    pub memory_overhead_bytes: u64,
     /// Its register pages, and the tenant's memory that is mapped for DMA.
     pub host_memory_used_bytes: u64,
     /// `compute_ns` plus `copy_ns`. Its change over that of `sampled_ns` is the utilisation.
@@ -214,6 +221,7 @@ impl VfInfo {
             sms: info.sms.map(to_usize),
             memory_bytes: info.memory_bytes,
             memory_used_bytes: info.memory_used_bytes,
+            memory_overhead_bytes: info.memory_overhead_bytes,
             host_memory_used_bytes: info.host_memory_used_bytes,
             active_ns: info.compute_ns.saturating_add(info.copy_ns),
             compute_ns: info.compute_ns,

@@ -56,6 +56,7 @@ impl Daemon {
             Some(Command::SetCount(SetCount { count, force })) => self.set_count(count, force),
             Some(Command::Change(change)) => self.change(&change).map(|id| vec![id]),
             Some(Command::Reset(id)) => self.reset(id).map(|id| vec![id]),
+            Some(Command::ResetIfFree(id)) => self.reset_if_free(id).map(|id| vec![id]),
             None => Err(Failure::new(
                 FailureKind::Unsupported,
                 "this daemon does not know the command",
@@ -216,6 +217,17 @@ impl Daemon {
         info!("{id}: reset by the operator");
         vf.reset();
         Ok(id)
+    }
+
+    fn reset_if_free(&mut self, number: u32) -> Result<VfId, Failure> {
+        let (id, vf) = self.find(number)?;
+        if vf.is_assigned() {
+            return Err(Failure::new(
+                FailureKind::Busy,
+                format!("{id} has a tenant"),
+            ));
+        }
+        self.reset(number)
     }
 }
 

@@ -164,6 +164,7 @@ impl Vf {
             numa_node: self.partition.numa_node,
             memory_bytes: self.partition.memory_bytes,
             memory_used_bytes: usage.device_bytes,
+            memory_overhead_bytes: Counters::bytes(self.partition.threads()) as u64,
             host_memory_used_bytes: usage.mapped_bytes.saturating_add(BAR_BYTES),
             compute_ns,
             copy_ns,
