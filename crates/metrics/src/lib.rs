@@ -7,9 +7,11 @@
 #![forbid(unsafe_code)]
 
 mod conflict;
+mod domains;
 mod planner;
 mod selection;
 
 pub use conflict::{Conflict, check};
+pub use domains::domains;
 pub use planner::{EXACT_GROUPS, plan};
 pub use selection::{find, select};

@@ -49,16 +49,17 @@ fn exact(groups: &[&Group]) -> Vec<Pass> {
             }
         }
 
-        // One more group costs a pass of its own, or nothing if some company leaves a pass to spare.
+        // The first group needs a pass of its own, unless it can share one with a subset of the
+        // others whose removal saves the rest a pass. The loop tries every proper subset.
         best[set] = (without_first + 1, 1 << first);
-        let mut company = others & others.wrapping_sub(1);
-        while company != 0 {
-            let pass = company | 1 << first;
+        let mut subset = others & others.wrapping_sub(1);
+        while subset != 0 {
+            let pass = subset | 1 << first;
             if best[pass].0 == 1 && best[set ^ pass].0 < without_first {
                 best[set] = (without_first, pass);
                 break;
             }
-            company = others & (company - 1);
+            subset = others & (subset - 1);
         }
     }
 
@@ -72,18 +73,18 @@ fn exact(groups: &[&Group]) -> Vec<Pass> {
     passes
 }
 
-/// First fit, the most awkward group first. Packing the passes again in another order never adds
-/// one, and often saves one.
+/// First fit, starting with the groups that have the most conflicts. Packing the passes again in
+/// another order never adds a pass, and often saves one.
 fn greedy(groups: &[&Group]) -> Vec<Pass> {
-    let awkwardness = |group: &Group| {
-        let rivals = groups
+    let difficulty = |group: &Group| {
+        let conflicts = groups
             .iter()
             .filter(|other| admit(&[other], group).is_err());
         let size: u64 = group.occupies.iter().map(|it| u64::from(it.amount)).sum();
-        (rivals.count(), size)
+        (conflicts.count(), size)
     };
     let mut order: Vec<_> = (0..groups.len()).collect();
-    order.sort_by_cached_key(|&position| Reverse(awkwardness(groups[position])));
+    order.sort_by_cached_key(|&position| Reverse(difficulty(groups[position])));
 
     let mut passes = first_fit(groups, order);
     for round in 0..REPACKINGS {

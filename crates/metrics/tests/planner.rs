@@ -1,7 +1,7 @@
 //! The planner against an exhaustive search that shares none of its code.
 
 use microtome_abi::metrics::{Group, Share};
-use microtome_metrics::{EXACT_GROUPS, check, plan};
+use microtome_metrics::{EXACT_GROUPS, check, domains, plan};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -112,6 +112,24 @@ proptest! {
     #[test]
     fn a_conflict_is_reported_exactly_when_there_is_one(needs in vec(needs(), 0..5)) {
         prop_assert_eq!(check(&Vec::from_iter(&groups(&needs))).is_ok(), together(needs));
+    }
+
+    #[test]
+    fn the_groups_of_a_domain_all_conflict_and_no_two_domains_could_be_one(
+        needs in vec(needs(), 0..12),
+    ) {
+        let domains = domains(&Vec::from_iter(&groups(&needs)));
+        let mut placed = domains.concat();
+        placed.sort_unstable();
+        prop_assert_eq!(placed, Vec::from_iter(0..needs.len()));
+
+        let excludes = |a: usize, b: usize| a == b || !together([needs[a], needs[b]]);
+        for first in &domains {
+            for second in &domains {
+                let all_conflict = first.iter().all(|&a| second.iter().all(|&b| excludes(a, b)));
+                prop_assert_eq!(all_conflict, first == second);
+            }
+        }
     }
 }
 

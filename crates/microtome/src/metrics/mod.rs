@@ -74,13 +74,25 @@ impl Metrics {
     pub fn plan(&self, groups: &[&str]) -> Result<Vec<Vec<&Group>>> {
         let chosen =
             microtome_metrics::select(&self.declared, groups).map_err(Error::from_device)?;
-        let declared = Vec::from_iter(chosen.iter().map(|&group| &self.declared[group]));
+        Ok(self.split(&chosen, microtome_metrics::plan))
+    }
 
-        let resolve = |pass: Vec<usize>| pass.iter().map(|&it| &self.groups[chosen[it]]).collect();
-        Ok(microtome_metrics::plan(&declared)
-            .into_iter()
-            .map(resolve)
-            .collect())
+    /// Splits the available groups into domains. The groups of a domain all conflict with each
+    /// other. Groups of different domains may conflict too, which only [`Self::plan`] tells.
+    pub fn domains(&self) -> Vec<Vec<&Group>> {
+        let available = (0..self.groups.len()).filter(|&it| self.groups[it].unavailable.is_none());
+        self.split(&Vec::from_iter(available), microtome_metrics::domains)
+    }
+
+    /// The sets into which `rule` splits the groups at the positions `chosen`.
+    fn split(
+        &self,
+        chosen: &[usize],
+        rule: fn(&[&wire::Group]) -> Vec<Vec<usize>>,
+    ) -> Vec<Vec<&Group>> {
+        let declared = Vec::from_iter(chosen.iter().map(|&group| &self.declared[group]));
+        let resolve = |set: Vec<usize>| set.iter().map(|&it| &self.groups[chosen[it]]).collect();
+        rule(&declared).into_iter().map(resolve).collect()
     }
 
     /// Makes exactly these groups the active ones. That costs nothing until a query begins.
