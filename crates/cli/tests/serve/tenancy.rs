@@ -105,6 +105,20 @@ fn a_reset_takes_the_vf_and_gives_the_tenant_its_ops_back() {
 }
 
 #[test]
+fn a_reset_of_a_free_vf_is_refused_while_it_has_a_tenant() {
+    let daemon = Daemon::start(TWO_VFS);
+    let mut tenant = Tenant::attach(&daemon.options(1));
+
+    let refusal = daemon.operator().reset_vf_if_free(1).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Busy);
+    tenant.check_a_burst(0);
+
+    let worker = daemon.worker(2);
+    daemon.operator().reset_vf_if_free(2).unwrap();
+    assert_ne!(daemon.worker(2), worker);
+}
+
+#[test]
 fn several_processes_share_a_vf_under_one_quota() {
     let daemon = Daemon::with_config("[[vf]]\nmax_clients = 2\nmemory = \"256MiB\"");
     let mut staying = Tenant::attach(&daemon.options(1));
