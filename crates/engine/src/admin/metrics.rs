@@ -128,7 +128,7 @@ impl Metrics {
                 )));
             }
         };
-        if self.activations[group].spell().is_none() {
+        if self.activations[group].epoch().is_none() {
             return Err(wrong_state(format!(
                 "the group {name:?} is not active: activate it first"
             )));

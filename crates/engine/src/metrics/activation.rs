@@ -9,19 +9,19 @@ pub(crate) struct Activation {
     switches: AtomicU64,
 }
 
-/// One unbroken time for which a group is active.
+/// Names one unbroken period in which a group is active. Activating it again starts another.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Spell(u64);
+pub(crate) struct Epoch(u64);
 
 impl Activation {
     pub(crate) fn set(&self, active: bool) {
-        if self.spell().is_some() != active {
+        if self.epoch().is_some() != active {
             self.switches.fetch_add(1, Relaxed);
         }
     }
 
-    pub(crate) fn spell(&self) -> Option<Spell> {
+    pub(crate) fn epoch(&self) -> Option<Epoch> {
         let switches = self.switches.load(Relaxed);
-        (switches % 2 == 1).then_some(Spell(switches))
+        (switches % 2 == 1).then_some(Epoch(switches))
     }
 }

@@ -131,8 +131,9 @@ impl Catalogue {
         }
     }
 
-    /// `passes` is the card's own rule. Each smallest set of groups that it will not take in one
-    /// pass becomes a resource with room for all of them but one, which says exactly the same.
+    /// `passes` asks the card how many passes some counters need. The planner knows only
+    /// resources, so each smallest set of groups that does not fit in one pass is declared as a
+    /// resource with room for all of those groups but one.
     fn add_card_counters(&mut self, passes: impl Fn(&[CardCounter]) -> Result<usize, String>) {
         let first = self.groups.len();
         for (name, description, counters) in CARD_SETS {
@@ -144,7 +145,7 @@ impl Catalogue {
         }
         let groups = &mut self.groups[first..];
 
-        // A set's subsets are smaller numbers, so they come first.
+        // Each set is a bit mask, so counting up visits its subsets before it.
         let mut refused: Vec<u32> = Vec::new();
         for set in 1..1_u32 << CARD_SETS.len() {
             if refused.iter().any(|smaller| smaller & !set == 0) {

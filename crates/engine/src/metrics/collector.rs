@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use microtome_os::clock::{self, to_nanoseconds};
 
-use super::activation::Spell;
+use super::activation::Epoch;
 use super::layers::{BatchReadings, LayerTable};
 use super::query::{Collected, Outcome, Spoiled};
 use super::{ABSENT, Kind, Query, Totals, os, perf};
@@ -23,7 +23,7 @@ pub(crate) struct Collector(Vec<OpenQuery>);
 struct OpenQuery {
     query: Arc<Query>,
     run: u64,
-    spell: Spell,
+    epoch: Epoch,
     began: u64,
     busy_before: u64,
     tally: Tally,
@@ -48,7 +48,7 @@ impl Collector {
     pub(crate) fn begin(&mut self, query: &Arc<Query>, meter: &Meter) {
         let run = query.restart();
         self.prune();
-        let Some(spell) = query.activation.spell() else {
+        let Some(epoch) = query.activation.epoch() else {
             return query.finish(run, Err(Spoiled::Inactive));
         };
         if self.0.len() == MAX_OPEN {
@@ -64,7 +64,7 @@ impl Collector {
         self.0.push(OpenQuery {
             query: query.clone(),
             run,
-            spell,
+            epoch,
             tally: Tally::default(),
             layers: LayerTable::default(),
             usage,
@@ -92,7 +92,7 @@ impl Collector {
     pub(crate) fn prune(&mut self) {
         self.0.retain(|open| {
             let OpenQuery { query, run, .. } = open;
-            let is_active = query.activation.spell() == Some(open.spell);
+            let is_active = query.activation.epoch() == Some(open.epoch);
             if !is_active {
                 query.finish(*run, Err(Spoiled::Inactive));
             }
