@@ -55,6 +55,17 @@ class Client:
         assert "panicked" not in result.stderr
         return result.stdout
 
+    def spawn(self, name, *arguments, **settings):
+        """Starts a client whose input and output are pipes."""
+        return subprocess.Popen(
+            [self.program, name, *map(str, arguments)],
+            env=self.environment | settings,
+            cwd=self.folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
     def json(self, name, *arguments, **settings):
         return json.loads(self.run(name, *arguments, **settings))
 

@@ -1,7 +1,9 @@
 """Sysman and VF management, against a daemon whose VFs the tests cut and load."""
 
+import mmap
 import re
 import time
+from pathlib import Path
 
 import pytest
 from program import WATCHDOG_SECONDS
@@ -34,13 +36,32 @@ def test_the_sample_shows_a_busy_vf_beside_an_idle_one_at_exactly_zero(client, b
 
     assert idle["utilisation"] == 0
     assert 0 < busy["utilisation"] <= 1
-    assert (idle["memory_used_bytes"], idle["host_memory_used_bytes"]) == (0, REGISTER_BYTES)
-    assert busy["memory_used_bytes"] > 0
+    assert 0 < idle["memory_used_bytes"] < busy["memory_used_bytes"] <= VF_MEMORY
+    assert idle["host_memory_used_bytes"] == REGISTER_BYTES
     assert busy["host_memory_used_bytes"] > REGISTER_BYTES
 
     for seen, listed in zip([idle, busy], busy_daemon.vfs(), strict=True):
         for key in ("id", "address", "memory_bytes"):
             assert seen[key] == listed[key]
+
+
+def test_a_free_vf_reports_the_memory_that_its_worker_maps_for_it(client, daemon):
+    worker = daemon.vfs()[0]["worker_pid"]
+    maps = Path(f"/proc/{worker}/maps").read_text()
+    ((start, end),) = re.findall(r"^(\w+)-(\w+) .*microtome-counters", maps, re.MULTILINE)
+
+    reported = client.json("watch_vfs")[0]["memory_used_bytes"]
+    assert 0 <= int(end, 16) - int(start, 16) - reported < mmap.PAGESIZE
+
+
+def test_a_vfs_memory_rises_with_allocations_and_never_passes_its_quota(client, daemon):
+    empty, some, full = client.json("fill_the_quota_and_watch_the_first_vf", MICROTOME_VF="1")
+    assert (some - empty, full) == (1 << 20, VF_MEMORY)
+
+
+def test_the_core_handle_leads_to_the_vfs_and_sysmans_own_devices_list_them_once(client, daemon):
+    assert client.json("count_vfs_from_the_core_handle") == [2, 2, 0]
+    assert client.json("count_vfs_from_the_core_handle", MICROTOME_VF="1") == [0, 0, 2]
 
 
 def test_the_physical_function_is_as_busy_as_its_vfs_together(client, busy_daemon):
@@ -72,6 +93,7 @@ def test_a_tenant_sees_its_own_quota_and_no_vfs(client, daemon, tmp_path):
 def test_without_a_daemon_there_is_the_embedded_device(client):
     assert client.json("describe_first_device")["model"].startswith("embedded cpu")
     assert client.json("watch_engine") == [0]
+    assert client.json("count_vfs_from_the_core_handle") == [0, 0]
 
 
 def test_the_deprecated_calls_are_served(client, daemon):

@@ -127,6 +127,18 @@ CASE(a_capture_goes_into_an_empty_graph_and_gives_the_same_one_back) {
     CHECK(primary == list && source == graph);
 }
 
+CASE(a_graph_that_was_never_captured_cannot_be_instantiated) {
+    start();
+    ze_graph_handle_t graph = new_graph();
+    ze_executable_graph_handle_t executable;
+    FAILS(INVALID_ARGUMENT, zeGraphInstantiateExt(graph, NULL, &executable));
+    CHECK(error_says("never been captured"));
+
+    list_t list = immediate_list();
+    OK(zeCommandListBeginCaptureIntoGraphExt(list, graph, NULL));
+    instantiate(end_capture(list));
+}
+
 CASE(an_empty_graph_replays_and_signals) {
     start();
     list_t list = immediate_list();
@@ -218,7 +230,8 @@ CASE(what_a_capture_cannot_hold_is_refused_and_does_it_no_harm) {
     list_t list = immediate_list(), child = immediate_list();
     event_t fork = ordinary_event(), join = ordinary_event();
     float *row = host_memory(ROW_BYTES);
-    ze_executable_graph_handle_t subgraph = instantiate(new_graph());
+    begin_capture(list);
+    ze_executable_graph_handle_t subgraph = instantiate(end_capture(list));
 
     begin_capture(list);
     OK(increment(list, row, SIGNALS(fork)));

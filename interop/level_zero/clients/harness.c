@@ -7,7 +7,7 @@ ze_driver_handle_t driver;
 ze_device_handle_t device;
 ze_context_handle_t context;
 
-static const char *last_error(void) {
+const char *last_error(void) {
     const char *text = "";
     if (driver) zeDriverGetLastErrorDescription(driver, &text);
     return text;

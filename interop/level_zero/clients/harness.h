@@ -37,6 +37,8 @@ extern ze_context_handle_t context;
 
 void start(void);
 
+const char *last_error(void);
+
 // Whether the description of the last error has this text in it.
 bool error_says(const char *text);
 

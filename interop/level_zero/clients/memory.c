@@ -107,6 +107,63 @@ CASE(a_pattern_fills_any_kind_of_memory) {
           zeCommandListAppendMemoryFill(list, host_memory(9), pattern, 3, 9, NO_EVENTS));
 }
 
+// The conformance tests go up to 1,024 times the maximum that the copy group states.
+CASE(a_pattern_may_be_any_power_of_two_long) {
+    enum { LONGEST = 128 << 10 };
+    static uint8_t pattern[LONGEST], seen[7 * LONGEST];
+
+    start();
+    ze_command_queue_group_properties_t groups[2] = {0};
+    OK(zeDeviceGetCommandQueueGroupProperties(device, &(uint32_t){2}, groups));
+    CHECK(groups[COMPUTE_GROUP].maxMemoryFillPatternSize >= 128);
+    CHECK(groups[COPY_GROUP].maxMemoryFillPatternSize * 1024 == LONGEST);
+
+    list_t list = immediate_list_in(COPY_GROUP);
+    for (size_t kind = 0; kind < COUNT_OF(KINDS); kind++) {
+        for (size_t length = 32; length <= LONGEST; length *= 4) {
+            for (size_t index = 0; index < length; index++) pattern[index] = index % 251 + 1;
+            uint8_t *memory = KINDS[kind](7 * length);
+            event_t go = ordinary_event();
+            OK(zeCommandListAppendMemoryFill(list, memory + length, pattern, length, 5 * length,
+                                             AFTER(go)));
+            OK(zeCommandListAppendMemoryCopy(list, seen, memory, 7 * length, NO_EVENTS));
+
+            // The pattern is taken when the fill is appended.
+            memset(pattern, 0, length);
+            OK(zeEventHostSignal(go));
+            finish(list);
+            for (size_t index = 0; index < 7 * length; index++) {
+                bool is_inside = index >= length && index < 6 * length;
+                CHECK(seen[index] == (is_inside ? index % length % 251 + 1 : 0));
+            }
+        }
+    }
+}
+
+CASE(a_long_pattern_is_written_again_by_each_replay) {
+    uint8_t pattern[256];
+    for (size_t index = 0; index < sizeof pattern; index++) pattern[index] = index % 251 + 1;
+
+    start();
+    list_t list = immediate_list();
+    uint8_t *memory = host_memory(1024);
+    for (size_t length = 64; length <= sizeof pattern; length *= 2) {
+        begin_capture(list);
+        FAILS(INVALID_SIZE,
+              zeCommandListAppendMemoryFill(list, memory, pattern, length, 300, NO_EVENTS));
+        OK(zeCommandListAppendMemoryFill(list, memory, pattern, length, 768, NO_EVENTS));
+        ze_executable_graph_handle_t fill = instantiate(end_capture(list));
+
+        for (int round = 0; round < 2; round++) {
+            memset(memory, 0, 1024);
+            replay(list, fill);
+            for (size_t index = 0; index < 1024; index++) {
+                CHECK(memory[index] == (index < 768 ? pattern[index % length] : 0));
+            }
+        }
+    }
+}
+
 CASE(a_box_is_copied_and_the_bytes_around_it_stay) {
     uint8_t sent[4][5][6], seen[3][4][8];
     for (size_t index = 0; index < sizeof sent; index++) ((uint8_t *)sent)[index] = index + 1;
@@ -192,6 +249,30 @@ CASE(device_memory_belongs_to_its_context) {
     FAILS(INVALID_ARGUMENT, zeCommandListAppendMemoryCopy(list, seen, theirs, 4, NO_EVENTS));
     OK(zeCommandListAppendMemoryCopyFromContext(list, seen, first, theirs, 4, NO_EVENTS));
     CHECK(strcmp(seen, "abc") == 0);
+}
+
+CASE(a_copy_from_a_context_goes_either_way_between_any_two_kinds_of_memory) {
+    char *theirs[COUNT_OF(KINDS)], *ours[COUNT_OF(KINDS)], sent[8], seen[8];
+    start();
+    ze_context_handle_t other = context;
+    for (size_t kind = 0; kind < COUNT_OF(KINDS); kind++) theirs[kind] = KINDS[kind](8);
+
+    start();
+    for (size_t kind = 0; kind < COUNT_OF(KINDS); kind++) ours[kind] = KINDS[kind](8);
+
+    list_t list = synchronous_list();
+    for (int pair = 0; pair < 16; pair++) {
+        char *here = ours[pair / 4], *there = theirs[pair % 4];
+        snprintf(sent, sizeof sent, "pair %02d", pair);
+        OK(zeCommandListAppendMemoryCopy(list, here, sent, 8, NO_EVENTS));
+        OK(zeCommandListAppendMemoryCopyFromContext(list, there, context, here, 8, NO_EVENTS));
+        OK(zeCommandListAppendMemoryFill(list, here, "", 1, 8, NO_EVENTS));
+        OK(zeCommandListAppendMemoryCopyFromContext(list, here, other, there, 8, NO_EVENTS));
+        OK(zeCommandListAppendMemoryCopy(list, seen, here, 8, NO_EVENTS));
+        CHECK(strcmp(seen, sent) == 0);
+    }
+    FAILS(INVALID_SIZE, zeCommandListAppendMemoryCopyFromContext(list, theirs[0] + 1, context,
+                                                                 ours[0], 8, NO_EVENTS));
 }
 
 CASE(a_blocking_free_waits_for_the_device) {

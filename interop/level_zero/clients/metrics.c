@@ -187,6 +187,51 @@ CASE(groups_that_conflict_cannot_be_active_together) {
           zetDeviceGetConcurrentMetricGroupsExp(device, 3, groups, &passes, NULL));
 }
 
+CASE(groups_of_one_domain_conflict_and_those_of_one_pass_have_different_domains) {
+    start();
+    CHECK(describe(group_named("layers")).domain == describe(group_named("values")).domain);
+
+    group_t groups[MAX_GROUPS];
+    uint32_t count = all_groups(groups), lengths[MAX_GROUPS], passes = MAX_GROUPS;
+    OK(zetDeviceGetConcurrentMetricGroupsExp(device, count, groups, lengths, &passes));
+
+    for (uint32_t pass = 0, first = 0, end = 0; pass < passes; pass++) {
+        for (end += lengths[pass]; first < end; first++) {
+            for (uint32_t second = first + 1; second < count; second++) {
+                group_t pair[] = {groups[first], groups[second]};
+                if (describe(pair[0]).domain != describe(pair[1]).domain) continue;
+                CHECK(second >= end);
+                FAILS(INVALID_ARGUMENT, zetContextActivateMetricGroups(context, device, 2, pair));
+            }
+        }
+    }
+}
+
+// This is how the conformance tests choose groups. They know no PMU's size, so `cpu-*` stay out.
+CASE(the_first_groups_of_the_domains_can_be_active_together) {
+    start();
+    group_t groups[MAX_GROUPS], firsts[MAX_GROUPS];
+    uint32_t count = all_groups(groups), chosen = 0;
+    bool is_taken[MAX_GROUPS + 1] = {0};
+    for (uint32_t index = 0; index < count; index++) {
+        zet_metric_group_properties_t group = describe(groups[index]);
+        CHECK(group.domain < COUNT_OF(is_taken));
+        if (is_taken[group.domain] || strncmp(group.name, "cpu-", 4) == 0) continue;
+        is_taken[group.domain] = true;
+        firsts[chosen++] = groups[index];
+    }
+    CHECK(chosen > 1);
+    OK(zetContextActivateMetricGroups(context, device, chosen, firsts));
+}
+
+CASE(a_query_needs_the_queue_group_that_has_metrics) {
+    start();
+    zet_metric_query_handle_t query = new_query(activated("queue"));
+    list_t list = immediate_list_in(COPY_GROUP);
+    FAILS(INVALID_COMMAND_LIST_TYPE, zetCommandListAppendMetricQueryBegin(list, query));
+    FAILS(INVALID_COMMAND_LIST_TYPE, zetCommandListAppendMetricQueryEnd(list, query, NO_EVENTS));
+}
+
 CASE(a_query_in_a_regular_list_measures_what_it_encloses) {
     start();
     group_t group = activated("queue");
@@ -236,7 +281,7 @@ CASE(a_captured_query_is_collected_by_each_replay_and_is_of_its_own_group) {
         CHECK(total(read_query(group, query), "rows") == 1);
     }
 
-    uint8_t raw[1024];
+    uint8_t raw[1024] = {0};
     size_t size = sizeof raw;
     uint32_t count = 0;
     OK(zetMetricQueryGetData(query, &size, raw));
@@ -244,6 +289,13 @@ CASE(a_captured_query_is_collected_by_each_replay_and_is_of_its_own_group) {
           zetMetricGroupCalculateMetricValues(group, 0, size - 1, raw, &count, NULL));
     FAILS(INVALID_ARGUMENT,
           zetMetricGroupCalculateMetricValues(group_named("latency"), 0, size, raw, &count, NULL));
+
+    // Sharing a domain does not make it the same group, whatever the length of the data.
+    group_t other = group_named("values");
+    size_t report_bytes = (1 + describe(other).metricCount) * sizeof(uint64_t);
+    CHECK(describe(other).domain == describe(group).domain && report_bytes <= sizeof raw);
+    FAILS(INVALID_ARGUMENT,
+          zetMetricGroupCalculateMetricValues(other, 0, report_bytes, raw, &count, NULL));
 }
 
 CASE(a_streamer_notifies_and_its_reports_add_up_to_the_work) {

@@ -198,7 +198,7 @@ CASE(a_queue_and_an_event_say_how_they_were_made) {
     OK(zeEventGetCounterBasedFlags(external_event(), &flags));
     CHECK(flags & ZE_EVENT_COUNTER_BASED_FLAG_GRAPH_EXTERNAL);
 
-    description.ordinal = 1;
+    description.ordinal = 2;
     FAILS(INVALID_ARGUMENT, zeCommandQueueCreate(context, device, &description, &queue));
 }
 

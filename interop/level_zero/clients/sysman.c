@@ -1,6 +1,6 @@
 // Sysman. Each program prints one JSON value, for a test to compare with what it set up.
 
-#include "harness.h"
+#include "work.h"
 
 #define MAX_VFS 8
 
@@ -54,6 +54,34 @@ static void print_uuid(const uint8_t *uuid) {
     printf("\"");
 }
 
+// The size of a device's only BAR, which both forms of its properties must give.
+static uint64_t bar_bytes(zes_device_handle_t function) {
+    uint32_t count = 0;
+    OK(zesDevicePciGetBars(function, &count, NULL));
+    CHECK(count == 1);
+
+    zes_pci_bar_properties_1_2_t more = {.stype = ZES_STRUCTURE_TYPE_PCI_BAR_PROPERTIES_1_2,
+                                         .resizableBarSupported = 2};
+    zes_pci_bar_properties_t bar = {.stype = ZES_STRUCTURE_TYPE_PCI_BAR_PROPERTIES, .pNext = &more};
+    OK(zesDevicePciGetBars(function, &count, &bar));
+    CHECK(bar.type == ZES_PCI_BAR_TYPE_MMIO && bar.index == 0 && bar.pNext == &more);
+    CHECK(more.size == bar.size && !more.resizableBarSupported);
+    return bar.size;
+}
+
+static void check_memory_location(zes_device_handle_t function) {
+    zes_device_properties_t properties = {.stype = ZES_STRUCTURE_TYPE_DEVICE_PROPERTIES};
+    OK(zesDeviceGetProperties(function, &properties));
+    bool is_integrated = properties.core.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED;
+    CHECK(is_integrated == (strstr(properties.modelName, "cpu") != NULL));
+
+    zes_mem_handle_t module;
+    zes_mem_properties_t memory = {.stype = ZES_STRUCTURE_TYPE_MEM_PROPERTIES};
+    OK(zesDeviceEnumMemoryModules(function, &(uint32_t){1}, &module));
+    OK(zesMemoryGetProperties(module, &memory));
+    CHECK(memory.location == (is_integrated ? ZES_MEM_LOC_SYSTEM : ZES_MEM_LOC_DEVICE));
+}
+
 static void find_the_core_device(void) {
     ze_device_properties_t core = {.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
     OK(zeDeviceGetProperties(device, &core));
@@ -91,9 +119,55 @@ CASE(sysman_refuses_what_the_device_does_not_have) {
     uint32_t count = 0;
     FAILS(UNSUPPORTED_FEATURE, zesDeviceEnumFans(first, &count, NULL));
     FAILS(UNSUPPORTED_FEATURE, zesDeviceEnumPowerDomains(first, &count, NULL));
-    FAILS(UNSUPPORTED_FEATURE, zesDeviceReset(first, false));
     FAILS(INVALID_NULL_POINTER, zesDeviceEnumEnabledVFExp(first, NULL, NULL));
     FAILS(INVALID_NULL_HANDLE, zesVFManagementGetVFEngineUtilizationExp2((void *)first, &count, 0));
+}
+
+CASE(the_memory_of_an_integrated_device_is_the_systems) {
+    check_memory_location(first_device());
+}
+
+CASE(a_device_that_is_on_no_bus_has_its_registers_as_a_bar) {
+    CHECK(bar_bytes(first_device()) == 16 << 10);
+}
+
+// Starts as older clients do, without `zesInit`. Prints how many VFs the core handle has, and then
+// how many each device of `zesDeviceGet` has.
+PROGRAM(count_vfs_from_the_core_handle) {
+    setenv("ZES_ENABLE_SYSMAN", "1", true);
+    start();
+    zes_vf_handle_t vfs[MAX_VFS];
+    uint32_t count = enabled_vfs(device, vfs);
+    for (uint32_t index = 0; index < count; index++) read_engine(vfs[index]);
+    printf("[%u", count);
+
+    zes_device_handle_t devices[2];
+    count = COUNT_OF(devices);
+    first_device();
+    OK(zesDeviceGet(manager, &count, devices));
+    for (uint32_t index = 0; index < count; index++)
+        printf(", %u", enabled_vfs(devices[index], vfs));
+    puts("]");
+}
+
+PROGRAM(fill_the_quota_and_watch_the_first_vf) {
+    start();
+    zes_device_handle_t devices[2];
+    first_device();
+    OK(zesDeviceGet(manager, &(uint32_t){2}, devices));
+    zes_vf_handle_t vfs[MAX_VFS];
+    enabled_vfs(devices[1], vfs);
+
+    const size_t sizes[] = {1 << 20, 63 << 20};
+    zes_vf_util_mem_exp2_t memory = {0};
+    OK(zesVFManagementGetVFMemoryUtilizationExp2(vfs[0], &(uint32_t){1}, &memory));
+    printf("[%lu", memory.vfMemUtilized);
+    for (size_t index = 0; index < COUNT_OF(sizes); index++) {
+        device_memory(sizes[index]);
+        OK(zesVFManagementGetVFMemoryUtilizationExp2(vfs[0], &(uint32_t){1}, &memory));
+        printf(", %lu", memory.vfMemUtilized);
+    }
+    puts("]");
 }
 
 PROGRAM(describe_first_device) {
@@ -119,11 +193,11 @@ PROGRAM(describe_first_device) {
 
     zes_pci_properties_t pci = {.stype = ZES_STRUCTURE_TYPE_PCI_PROPERTIES};
     if (zesDevicePciGetProperties(first, &pci) == ZE_RESULT_SUCCESS) {
-        zes_pci_bar_properties_t bar = {.stype = ZES_STRUCTURE_TYPE_PCI_BAR_PROPERTIES};
-        OK(zesDevicePciGetBars(first, &count, &bar));
-        printf(", \"bar\": %lu, ", bar.size);
+        printf(", ");
         print_address(pci.address);
     }
+    printf(", \"bar\": %lu", bar_bytes(first));
+    check_memory_location(first);
 
     zes_vf_handle_t vfs[MAX_VFS];
     printf(", \"vfs\": %u}\n", enabled_vfs(first, vfs));

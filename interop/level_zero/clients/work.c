@@ -1,30 +1,40 @@
 #include "work.h"
 
-static ze_command_queue_desc_t queue_description(ze_command_queue_mode_t mode) {
+static ze_command_queue_desc_t queue_description(uint32_t group, ze_command_queue_mode_t mode) {
     return (ze_command_queue_desc_t){
         .stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
+        .ordinal = group,
         .flags = ZE_COMMAND_QUEUE_FLAG_IN_ORDER,
         .mode = mode,
     };
 }
 
-static list_t list_in_mode(ze_command_queue_mode_t mode) {
-    ze_command_queue_desc_t description = queue_description(mode);
+static list_t list_in_mode(uint32_t group, ze_command_queue_mode_t mode) {
+    ze_command_queue_desc_t description = queue_description(group, mode);
     list_t list;
     OK(zeCommandListCreateImmediate(context, device, &description, &list));
     return list;
 }
 
+list_t immediate_list_in(uint32_t group) {
+    return list_in_mode(group, ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS);
+}
+
 list_t immediate_list(void) {
-    return list_in_mode(ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS);
+    return immediate_list_in(COMPUTE_GROUP);
 }
 
 list_t synchronous_list(void) {
-    return list_in_mode(ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS);
+    return list_in_mode(COMPUTE_GROUP, ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS);
 }
 
 list_t regular_list(void) {
+    return regular_list_in(COMPUTE_GROUP);
+}
+
+list_t regular_list_in(uint32_t group) {
     ze_command_list_desc_t description = {.stype = ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC,
+                                          .commandQueueGroupOrdinal = group,
                                           .flags = ZE_COMMAND_LIST_FLAG_IN_ORDER};
     list_t list;
     OK(zeCommandListCreate(context, device, &description, &list));
@@ -32,7 +42,11 @@ list_t regular_list(void) {
 }
 
 ze_command_queue_handle_t new_queue(ze_command_queue_mode_t mode) {
-    ze_command_queue_desc_t description = queue_description(mode);
+    return new_queue_in(COMPUTE_GROUP, mode);
+}
+
+ze_command_queue_handle_t new_queue_in(uint32_t group, ze_command_queue_mode_t mode) {
+    ze_command_queue_desc_t description = queue_description(group, mode);
     ze_command_queue_handle_t queue;
     OK(zeCommandQueueCreate(context, device, &description, &queue));
     return queue;

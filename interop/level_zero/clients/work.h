@@ -24,10 +24,19 @@ ze_result_t zeGraphGetIdExt(ze_graph_handle_t graph, uint64_t *id);
 typedef ze_command_list_handle_t list_t;
 typedef ze_event_handle_t event_t;
 
+// The ordinals of the queue groups.
+enum { COMPUTE_GROUP, COPY_GROUP };
+
+list_t immediate_list_in(uint32_t group);
+list_t regular_list_in(uint32_t group);
+ze_command_queue_handle_t new_queue_in(uint32_t group, ze_command_queue_mode_t mode);
+
+// These are in the compute group.
 list_t immediate_list(void);
 list_t synchronous_list(void);
 list_t regular_list(void);
 ze_command_queue_handle_t new_queue(ze_command_queue_mode_t mode);
+
 ze_fence_handle_t new_fence(ze_command_queue_handle_t queue, ze_fence_flags_t flags);
 void finish(list_t list);
 

@@ -207,7 +207,7 @@ impl<Number> FromC<*mut Number> for Count<Number> {
 
 impl Count {
     /// Tells the client how many of `total` items it gets, and returns how many to write.
-    fn settle<T>(&self, array: &Array<T>, total: usize) -> usize {
+    fn update<T>(&self, array: &Array<T>, total: usize) -> usize {
         // SAFETY: the count is the client's to read, and ours to write.
         let room = (!array.is_null()).then(|| unsafe { self.0.read() } as usize);
         let written = room.unwrap_or(0).min(total);
@@ -218,7 +218,7 @@ impl Count {
     }
 
     pub fn list<T: Copy>(&self, array: &Array<T>, items: &[T]) -> Result {
-        array.write(&items[..self.settle(array, items.len())])
+        array.write(&items[..self.update(array, items.len())])
     }
 
     /// What [`Self::list`] has told the client.
@@ -229,11 +229,14 @@ impl Count {
 
     /// As [`Self::list`], for structures that begin with the client's `stype` and `pNext`.
     pub fn list_properties<T: Copy>(&self, array: &Array<T>, items: &[T]) -> Result {
-        let written = self.settle(array, items.len());
-        for (index, item) in items[..written].iter().enumerate() {
-            Properties(non_null(array.0.wrapping_add(index))?).fill(*item)?;
-        }
-        Ok(())
+        let mut pairs = self.targets(array, items.len())?.into_iter().zip(items);
+        pairs.try_for_each(|(target, item)| target.fill(*item))
+    }
+
+    /// Tells the client how many of `total` such structures it gets, and returns those to fill.
+    pub fn targets<T>(&self, array: &Array<T>, total: usize) -> Result<Vec<Properties<T>>> {
+        let target = |index| non_null(array.0.wrapping_add(index)).map(Properties);
+        (0..self.update(array, total)).map(target).collect()
     }
 }
 

@@ -64,6 +64,20 @@ impl Device {
         Ok(opened.insert(Arc::new(device)).clone())
     }
 
+    /// Whether this process holds the device now.
+    pub fn is_open(&self) -> bool {
+        lock(&self.opened)
+            .as_ref()
+            .is_some_and(|device| device.info().is_ok())
+    }
+
+    /// Gives the device back with all that is on it, so that every context is lost.
+    pub fn close(&self) {
+        if let Some(device) = lock(&self.opened).take() {
+            device.close();
+        }
+    }
+
     fn hardware(&self) -> Result<Hardware> {
         let Some(text) = &self.hardware else {
             return Ok(Hardware::Cpu);

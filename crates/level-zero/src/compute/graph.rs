@@ -175,6 +175,10 @@ fn instantiate(
     _: Chain,
     target: Out<ze_executable_graph_handle_t>,
 ) -> Result {
+    // The library takes a new graph for an empty one. Level Zero wants a capture that has ended.
+    if source.graph.is_empty()? && source.graph.primary().is_none() {
+        return Err(Failure::invalid("the graph has never been captured"));
+    }
     let executable = source.graph.instantiate()?;
     target.set(Handle::new(Executable { executable, source }).raw())
 }

@@ -4,7 +4,6 @@ use std::ffi::c_void;
 
 use microtome::{Command, RowTensor};
 
-use super::context::Context;
 use super::event::Event;
 use super::kernel::{Kernel, check_group_size, read_argument};
 use super::list::{List, Waits};
@@ -31,7 +30,7 @@ fn launch(
     waits: Waits,
 ) -> Result {
     let arguments = lock(&kernel.arguments).clone();
-    let commands = commands(&list.context, &kernel, groups, &arguments)?;
+    let commands = commands(&list, &kernel, groups, &arguments)?;
     list.append(commands, signal, count, waits)
 }
 
@@ -51,17 +50,19 @@ fn launch_with_arguments(
     let values = values.elements(lock(&kernel.arguments).len())?;
     let arguments: Result<Vec<_>> = values.iter().map(|&value| read_argument(value)).collect();
 
-    let commands = commands(&list.context, &kernel, &groups, &arguments?)?;
+    let commands = commands(&list, &kernel, &groups, &arguments?)?;
     list.append(commands, signal, count, waits)
 }
 
 /// The launch, between the copies that arguments in the client's own memory need.
 fn commands(
-    context: &Context,
+    list: &List,
     kernel: &Kernel,
     groups: &ze_group_count_t,
     arguments: &[usize],
 ) -> Result<Vec<Command>> {
+    list.group.require_compute("a launch")?;
+    let context = &list.context;
     let batch = match [groups.groupCountX, groups.groupCountY, groups.groupCountZ] {
         [0, 1, 1] => return Ok(Vec::new()),
         [batch, 1, 1] => batch as usize,

@@ -7,7 +7,8 @@ use microtome::Command;
 use super::Device;
 use super::context::Context;
 use super::event::Event;
-use super::stream::{Settings, Step, Stream, check_ordinal};
+use super::queue_group::QueueGroup;
+use super::stream::{Settings, Step, Stream};
 use crate::boundary::{Array, Chain, Failure, Handle, Out, Result, object, serve};
 use crate::lock;
 use crate::sys::*;
@@ -17,6 +18,7 @@ pub type Waits = Array<ze_event_handle_t>;
 
 pub struct List {
     pub context: Handle<Context>,
+    pub group: QueueGroup,
     flags: ze_command_list_flags_t,
     kind: Kind,
 }
@@ -50,7 +52,7 @@ serve! {
 
     zeCommandListGetDeviceHandle => |_: Handle<List>, out: Out<_>| out.set(Device::get().raw()),
     zeCommandListGetContextHandle => |list: Handle<List>, out: Out<_>| out.set(list.context.raw()),
-    zeCommandListGetOrdinal => |_: Handle<List>, out: Out<_>| out.set(0),
+    zeCommandListGetOrdinal => |list: Handle<List>, out: Out<_>| out.set(list.group.ordinal()),
     zeCommandListGetFlags => |list: Handle<List>, out: Out<_>| out.set(list.flags),
     zeCommandListIsImmediate =>
         |list: Handle<List>, out: Out<ze_bool_t>| out.set(list.stream().is_ok().into()),
@@ -111,8 +113,12 @@ impl List {
         }
     }
 
-    /// The steps of some regular lists, one list after another.
-    pub fn steps_of(lists: &Array<ze_command_list_handle_t>, count: u32) -> Result<Vec<Step>> {
+    /// The steps of some regular lists, one list after another, to run on a queue of `group`.
+    pub fn steps_of(
+        lists: &Array<ze_command_list_handle_t>,
+        count: u32,
+        group: QueueGroup,
+    ) -> Result<Vec<Step>> {
         if count == 0 {
             let message = "there are no command lists to run";
             return Err(Failure::new(ZE_RESULT_ERROR_INVALID_SIZE, message));
@@ -127,6 +133,13 @@ impl List {
                     message,
                 ));
             };
+            if list.group != group {
+                let (made_for, given) = (list.group.ordinal(), group.ordinal());
+                return Err(Failure::new(
+                    ZE_RESULT_ERROR_INVALID_COMMAND_LIST_TYPE,
+                    format!("a list of queue group {made_for} cannot run in group {given}"),
+                ));
+            }
             let recording = lock(recording);
             if !recording.is_closed {
                 return Err(Failure::invalid(
@@ -145,9 +158,9 @@ fn create(
     description: &ze_command_list_desc_t,
     list: Out<ze_command_list_handle_t>,
 ) -> Result {
-    check_ordinal(description.commandQueueGroupOrdinal)?;
     let created = List {
         context,
+        group: QueueGroup::with_ordinal(description.commandQueueGroupOrdinal)?,
         flags: description.flags,
         kind: Kind::Regular(Mutex::default()),
     };
@@ -160,8 +173,10 @@ fn create_immediate(
     description: &ze_command_queue_desc_t,
     list: Out<ze_command_list_handle_t>,
 ) -> Result {
+    let stream = Stream::new(&context, description)?;
     let created = List {
-        kind: Kind::Immediate(Stream::new(&context, description)?),
+        group: stream.settings.group,
+        kind: Kind::Immediate(stream),
         flags: ZE_COMMAND_LIST_FLAG_IN_ORDER,
         context,
     };
@@ -194,7 +209,7 @@ fn append_lists(
     waits: Waits,
 ) -> Result {
     list.stream()?;
-    let inner = List::steps_of(&lists, length)?;
+    let inner = List::steps_of(&lists, length, list.group)?;
     let waits = Handle::resolve_all(&waits, count)?;
     list.push(Step::around(inner, waits, signal)?)
 }

@@ -56,6 +56,11 @@ impl Allocations {
         (address - start < allocation.memory.len()).then(|| (start, allocation.clone()))
     }
 
+    pub fn contains(&self, address: usize) -> bool {
+        self.find(address).is_some()
+    }
+
+    /// Where the `bytes` bytes at `address` are. They may not run past the end of an allocation.
     pub fn place(&self, address: usize, bytes: usize) -> Result<Place> {
         let Some((start, Allocation { memory, .. })) = self.find(address) else {
             return Foreign::new(address, bytes).map(Place::Foreign);

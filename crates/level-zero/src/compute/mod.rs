@@ -6,6 +6,7 @@ mod context;
 mod device;
 mod driver;
 mod event;
+mod fill;
 mod foreign;
 mod graph;
 mod kernel;
@@ -16,6 +17,7 @@ mod module;
 mod program;
 mod properties;
 mod queue;
+mod queue_group;
 mod stream;
 mod transfer;
 
@@ -38,10 +40,12 @@ pub fn served() -> Vec<Served> {
         kernel::served(),
         memory::served(),
         event::served(),
+        queue_group::served(),
         queue::served(),
         list::served(),
         append::served(),
         transfer::served(),
+        fill::served(),
         launch::served(),
         graph::served(),
     ];

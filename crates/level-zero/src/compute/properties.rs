@@ -5,6 +5,7 @@ use microtome_pci::Identity;
 
 use super::Device;
 use super::device::list_nothing;
+use super::queue_group::MAX_QUEUES;
 use crate::boundary::{Array, Count, Handle, Properties, Result, fixed_text, serve, zeroed};
 use crate::identity::{self, Uuid};
 use crate::saturate;
@@ -12,16 +13,10 @@ use crate::sys::*;
 
 const TICKS_PER_SECOND: u64 = 1_000_000_000;
 
-/// How many queues and immediate lists the library has room for.
-pub(super) const QUEUES: u32 = 62;
-
-pub(super) const MAX_PATTERN_BYTES: usize = 16;
-
 serve! {
     zeDeviceGetProperties => general,
     zeDeviceGetComputeProperties => compute,
     zeDeviceGetModuleProperties => modules,
-    zeDeviceGetCommandQueueGroupProperties => queue_groups,
     zeDeviceGetMemoryProperties => memory,
     zeDeviceGetMemoryAccessProperties => memory_access,
     zeDeviceGetCacheProperties => list_nothing,
@@ -77,7 +72,7 @@ impl Summary {
             deviceId: self.device_id.into(),
             flags: u32::from(self.is_integrated) * ZE_DEVICE_PROPERTY_FLAG_INTEGRATED,
             maxMemAllocSize: self.memory_bytes,
-            maxHardwareContexts: QUEUES,
+            maxHardwareContexts: MAX_QUEUES,
             numThreadsPerEU: 1,
             physicalEUSimdWidth: 1,
             numEUsPerSubslice: saturate(self.execution_units),
@@ -138,22 +133,6 @@ fn modules(_: Handle<Device>, target: Properties<ze_device_module_properties_t>)
         },
         ..zeroed()
     })
-}
-
-fn queue_groups(
-    _: Handle<Device>,
-    count: Count,
-    groups: Array<ze_command_queue_group_properties_t>,
-) -> Result {
-    let group = ze_command_queue_group_properties_t {
-        flags: ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE
-            | ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY
-            | ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_METRICS,
-        maxMemoryFillPatternSize: MAX_PATTERN_BYTES,
-        numQueues: QUEUES,
-        ..zeroed()
-    };
-    count.list_properties(&groups, &[group])
 }
 
 fn memory(

@@ -29,7 +29,8 @@ serve! {
     zeCommandQueueDestroy => Handle::<Queue>::destroy,
     zeCommandQueueExecuteCommandLists => execute,
     zeCommandQueueSynchronize => |queue: Handle<Queue>, timeout| queue.stream.synchronize(timeout),
-    zeCommandQueueGetOrdinal => |_: Handle<Queue>, out: Out<_>| out.set(0),
+    zeCommandQueueGetOrdinal =>
+        |queue: Handle<Queue>, out: Out<_>| out.set(queue.stream.settings.group.ordinal()),
     zeCommandQueueGetIndex =>
         |queue: Handle<Queue>, out: Out<_>| out.set(queue.stream.settings.index),
     zeCommandQueueGetFlags =>
@@ -62,7 +63,7 @@ fn execute(
     lists: Array<ze_command_list_handle_t>,
     fence: Option<Handle<Fence>>,
 ) -> Result {
-    let mut steps = List::steps_of(&lists, count)?;
+    let mut steps = List::steps_of(&lists, count, queue.stream.settings.group)?;
     steps.iter().try_for_each(Step::check_outside_capture)?;
 
     if let Some(fence) = fence {

@@ -8,7 +8,7 @@ use microtome::{Command, CommandList, EventKind, Executable};
 use super::captured;
 use super::context::Context;
 use super::event::Event;
-use super::properties::QUEUES;
+use super::queue_group::QueueGroup;
 use crate::boundary::{Failure, Handle, Result};
 use crate::lock;
 use crate::sys::*;
@@ -133,19 +133,11 @@ pub struct Stream {
 /// What the client asked for. Every stream has the same engine and priority.
 #[derive(Clone, Copy)]
 pub struct Settings {
+    pub group: QueueGroup,
     pub index: u32,
     pub flags: ze_command_queue_flags_t,
     pub mode: ze_command_queue_mode_t,
     pub priority: ze_command_queue_priority_t,
-}
-
-pub fn check_ordinal(ordinal: u32) -> Result {
-    match ordinal {
-        0 => Ok(()),
-        _ => Err(Failure::invalid(format!(
-            "there is no queue group {ordinal}: the only one is 0"
-        ))),
-    }
 }
 
 impl Stream {
@@ -158,10 +150,11 @@ impl Stream {
             priority,
             ..
         } = description;
-        check_ordinal(ordinal)?;
-        if index >= QUEUES {
+        let group = QueueGroup::with_ordinal(ordinal)?;
+        let count = group.queue_count();
+        if index >= count {
             return Err(Failure::invalid(format!(
-                "there is no queue {index}: the group has {QUEUES}"
+                "there is no queue {index}: group {ordinal} has {count}"
             )));
         }
         if mode > ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS {
@@ -175,6 +168,7 @@ impl Stream {
         Ok(Self {
             list,
             settings: Settings {
+                group,
                 index,
                 flags,
                 mode,

@@ -1,6 +1,7 @@
-//! Commands that copy and fill.
+//! Commands that copy.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 
 use microtome::{Command, Memory};
 
@@ -9,8 +10,7 @@ use super::event::Event;
 use super::foreign::HostBytes;
 use super::list::{List, Waits};
 use super::memory::Place;
-use super::properties::MAX_PATTERN_BYTES;
-use crate::boundary::{Array, Chain, Failure, Handle, Result, serve};
+use crate::boundary::{Chain, Failure, Handle, Result, serve};
 use crate::sys::*;
 
 serve! {
@@ -21,11 +21,6 @@ serve! {
         },
     zeCommandListAppendMemoryCopyFromContext => copy_from_context,
     zeCommandListAppendMemoryCopyRegion => copy_region,
-    zeCommandListAppendMemoryFill => fill,
-    zeCommandListAppendMemoryFillWithParameters =>
-        |list, to, pattern, length, size, _: Chain, signal, count, waits| {
-            fill(list, to, pattern, length, size, signal, count, waits)
-        },
 }
 
 impl Place {
@@ -94,10 +89,12 @@ fn copy(
     count: u32,
     waits: Waits,
 ) -> Result {
-    let context = list.context.clone();
-    copy_from_context(list, to, context, from, size, signal, count, waits)
+    let commands = copy_range((&list.context, from), (&list.context, to), size)?;
+    list.append(commands, signal, count, waits)
 }
 
+/// The client names only the source's context. The target may belong to any context too, as it
+/// does in the conformance tests.
 #[expect(clippy::too_many_arguments, reason = "Level Zero's signature")]
 fn copy_from_context(
     list: Handle<List>,
@@ -109,22 +106,35 @@ fn copy_from_context(
     count: u32,
     waits: Waits,
 ) -> Result {
+    // A device that is opened again after its loss gives out the same addresses as the old one.
+    let owner = Handle::<Context>::find(|context| {
+        Arc::ptr_eq(&context.device, &list.context.device)
+            && context.allocations.contains(to.addr())
+    });
+    let target_context = owner.as_ref().unwrap_or(&list.context);
+    let commands = copy_range((&source_context, from), (target_context, to), size)?;
+    list.append(commands, signal, count, waits)
+}
+
+/// The commands that copy `size` bytes. Each pointer is looked up in the context beside it.
+fn copy_range(
+    (source_context, from): (&Context, *const c_void),
+    (target_context, to): (&Context, *mut c_void),
+    size: usize,
+) -> Result<Vec<Command>> {
     if size == 0 {
-        return list.append(Vec::new(), signal, count, waits);
+        return Ok(Vec::new());
     }
     let source = source_context
         .allocations
         .place(from.expose_provenance(), size)?;
-    let target = list
-        .context
+    let target = target_context
         .allocations
         .place(to.expose_provenance(), size)?;
     if from.addr().abs_diff(to.addr()) < size {
         return Err(overlapping());
     }
-
-    let commands = copy_runs(&list.context.device, (&source, &target), &[(0, 0)], size)?;
-    list.append(commands, signal, count, waits)
+    copy_runs(&target_context.device, (&source, &target), &[(0, 0)], size)
 }
 
 /// One side of a copy of a rectangle or a box.
@@ -234,35 +244,4 @@ fn copy_region(
         width,
     )?;
     list.append(commands, signal, count, waits)
-}
-
-#[expect(clippy::too_many_arguments, reason = "Level Zero's signature")]
-fn fill(
-    list: Handle<List>,
-    to: *mut c_void,
-    pattern: *const c_void,
-    length: usize,
-    size: usize,
-    signal: Option<Handle<Event>>,
-    count: u32,
-    waits: Waits,
-) -> Result {
-    if !length.is_power_of_two() || length > MAX_PATTERN_BYTES {
-        let message = format!("a pattern has 1, 2, 4, 8 or 16 bytes, not {length}");
-        return Err(Failure::new(ZE_RESULT_ERROR_INVALID_SIZE, message));
-    }
-    let pattern = Array::<u8>::at(pattern.cast()).elements(length)?.to_vec();
-    if size == 0 {
-        return list.append(Vec::new(), signal, count, waits);
-    }
-
-    let command = match list
-        .context
-        .allocations
-        .place(to.expose_provenance(), size)?
-    {
-        Place::Allocated(memory) => Command::fill(&memory, &pattern)?,
-        Place::Foreign(foreign) => foreign.fill(pattern),
-    };
-    list.append(vec![command], signal, count, waits)
 }

@@ -1732,7 +1732,9 @@ pub struct _zes_vf_handle_t {
 }
 pub type zes_vf_handle_t = *mut _zes_vf_handle_t;
 pub const ZES_STRUCTURE_TYPE_DEVICE_PROPERTIES: zes_structure_type_t = 1;
+pub const ZES_STRUCTURE_TYPE_PCI_BAR_PROPERTIES: zes_structure_type_t = 3;
 pub const ZES_STRUCTURE_TYPE_ENGINE_PROPERTIES: zes_structure_type_t = 5;
+pub const ZES_STRUCTURE_TYPE_PCI_BAR_PROPERTIES_1_2: zes_structure_type_t = 36;
 pub const ZES_STRUCTURE_TYPE_ENGINE_EXT_PROPERTIES: zes_structure_type_t = 43;
 pub const ZES_STRUCTURE_TYPE_DEVICE_EXT_PROPERTIES: zes_structure_type_t = 45;
 pub type zes_structure_type_t = c_uint;
@@ -1743,9 +1745,14 @@ pub struct zes_driver_extension_properties_t {
     pub name: [c_char; 256usize],
     pub version: u32,
 }
+pub type zes_engine_type_flags_t = u32;
+pub const ZES_ENGINE_TYPE_FLAG_COMPUTE: zes_engine_type_flag_t = 2;
+pub type zes_engine_type_flag_t = c_uint;
 pub const ZES_REPAIR_STATUS_UNSUPPORTED: zes_repair_status_t = 0;
 pub type zes_repair_status_t = c_uint;
 pub type zes_reset_reason_flags_t = u32;
+pub const ZES_RESET_TYPE_FLR: zes_reset_type_t = 2;
+pub type zes_reset_type_t = c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct zes_device_state_t {
@@ -1753,6 +1760,14 @@ pub struct zes_device_state_t {
     pub pNext: *const c_void,
     pub reset: zes_reset_reason_flags_t,
     pub repaired: zes_repair_status_t,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct zes_reset_properties_t {
+    pub stype: zes_structure_type_t,
+    pub pNext: *mut c_void,
+    pub force: ze_bool_t,
+    pub resetType: zes_reset_type_t,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -1786,6 +1801,16 @@ pub struct zes_device_ext_properties_t {
     pub uuid: zes_uuid_t,
     pub type_: zes_device_type_t,
     pub flags: zes_device_property_flags_t,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct zes_process_state_t {
+    pub stype: zes_structure_type_t,
+    pub pNext: *const c_void,
+    pub processId: u32,
+    pub memSize: u64,
+    pub sharedSize: u64,
+    pub engines: zes_engine_type_flags_t,
 }
 #[repr(C)]
 #[derive(Copy, Clone)]
@@ -1838,6 +1863,18 @@ pub struct zes_pci_bar_properties_t {
     pub index: u32,
     pub base: u64,
     pub size: u64,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct zes_pci_bar_properties_1_2_t {
+    pub stype: zes_structure_type_t,
+    pub pNext: *mut c_void,
+    pub type_: zes_pci_bar_type_t,
+    pub index: u32,
+    pub base: u64,
+    pub size: u64,
+    pub resizableBarSupported: ze_bool_t,
+    pub resizableBarEnabled: ze_bool_t,
 }
 pub const ZES_ENGINE_GROUP_ALL: zes_engine_group_t = 0;
 pub const ZES_ENGINE_GROUP_COMPUTE_ALL: zes_engine_group_t = 1;
@@ -1987,6 +2024,15 @@ pub type zes_pfnDeviceGetProperties_t = Option<
 pub type zes_pfnDeviceGetState_t = Option<
     unsafe extern "C" fn(arg1: zes_device_handle_t, arg2: *mut zes_device_state_t) -> ze_result_t,
 >;
+pub type zes_pfnDeviceReset_t =
+    Option<unsafe extern "C" fn(arg1: zes_device_handle_t, arg2: ze_bool_t) -> ze_result_t>;
+pub type zes_pfnDeviceProcessesGetState_t = Option<
+    unsafe extern "C" fn(
+        arg1: zes_device_handle_t,
+        arg2: *mut u32,
+        arg3: *mut zes_process_state_t,
+    ) -> ze_result_t,
+>;
 pub type zes_pfnDevicePciGetProperties_t = Option<
     unsafe extern "C" fn(arg1: zes_device_handle_t, arg2: *mut zes_pci_properties_t) -> ze_result_t,
 >;
@@ -2019,6 +2065,12 @@ pub type zes_pfnDeviceGet_t = Option<
         arg1: zes_driver_handle_t,
         arg2: *mut u32,
         arg3: *mut zes_device_handle_t,
+    ) -> ze_result_t,
+>;
+pub type zes_pfnDeviceResetExt_t = Option<
+    unsafe extern "C" fn(
+        arg1: zes_device_handle_t,
+        arg2: *mut zes_reset_properties_t,
     ) -> ze_result_t,
 >;
 pub type zes_pfnDeviceGetSubDevicePropertiesExp_t = Option<
@@ -2469,6 +2521,12 @@ pub const zesDevicePciGetProperties: Function<zes_pfnDevicePciGetProperties_t> =
     Function::new("zesGetDeviceProcAddrTable", 4);
 pub const zesDevicePciGetState: Function<zes_pfnDevicePciGetState_t> =
     Function::new("zesGetDeviceProcAddrTable", 5);
+pub const zesDeviceProcessesGetState: Function<zes_pfnDeviceProcessesGetState_t> =
+    Function::new("zesGetDeviceProcAddrTable", 3);
+pub const zesDeviceReset: Function<zes_pfnDeviceReset_t> =
+    Function::new("zesGetDeviceProcAddrTable", 2);
+pub const zesDeviceResetExt: Function<zes_pfnDeviceResetExt_t> =
+    Function::new("zesGetDeviceProcAddrTable", 36);
 pub const zesDriverGet: Function<zes_pfnDriverGet_t> =
     Function::new("zesGetDriverProcAddrTable", 2);
 pub const zesDriverGetDeviceByUuidExp: Function<zes_pfnDriverGetDeviceByUuidExp_t> =

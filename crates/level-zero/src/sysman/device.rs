@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use microtome::ErrorKind;
-use microtome::operator::PhysicalFunction;
+use microtome::operator::{PhysicalFunction, VfInfo};
 
 use crate::boundary::{
     Array, Count, Failure, FromC, Handle, Properties, Result, fixed_text, object, serve, zeroed,
@@ -16,13 +16,11 @@ use crate::sys::*;
 pub enum Managed {
     /// The daemon's physical function.
     Physical,
-    /// The core API's device, which has one handle in both, as older clients expect.
+    /// The core API's device. Its core handle names it too, as clients without `zesInit` expect.
     Own,
 }
 
-struct Physical;
-
-object!(Physical, _ze_device_handle_t, "device");
+object!(Managed, _ze_device_handle_t, "device");
 
 serve! {
     zesDeviceGetProperties => properties,
@@ -33,10 +31,25 @@ serve! {
 
 impl FromC<zes_device_handle_t> for Managed {
     unsafe fn from_c(raw: zes_device_handle_t) -> Result<Self> {
-        match raw == Self::Physical.raw() {
-            true => Ok(Self::Physical),
-            false => Handle::<Device>::resolve(raw).map(|_| Self::Own),
+        match raw == Device::get().raw() {
+            true => Ok(Self::Own),
+            false => Handle::<Self>::resolve(raw).map(|device| *device),
         }
+    }
+}
+
+/// Whether a device's handle leads to the daemon's VFs.
+pub struct HasVfs(pub bool);
+
+impl FromC<zes_device_handle_t> for HasVfs {
+    /// A client without `zesInit` has only the core handle, so that of the embedded device stands
+    /// in for the physical function. The handles of `zesDeviceGet` list each VF only once.
+    unsafe fn from_c(raw: zes_device_handle_t) -> Result<Self> {
+        let core = Device::get();
+        Ok(Self(match raw == core.raw() {
+            true => core.vf.is_none() && is_operator(),
+            false => *Handle::<Managed>::resolve(raw)? == Managed::Physical,
+        }))
     }
 }
 
@@ -46,9 +59,7 @@ impl Managed {
 
     /// Most clients take the first. For a tenant that is its VF, and otherwise the daemon's device.
     pub fn all() -> Vec<Self> {
-        // A daemon that does not admit this user accepts the connection, and then closes it.
-        let is_operator = connect().is_ok_and(|mut function| function.info().is_ok());
-        match (is_operator, Device::get().vf.is_some()) {
+        match (is_operator(), Device::get().vf.is_some()) {
             (false, _) => vec![Self::Own],
             (true, true) => vec![Self::Own, Self::Physical],
             (true, false) => vec![Self::Physical, Self::Own],
@@ -56,11 +67,9 @@ impl Managed {
     }
 
     pub fn raw(&self) -> zes_device_handle_t {
-        static PHYSICAL: LazyLock<Handle<Physical>> = LazyLock::new(|| Handle::new(Physical));
-        match self {
-            Self::Physical => PHYSICAL.raw(),
-            Self::Own => Device::get().raw(),
-        }
+        static HANDLES: LazyLock<[Handle<Managed>; 2]> =
+            LazyLock::new(|| Managed::BOTH.map(Handle::new));
+        HANDLES[*self as usize].raw()
     }
 
     pub fn uuid(self) -> Uuid {
@@ -93,6 +102,18 @@ pub fn connect() -> Result<PhysicalFunction> {
         ErrorKind::NotFound => Failure::new(ZE_RESULT_ERROR_DEVICE_LOST, error.to_string()),
         _ => error.into(),
     })
+}
+
+/// Whether there is a daemon, and this user may manage it.
+fn is_operator() -> bool {
+    // A daemon that does not admit this user accepts the connection, and then closes it.
+    connect().is_ok_and(|mut function| function.info().is_ok())
+}
+
+/// Whether `vf` is the core API's device, and this process holds it now.
+pub fn is_held_here(vf: &VfInfo) -> bool {
+    let device = Device::get();
+    device.uuid() == identity::of_numbered_vf(vf.id) && device.is_open()
 }
 
 fn properties(device: Managed, target: Properties<zes_device_properties_t>) -> Result {

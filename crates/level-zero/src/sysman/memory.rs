@@ -25,13 +25,14 @@ fn list(device: Managed, count: Count, modules: Array<zes_mem_handle_t>) -> Resu
 
 fn properties(module: Handle<Module>, target: Properties<zes_mem_properties_t>) -> Result {
     let summary = module.0.summary()?;
+    let (type_, location) = match summary.is_integrated {
+        true => (ZES_MEM_TYPE_DDR, ZES_MEM_LOC_SYSTEM),
+        // The enumeration has no value for an unknown type, so this uses one that names no type.
+        false => (ZES_MEM_TYPE_FORCE_UINT32, ZES_MEM_LOC_DEVICE),
+    };
     target.fill(zes_mem_properties_t {
-        // The enumeration has no value for a kind that is not known, but this one names none.
-        type_: match summary.is_integrated {
-            true => ZES_MEM_TYPE_DDR,
-            false => ZES_MEM_TYPE_FORCE_UINT32,
-        },
-        location: ZES_MEM_LOC_DEVICE,
+        type_,
+        location,
         physicalSize: summary.memory_bytes,
         busWidth: -1,
         numChannels: -1,

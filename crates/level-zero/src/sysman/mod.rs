@@ -5,6 +5,8 @@ mod driver;
 mod engine;
 mod memory;
 mod pci;
+mod processes;
+mod reset;
 mod vf;
 
 pub use pci::split_address;
@@ -16,6 +18,8 @@ pub fn served() -> Vec<Served> {
         driver::served(),
         device::served(),
         pci::served(),
+        processes::served(),
+        reset::served(),
         memory::served(),
         engine::served(),
         vf::served(),

@@ -62,12 +62,25 @@ fn state(device: Managed, target: Properties<zes_pci_state_t>) -> Result {
     })
 }
 
-fn bars(device: Managed, count: Count, target: Array<zes_pci_bar_properties_t>) -> Result {
-    address(device)?;
-    let registers = zes_pci_bar_properties_t {
-        type_: ZES_PCI_BAR_TYPE_MMIO,
-        size: BAR_BYTES,
-        ..zeroed()
-    };
-    count.list_properties(&target, &[registers])
+/// Every device has one BAR, its registers, whether or not it is on a bus. Its base is left zero.
+fn bars(device: Managed, count: Count, array: Array<zes_pci_bar_properties_t>) -> Result {
+    device.summary()?;
+    for target in count.targets(&array, 1)? {
+        target
+            .extensions(&[ZES_STRUCTURE_TYPE_PCI_BAR_PROPERTIES])
+            .fill(
+                ZES_STRUCTURE_TYPE_PCI_BAR_PROPERTIES_1_2,
+                zes_pci_bar_properties_1_2_t {
+                    type_: ZES_PCI_BAR_TYPE_MMIO,
+                    size: BAR_BYTES,
+                    ..zeroed()
+                },
+            )?;
+        target.fill(zes_pci_bar_properties_t {
+            type_: ZES_PCI_BAR_TYPE_MMIO,
+            size: BAR_BYTES,
+            ..zeroed()
+        })?;
+    }
+    Ok(())
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use microtome::operator::{Gauge, PhysicalFunction, Sample, VfInfo, VfState};
 
-use super::device::{Managed, connect};
+use super::device::{HasVfs, connect};
 use super::engine::{GROUPS, Group};
 use super::pci::parse_address;
 use crate::boundary::{Array, Count, Failure, Handle, Properties, Result, object, serve, zeroed};
@@ -85,7 +85,7 @@ impl Vf {
 }
 
 fn list(
-    device: Managed,
+    HasVfs(has_vfs): HasVfs,
     count: Count,
     target: Array<zes_vf_handle_t>,
     wanted: fn(&VfInfo) -> bool,
@@ -93,7 +93,7 @@ fn list(
     /// Held so that two threads get the same handle for one VF.
     static LISTING: Mutex<()> = Mutex::new(());
 
-    if device == Managed::Own {
+    if !has_vfs {
         return count.list(&target, &[]);
     }
     let _listing = lock(&LISTING);
@@ -115,7 +115,7 @@ fn list(
 }
 
 /// The older name for the same list, but for VFs that cannot take a tenant.
-fn list_active(device: Managed, count: Count, target: Array<zes_vf_handle_t>) -> Result {
+fn list_active(device: HasVfs, count: Count, target: Array<zes_vf_handle_t>) -> Result {
     list(device, count, target, |vf| vf.state != VfState::Failed)
 }
 
@@ -166,7 +166,13 @@ fn memory(vf: Handle<Vf>, count: Count, target: Array<zes_vf_util_mem_exp2_t>) -
     let describe = |(gauge, Sample { vf, .. }): &(Gauge, Sample)| {
         let (location, used) = match gauge {
             Gauge::HostMemory => (ZES_MEM_LOC_SYSTEM, vf.host_memory_used_bytes),
-            _ => (ZES_MEM_LOC_DEVICE, vf.memory_used_bytes),
+            _ => {
+                // Clients divide this by the quota, so the overhead must not take it past that.
+                let held = vf
+                    .memory_used_bytes
+                    .saturating_add(vf.memory_overhead_bytes);
+                (ZES_MEM_LOC_DEVICE, held.min(vf.memory_bytes))
+            }
         };
         zes_vf_util_mem_exp2_t {
             vfMemLocation: location,

@@ -13,8 +13,10 @@ use crate::{lock, saturate};
 
 pub struct Group {
     pub group: metrics::Group,
-    /// Each group has its own, because domains cannot say which groups conflict.
-    pub domain: u32,
+    /// Its place among the device's groups, from 1. Each of its reports begins with this.
+    pub id: u32,
+    /// Shared with groups that can never be collected with it.
+    domain: u32,
     metrics: Vec<Handle<Metric>>,
 }
 
@@ -36,7 +38,7 @@ serve! {
 }
 
 impl Group {
-    fn new(group: &metrics::Group, domain: u32) -> Handle<Self> {
+    fn new(group: &metrics::Group, id: u32, domain: u32) -> Handle<Self> {
         let metric = |metric: &metrics::Metric| {
             Handle::new(Metric {
                 metric: metric.clone(),
@@ -46,6 +48,7 @@ impl Group {
         Handle::new(Self {
             metrics: group.metrics.iter().map(metric).collect(),
             group: group.clone(),
+            id,
             domain,
         })
     }
@@ -58,13 +61,16 @@ fn list(device: Handle<Device>, count: Count, target: Array<zet_metric_group_han
 
     let metrics = device.open()?.metrics()?;
     let _listing = lock(&LISTING);
-    let handle = |(group, domain): (&metrics::Group, u32)| {
+    let domains = metrics.domains();
+    let handle = |(group, id): (&metrics::Group, u32)| {
+        // A group that is not available is in no domain.
+        let domain = domains.iter().position(|domain| domain.contains(&group))?;
         let known = Handle::<Group>::find(|known| known.group == *group);
-        known.unwrap_or_else(|| Group::new(group, domain)).raw()
+        let handle = known.unwrap_or_else(|| Group::new(group, id, saturate(domain + 1)));
+        Some(handle.raw())
     };
-    let groups = metrics.groups().iter().zip(1..);
-    let available = groups.filter(|(group, _)| group.unavailable.is_none());
-    count.list(&target, &available.map(handle).collect::<Vec<_>>())
+    let handles = metrics.groups().iter().zip(1..).filter_map(handle);
+    count.list(&target, &handles.collect::<Vec<_>>())
 }
 
 fn properties(group: Handle<Group>, target: Properties<zet_metric_group_properties_t>) -> Result {
@@ -72,6 +78,7 @@ fn properties(group: Handle<Group>, target: Properties<zet_metric_group_properti
         group,
         domain,
         metrics,
+        ..
     } = &*group;
     target.fill(zet_metric_group_properties_t {
         name: fixed_text(&group.name),
@@ -117,7 +124,7 @@ fn metric_properties(
     })
 }
 
-/// The names of some groups, no two of which may share a domain.
+/// The names of some groups, none of which may be given twice.
 fn names(groups: &[Handle<Group>]) -> Result<Vec<&str>> {
     let mut names = Vec::new();
     for name in groups.iter().map(|group| group.group.name.as_str()) {

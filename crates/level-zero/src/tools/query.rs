@@ -76,6 +76,7 @@ fn create(pool: Handle<Pool>, index: u32, query: Out<zet_metric_query_handle_t>)
 }
 
 fn begin(list: Handle<List>, query: Handle<Query>) -> Result {
+    list.group.require_compute("a metric query")?;
     let no_waits = Waits::at(std::ptr::null());
     list.append(vec![Command::begin_query(&query.query)], None, 0, no_waits)
 }
@@ -87,6 +88,7 @@ fn end(
     count: u32,
     waits: Waits,
 ) -> Result {
+    list.group.require_compute("a metric query")?;
     list.append(vec![Command::end_query(&query.query)], signal, count, waits)
 }
 

@@ -1,6 +1,6 @@
 //! Raw data, and the values that it stands for.
 //!
-//! A report is 64-bit words: its group's domain, and then each metric as a float, or NaN if it was
+//! A report is 64-bit words: its group's id, and then each metric as a float, or NaN if it was
 //! not collected.
 
 use microtome::metrics::{Metric, Record};
@@ -26,7 +26,7 @@ impl Group {
             .values
             .iter()
             .map(|value| value.unwrap_or(f64::NAN).to_bits());
-        let words = [self.domain.into()].into_iter().chain(values);
+        let words = [self.id.into()].into_iter().chain(values);
         words.flat_map(u64::to_le_bytes).collect()
     }
 
@@ -42,7 +42,7 @@ impl Group {
         let mut values = Vec::new();
         for report in raw.chunks(self.report_bytes()) {
             let mut words = report.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-            if report.len() < self.report_bytes() || words.next() != Some(self.domain.into()) {
+            if report.len() < self.report_bytes() || words.next() != Some(self.id.into()) {
                 let name = &self.group.name;
                 return Err(Failure::invalid(format!(
                     "the data is not whole reports of {name:?}"
