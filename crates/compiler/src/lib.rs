@@ -15,6 +15,7 @@ pub mod builder;
 mod error;
 pub mod evaluate;
 pub mod file;
+pub mod group;
 mod import;
 pub mod ir;
 mod lower;

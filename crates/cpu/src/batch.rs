@@ -103,6 +103,11 @@ impl<'a> Inputs<'a> {
         self.operands.len()
     }
 
+    #[inline]
+    pub fn batch_rows(&self) -> usize {
+        self.rows
+    }
+
     /// Every row of an operand, or a constant once.
     #[inline(always)]
     pub fn all<T: Plain>(&self, index: usize) -> &'a [T] {

@@ -9,8 +9,8 @@ use microtome_convert::ElementType;
 use zerocopy::{IntoBytes, transmute};
 
 use crate::buffer::Buffer;
-use crate::kernels::activation::Activation;
 use crate::kernels::gemm::{Float, Narrow, Registers, WORD};
+use crate::kernels::maps;
 use crate::simd::{InstructionSet, LANES, Simd, dispatch};
 
 const MAX_LAYERS: usize = 8;
@@ -167,7 +167,7 @@ fn find_layers(graph: &Graph) -> Option<Vec<(Layer, &Dense)>> {
                 let (layer, _) = found
                     .last_mut()
                     .filter(|(layer, _)| layer.bounds.is_none())?;
-                layer.bounds = Some(Activation::new(*function)?.bounds()?);
+                layer.bounds = Some(maps::bounds(*function)?);
             }
             _ => return None,
         }

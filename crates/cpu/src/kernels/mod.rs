@@ -1,11 +1,13 @@
 //! Computation on slices. Nothing here knows of graphs, arenas or batches.
 
-pub mod activation;
 pub mod cells;
+pub mod copy;
 pub mod depthwise;
 pub mod forest;
 pub mod gemm;
+pub mod maps;
 pub mod pool;
+pub mod reduce;
 pub mod softmax;
 pub mod walk;
 pub mod winograd;

@@ -131,7 +131,7 @@ mod tests {
     use zerocopy::IntoBytes;
 
     use super::*;
-    use crate::kernels::activation::Activation;
+    use crate::kernels::maps::apply_in_place;
     use crate::simd::InstructionSet;
 
     #[test]
@@ -139,18 +139,15 @@ mod tests {
         let set @ InstructionSet::Avx2(simd, Some(wide)) = InstructionSet::best() else {
             return eprintln!("skipped: this processor has no AVX-512");
         };
-        let gelu = Activation::new(Unary::Gelu).unwrap();
         let mut random = fastrand::Rng::with_seed(1);
 
         for length in 1..100 {
             let mut short: Vec<f32> = (0..length * 11)
                 .map(|_| random.f32() * 20.0 - 10.0)
                 .collect();
-            let (mut long, mut mapped) = (short.clone(), vec![0.0; short.len()]);
-            gelu.map(set, &short, &mut mapped);
-            gelu.apply(InstructionSet::Avx2(simd, None), &mut short);
-            gelu.apply(set, &mut long);
-            assert_eq!(short.as_bytes(), mapped.as_bytes());
+            let mut long = short.clone();
+            apply_in_place(InstructionSet::Avx2(simd, None), Unary::Gelu, &mut short);
+            apply_in_place(set, Unary::Gelu, &mut long);
             assert_eq!(short.as_bytes(), long.as_bytes());
 
             short

@@ -1,20 +1,25 @@
-//! Turns a graph into a plan, one node at a time.
+//! Turns a graph into a plan, one group of nodes at a time.
 
+mod layout;
 mod order;
+mod placement;
 mod schedule;
 mod search;
 mod store;
 
 use std::collections::HashMap;
 
-use microtome_compiler::ir::{Graph, Node, ValueId};
+use microtome_compiler::group::{self, Group, Kernels};
+use microtome_compiler::ir::{Graph, Node, TensorType, ValueId};
 use microtome_compiler::{Budget, Error};
 use microtome_engine::probe::Layer;
 
+pub use layout::{Around, Cuts, Layout};
 pub use order::Order;
+pub use placement::Placement;
 pub use schedule::{Draft, Source};
 use schedule::{Schedule, Slot};
-use search::Group;
+use search::Claim;
 pub use store::WeightStore;
 
 use crate::lone_row::LoneRow;
@@ -47,7 +52,8 @@ pub fn lower(
     let mut inputs = Vec::new();
     for &input in graph.inputs() {
         let slot = lowering.schedule.slot(graph.tensor_type(input).bytes());
-        lowering.placed[input.0].push((Order::Standard, slot));
+        let layout = Layout::dense(lowering.elements(input));
+        lowering.place(input, Source::Slot(slot), layout);
         inputs.push(slot);
     }
     for node in graph.nodes() {
@@ -55,21 +61,14 @@ pub fn lower(
             steps::claim(&mut lowering, node)?;
         }
     }
-    for node in graph.nodes() {
-        if let Some(Group { nodes, emit }) = lowering.groups.remove(&node.output) {
-            lowering.drafted = nodes;
-            emit(&mut lowering)?;
-        } else if !lowering.fused[node.output.0] && graph.storage(node.output) == node.output {
-            // A reshape names bytes that are placed already, and so does a node that was fused.
-            lowering.drafted = vec![node];
-            steps::lower(&mut lowering, node)?;
-        }
+    for group in group::group(graph, &lowering) {
+        lowering.group(&group)?;
     }
-    let outputs: Vec<Slot> = graph
-        .outputs()
-        .iter()
-        .map(|&output| lowering.slot(output, Order::Standard))
-        .collect();
+    let mut slots = inputs.clone();
+    for &output in graph.outputs() {
+        slots.push(lowering.output(output, &slots));
+    }
+    let outputs = slots.split_off(inputs.len());
 
     Ok(CpuPlan {
         lone_row: LoneRow::new(graph, budget),
@@ -85,18 +84,20 @@ pub struct Lowering<'a> {
     pub weights: &'a mut WeightStore,
     pub max_rows: usize,
     schedule: Schedule,
-    /// For each value that owns its bytes, every order that it exists in, starting with the original.
-    placed: Vec<Vec<(Order, Slot)>>,
+    /// For each value that owns its bytes, every form that it exists in, starting with the original.
+    placed: Vec<Vec<Placement>>,
     /// For each value that is read just once, by a node, that node.
     sole_readers: Vec<Option<&'a Node>>,
     /// How often each value is read.
     pub uses: Vec<usize>,
     /// For each value that a node writes, that node.
     writers: Vec<Option<&'a Node>>,
-    /// For each value, whether another node's step, or a group's, does the work of its node.
+    /// For each value, whether another node's step, or a claim's, does the work of its node.
     fused: Vec<bool>,
     /// By the output of their last node.
-    groups: HashMap<ValueId, Group<'a>>,
+    claims: HashMap<ValueId, Claim<'a>>,
+    /// The maps of the group being lowered.
+    maps: Vec<&'a Node>,
     /// The nodes whose work the step being drafted does.
     drafted: Vec<&'a Node>,
 }
@@ -129,7 +130,8 @@ impl<'a> Lowering<'a> {
             placed: vec![Vec::new(); uses.len()],
             sole_readers,
             writers,
-            groups: HashMap::new(),
+            claims: HashMap::new(),
+            maps: Vec::new(),
             fused: vec![false; uses.len()],
             drafted: Vec::new(),
             uses,
@@ -140,57 +142,56 @@ impl<'a> Lowering<'a> {
         &self.graph.tensor_type(value).shape
     }
 
-    /// The order in which `value` was written, or `None` if no step so far writes it.
-    pub fn written_order(&self, value: ValueId) -> Option<Order> {
-        self.placed[self.graph.storage(value).0]
-            .first()
-            .map(|&(order, _)| order)
-    }
-
-    /// The order in which `value` can be read for free.
-    pub fn order(&self, value: ValueId) -> Order {
-        self.written_order(value).unwrap_or(Order::Standard)
-    }
-
-    /// As [`Self::order`], for a reader that needs a stride for each axis.
-    pub fn strided_order(&self, value: ValueId) -> Order {
-        Some(self.order(value))
-            .filter(|order| order.suits(self.shape(value)))
-            .unwrap_or(Order::Standard)
-    }
-
-    /// `value` in `order`, which costs a step unless it exists so. A constant has only the standard order.
-    pub fn read(&mut self, value: ValueId, order: Order) -> Source {
-        match self.graph.constant(value) {
-            Some(constant) => {
-                assert_eq!(order, Order::Standard);
-                Source::Constant(constant.settle())
-            }
-            None => Source::Slot(self.slot(value, order)),
+    /// Lowers the head of `group`, whose step may take some of the maps, and then the other maps.
+    fn group(&mut self, group: &Group) -> Result<(), Error> {
+        let nodes = self.graph.nodes();
+        let moves = group.moves.iter().map(|&position| &nodes[position]);
+        for node in moves.clone() {
+            steps::lower(self, node)?;
         }
+        self.maps = group
+            .maps
+            .iter()
+            .map(|&position| &nodes[position])
+            .collect();
+        self.drafted = moves.collect();
+
+        if let Some(head) = group.head.map(|position| &nodes[position]) {
+            if let Some(Claim { nodes, emit }) = self.claims.remove(&head.output) {
+                self.drafted.extend(nodes);
+                emit(self)?;
+            } else if !self.fused[head.output.0] {
+                self.drafted.push(head);
+                steps::lower(self, head)?;
+            }
+            self.drafted.clear();
+        }
+        steps::lower_maps(self);
+        Ok(())
     }
 
-    /// All of a node's inputs, in the standard order.
-    pub fn read_inputs(&mut self, node: &Node) -> Vec<Source> {
-        node.inputs
-            .iter()
-            .map(|&input| self.read(input, Order::Standard))
-            .collect()
+    /// The maps of the group being lowered that no step has taken yet, in order.
+    pub fn maps(&self) -> Vec<&'a Node> {
+        let maps = self.maps.iter().copied();
+        maps.filter(|node| !self.fused[node.output.0]).collect()
     }
 
     /// Appends a step that writes `output` in `order`.
     pub fn write(&mut self, draft: Draft, output: ValueId, order: Order) {
-        let tensor = self.graph.tensor_type(output);
-        let kernel = format!("{} -> {tensor}", draft.description);
-        let layer = Layer::new(kernel, self.graph, &self.drafted);
-        let slot = self.schedule.push(draft, layer, tensor);
-        self.placed[output.0].push((order, slot));
+        self.write_as(draft, output, order.layout(self.elements(output)));
     }
 
-    /// Declares that `output` in `order` is the very bytes that `input` was written as.
-    pub fn alias(&mut self, input: ValueId, output: ValueId, order: Order) {
-        let slot = self.slot(input, self.order(input));
-        self.placed[output.0].push((order, slot));
+    /// The same for any packed layout.
+    pub fn write_as(&mut self, draft: Draft, output: ValueId, layout: Layout) {
+        let source = self.push(draft, self.graph.tensor_type(output));
+        self.place(output, source, layout);
+    }
+
+    /// Appends a step whose output is no value of the graph.
+    pub fn push(&mut self, draft: Draft, tensor: &TensorType) -> Source {
+        let kernel = format!("{} -> {tensor}", draft.description);
+        let layer = Layer::new(kernel, self.graph, &self.drafted);
+        Source::Slot(self.schedule.push(draft, layer, tensor))
     }
 
     /// Records that the step being drafted does the work of `node` too.
@@ -198,43 +199,19 @@ impl<'a> Lowering<'a> {
         self.fused[node.output.0] = true;
         self.drafted.push(node);
     }
+}
 
-    fn slot(&mut self, value: ValueId, order: Order) -> Slot {
-        let storage = self.graph.storage(value);
-        let known = self.placed[storage.0]
-            .iter()
-            .find(|(known, _)| *known == order);
-        if let Some(&(_, slot)) = known {
-            return slot;
+impl Kernels for Lowering<'_> {
+    const MAX_MAPS: usize = steps::MAX_MAPS;
+
+    fn fuses(&self, node: &Node) -> bool {
+        !self.fused[node.output.0] && steps::fuses(self, node)
+    }
+
+    fn has_epilogue(&self, node: &Node) -> bool {
+        match self.fused[node.output.0] {
+            true => self.claims.contains_key(&node.output),
+            false => steps::has_epilogue(node),
         }
-
-        let (from, lines, columns) = match (order, self.order(value)) {
-            (
-                Order::ChannelsLast {
-                    channels,
-                    positions,
-                },
-                _,
-            ) => (Order::Standard, channels, positions),
-            (
-                _,
-                from @ Order::ChannelsLast {
-                    channels,
-                    positions,
-                },
-            ) => (from, positions, channels),
-            _ => unreachable!("a value is read before it is written"),
-        };
-        let source = Source::Slot(self.slot(value, from));
-        let tensor = self.graph.tensor_type(storage);
-        let draft = steps::transpose(source, tensor, lines, columns);
-        let layer = Layer {
-            kernel: draft.description.clone(),
-            row_bytes: 2 * tensor.bytes() as u64,
-            ..Layer::default()
-        };
-        let slot = self.schedule.push(draft, layer, tensor);
-        self.placed[storage.0].push((order, slot));
-        slot
     }
 }

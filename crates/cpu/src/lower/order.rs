@@ -1,6 +1,6 @@
-//! The order in which a tensor's elements lie in the arena.
+//! The two layouts that the kernels of layers read and write.
 
-use microtome_compiler::ir::dense_strides;
+use super::Layout;
 
 /// Convolutions leave their outputs channels-last, and so do the steps that can follow suit, so a
 /// tensor is transposed only where something needs it in the graph's order.
@@ -31,6 +31,37 @@ impl Order {
         }
     }
 
+    /// The order that a packed layout has, or the standard one if it has neither.
+    pub(super) fn of(layout: &Layout) -> Self {
+        match *layout.axes() {
+            [.., (channels, 1), (positions, _)] => Some(Self::transposed(channels, positions))
+                .filter(|order| order.layout(layout.elements()) == *layout)
+                .unwrap_or(Self::Standard),
+            _ => Self::Standard,
+        }
+    }
+
+    /// Where it puts a tensor of so many elements.
+    pub fn layout(self, elements: usize) -> Layout {
+        let Self::ChannelsLast {
+            channels,
+            positions,
+        } = self
+        else {
+            return Layout::dense(elements);
+        };
+        let block = channels * positions;
+        let axes = [
+            (elements / block, block),
+            (channels, 1),
+            (positions, channels),
+        ];
+        Layout::new(
+            0,
+            axes.map(|(extent, stride)| (extent, stride.cast_signed())),
+        )
+    }
+
     /// The row-major index of the element that is stored at `index`.
     pub fn standard_index(self, index: usize) -> usize {
         let Self::ChannelsLast {
@@ -42,29 +73,5 @@ impl Order {
         };
         let within = index % (channels * positions);
         index - within + within % channels * positions + within / channels
-    }
-
-    /// Whether each axis of `shape` has a single stride in this order.
-    pub fn suits(self, shape: &[usize]) -> bool {
-        self == Self::Standard || self == Self::channels_last(shape)
-    }
-
-    /// The axes of a shape that this order suits, from the outermost in memory.
-    pub fn axes(self, rank: usize) -> Vec<usize> {
-        match self {
-            Self::Standard => (0..rank).collect(),
-            Self::ChannelsLast { .. } => [0].into_iter().chain(2..rank).chain([1]).collect(),
-        }
-    }
-
-    /// The stride of each axis of a shape that this order suits.
-    pub fn strides(self, shape: &[usize]) -> Vec<usize> {
-        let axes = self.axes(shape.len());
-        let stored: Vec<usize> = axes.iter().map(|&axis| shape[axis]).collect();
-        let mut result = vec![0; shape.len()];
-        for (axis, stride) in axes.into_iter().zip(dense_strides(&stored)) {
-            result[axis] = stride;
-        }
-        result
     }
 }

@@ -52,7 +52,7 @@ pub fn max_rows(graph: &Graph, budget: &Budget) -> usize {
 }
 
 /// Room in the arena for every row of a tensor.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Slot {
     request: usize,
     row_bytes: usize,
@@ -63,6 +63,24 @@ pub struct Slot {
 pub enum Source {
     Slot(Slot),
     Constant(Constant),
+}
+
+impl Source {
+    /// The size of one row, or of a constant.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Slot(slot) => slot.row_bytes,
+            Self::Constant(constant) => constant.tensor_type().bytes(),
+        }
+    }
+
+    /// The distance from one row of a batch to the next.
+    pub fn row_bytes(&self) -> usize {
+        match self {
+            Self::Slot(slot) => slot.row_bytes,
+            Self::Constant(_) => 0,
+        }
+    }
 }
 
 /// A step that has no place in the arena yet.

@@ -6,11 +6,11 @@ use microtome_convert::ElementType;
 
 use super::Lowering;
 
-/// Adds the step of a group.
+/// Adds the step of a claim.
 type Emit<'a> = Box<dyn FnOnce(&mut Lowering<'a>) -> Result<(), Error> + 'a>;
 
 /// Nodes that become one step, in the place of the last.
-pub(super) struct Group<'a> {
+pub(super) struct Claim<'a> {
     pub nodes: Vec<&'a Node>,
     pub emit: Emit<'a>,
 }
@@ -114,6 +114,6 @@ impl<'a> Lowering<'a> {
         }
         let last = nodes.last().expect("a group has a node").output;
         let emit = Box::new(emit);
-        self.groups.insert(last, Group { nodes, emit });
+        self.claims.insert(last, Claim { nodes, emit });
     }
 }

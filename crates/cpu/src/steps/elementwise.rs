@@ -1,207 +1,292 @@
-//! Operations on each element. They keep whatever order their input has.
+//! The maps of a group as one program, which runs alone or as the epilogue of another step.
 
-use microtome_compiler::ir::{Binary, Node, Op, Scales, Unary, ValueId};
-use microtome_convert::{Element, ElementType, Integer};
+use microtome_compiler::ir::{Binary, Constant, Node, Op, Scales, TensorType, Unary, ValueId};
+use microtome_convert::ElementType;
 
-use super::Lowered;
-use crate::batch::{Batch, Step};
-use crate::buffer::view_mut;
-use crate::kernels::activation::Activation;
-use crate::kernels::walk::{Axis, Walk};
-use crate::lower::{Draft, Lowering, Order};
-use crate::simd::{InstructionSet, dispatch};
+use crate::batch::{Batch, Inputs, Step};
+use crate::kernels::maps::{self, Bound, Builder, Program, Term};
+use crate::kernels::walk::{Matrix, Strides, Tile};
+use crate::lower::{Cuts, Draft, Layout, Lowering, Placement, Source};
+use crate::simd::InstructionSet;
+use crate::team::{Shared, Team};
 
-/// A step that turns a slice of one type into a slice of another.
-struct Map<I, O>(Box<MapFunction<I, O>>);
+/// The most maps in a group. It leaves a head room to put two of its own in front.
+pub const MAX_MAPS: usize = maps::MAX_MAPS - 2;
 
-type MapFunction<I, O> = dyn Fn(InstructionSet, &[I], &mut [O]) + Send + Sync;
+/// Whether `node` is a map that a program can compute.
+pub(super) fn has_kernel(lowering: &Lowering, node: &Node) -> bool {
+    let types = [node.inputs[0], node.output].map(|value| lowering.element_type(value));
 
-impl<I: Element, O: Element> Step for Map<I, O> {
-    fn run(&self, batch: Batch<'_>) {
-        self.0(batch.set, batch.inputs.all(0), view_mut(batch.output));
-    }
+    // A program cannot fault.
+    let divides = matches!(node.op, Op::Binary(Binary::Div | Binary::Rem)) && !types[0].is_float();
+    let has_no_zero = |divisor: &Constant| {
+        let mut elements = divisor.bytes().chunks(types[0].size());
+        elements.all(|element| element.iter().any(|&byte| byte != 0))
+    };
+    (!divides || (lowering.graph.constant(node.inputs[1])).is_some_and(has_no_zero))
+        && maps::stages(&node.op, types, None).is_some()
 }
 
-fn map<I: Element, O: Element>(
-    lowering: &mut Lowering,
-    node: &Node,
-    name: &str,
-    function: impl Fn(InstructionSet, &[I], &mut [O]) + Send + Sync + 'static,
-) -> Lowered {
-    let order = lowering.order(node.inputs[0]);
-    let input = lowering.read(node.inputs[0], order);
-    lowering.write(
-        Draft::new(Map(Box::new(function)), name, vec![input]),
-        node.output,
-        order,
-    );
-    Lowered::Done
+/// What a map is called in the name of a launch.
+pub(super) fn name(op: &Op) -> String {
+    let variant = match op {
+        Op::Unary(function) => format!("{function:?}"),
+        Op::Binary(function) => format!("{function:?}"),
+        Op::Bits(function) => format!("{function:?}"),
+        Op::Compare(test) => format!("{test:?}"),
+        _ => return op.name().to_owned(),
+    };
+    let letters = variant.chars().take_while(char::is_ascii_alphabetic);
+    letters.map(|letter| letter.to_ascii_lowercase()).collect()
 }
 
-/// The types of a node's first input and of its output.
-fn types(lowering: &Lowering, node: &Node) -> [ElementType; 2] {
-    [node.inputs[0], node.output].map(|value| lowering.graph.tensor_type(value).element_type)
+/// Adds one step for the maps that the head of their group left, in the layout of their operands.
+pub fn lower(lowering: &mut Lowering) {
+    let maps = lowering.maps();
+    let Some(last) = maps.last() else { return };
+    let elements = lowering.elements(last.output);
+
+    let operands = maps.iter().flat_map(|node| &node.inputs);
+    let mut whole = operands.filter(|&&operand| lowering.elements(operand) == elements);
+    let layout = whole.find_map(|&operand| lowering.transposed_layout(operand));
+    let chain = Chain::new(layout.unwrap_or_else(|| Layout::dense(elements)));
+    chain.write(lowering, Vec::new(), last.output);
 }
 
+/// Adds a step that computes `output` as one function of `input`.
 pub(super) fn activate(
     lowering: &mut Lowering,
     (input, output): (ValueId, ValueId),
     function: Unary,
-) -> Lowered {
-    let (Some(activation), ElementType::F32) =
-        (Activation::new(function), lowering.element_type(input))
-    else {
-        return Lowered::Declined;
-    };
-    let order = lowering.order(input);
-    let draft = Draft::new(
-        activation,
-        activation.name(),
-        vec![lowering.read(input, order)],
-    );
-    lowering.write(draft, output, order);
-    Lowered::Done
+) {
+    let layout = lowering.transposed_layout(input);
+    let mut chain = Chain::new(layout.unwrap_or_else(|| Layout::dense(lowering.elements(input))));
+    let (op, element_type) = (Op::Unary(function), lowering.element_type(input));
+    let x = chain.operand(lowering, lowering.placement(input), element_type);
+    let y = chain.apply(&op, &[x], element_type);
+    chain.define(lowering, output, y);
+    chain.write(lowering, vec![name(&op)], output);
 }
 
-impl Step for Activation {
-    fn run(&self, batch: Batch<'_>) {
-        let (input, output) = (batch.inputs.all::<f32>(0), view_mut(batch.output));
-        (batch.team).pieces(output, Self::BLOCK, input.len(), |range, output| {
-            self.map(batch.set, &input[range], output);
-        });
+/// A program in the making, which goes through its output in the order in which that lies.
+pub(super) struct Chain {
+    builder: Builder,
+    layout: Layout,
+    /// The view that visits the output in that order.
+    order: Layout,
+    cuts: Cuts,
+    /// In an epilogue, the innermost loop must be this long.
+    columns: Option<usize>,
+    /// Each in that order.
+    operands: Vec<(Placement, ElementType)>,
+    /// Values that are as large as the output, by their storage.
+    known: Vec<(ValueId, Term)>,
+}
+
+impl Chain {
+    /// One whose output has this packed layout.
+    pub fn new(layout: Layout) -> Self {
+        Self {
+            builder: Builder::default(),
+            order: layout.in_memory_order(),
+            cuts: Cuts::new(layout.elements()),
+            layout,
+            columns: None,
+            operands: Vec::new(),
+            known: Vec::new(),
+        }
     }
-}
 
-#[allow(clippy::cast_possible_truncation, reason = "a cast rounds")]
-pub(super) fn cast(lowering: &mut Lowering, node: &Node) -> Lowered {
-    macro_rules! to_float {
-        ($source:ty) => {
-            map(lowering, node, "cast", |set, input: &[$source], output| {
-                dispatch!(
-                    set,
-                    |_simd| for (output, &input) in output.iter_mut().zip(input) {
-                        *output = input as f32;
-                    }
-                )
-            })
+    /// Reads a tensor that is as large as the output. One that does not fit the loops is copied first.
+    pub fn operand(
+        &mut self,
+        lowering: &mut Lowering,
+        from: Placement,
+        element_type: ElementType,
+    ) -> Term {
+        let spans_columns = |layout: &Layout| match (self.columns, layout.axes().last()) {
+            (Some(columns), Some((extent, _))) => extent.is_multiple_of(columns),
+            _ => true,
         };
+        let layout = from.layout.through(&self.order).filter(spans_columns);
+        let placement = match layout.filter(|layout| self.cuts.add(layout)) {
+            Some(layout) => Placement { layout, ..from },
+            None => {
+                let tensor = TensorType::new(element_type, [self.layout.elements()]);
+                Placement {
+                    source: Source::Slot(lowering.copy(from, &tensor, &self.layout, None)),
+                    layout: Layout::dense(tensor.elements()),
+                }
+            }
+        };
+        self.operands.push((placement, element_type));
+        self.builder.operand(element_type)
     }
-    match types(lowering, node) {
-        [ElementType::U8, ElementType::F32] => to_float!(u8),
-        [ElementType::I8, ElementType::F32] => to_float!(i8),
-        [ElementType::I32, ElementType::F32] => to_float!(i32),
-        [ElementType::I64, ElementType::F32] => to_float!(i64),
-        [ElementType::F64, ElementType::F32] => to_float!(f64),
-        _ => Lowered::Declined,
+
+    pub fn apply(&mut self, op: &Op, inputs: &[Term], to: ElementType) -> Term {
+        self.builder.apply(op, inputs, to)
     }
-}
 
-/// Quantizes to or dequantizes from eight bits, with one scale for the whole tensor.
-pub(super) fn rescale(lowering: &mut Lowering, node: &Node, scales: &Scales) -> Lowered {
-    match types(lowering, node) {
-        [ElementType::U8, _] | [_, ElementType::U8] => rescale_as::<u8>(lowering, node, scales),
-        [ElementType::I8, _] | [_, ElementType::I8] => rescale_as::<i8>(lowering, node, scales),
-        _ => Lowered::Declined,
+    /// Lets later maps find `value`.
+    pub fn define(&mut self, lowering: &Lowering, value: ValueId, term: Term) {
+        self.known.push((lowering.graph.storage(value), term));
     }
-}
 
-fn rescale_as<Q: Integer + TryFrom<i32>>(
-    lowering: &mut Lowering,
-    node: &Node,
-    scales: &Scales,
-) -> Lowered {
-    const VALID: &str = "a graph has finite scales above zero and no empty tensor";
-
-    let (&[scale], &[zero_point]) = (
-        scales.scales.elements::<f32>(),
-        scales.zero_points.elements::<i32>(),
-    ) else {
-        return Lowered::Declined;
-    };
-    if let Op::Quantize(_) = node.op {
-        let least = if Q::TYPE == ElementType::I8 { -128 } else { 0 };
-        return map(lowering, node, "quantize", move |set, input, output| {
-            super::quantize::to_bytes(set, input, output, scale, zero_point, least);
-        });
+    fn extend(&mut self, lowering: &mut Lowering, maps: &[&Node]) {
+        for node in maps {
+            let inputs = node.inputs.iter();
+            let mut inputs: Vec<Term> = inputs.map(|&it| self.input(lowering, it, node)).collect();
+            if let Op::Quantize(scales) | Op::Dequantize(scales) = &node.op {
+                inputs.extend(self.scales(lowering, scales, node));
+            }
+            let result = self.apply(&node.op, &inputs, lowering.element_type(node.output));
+            self.define(lowering, node.output, result);
+        }
     }
-    let Ok(zero_point) = Q::try_from(zero_point) else {
-        return Lowered::Declined;
-    };
-    map(lowering, node, "dequantize", move |_, input, output| {
-        microtome_convert::dequantize(input, output, scale, zero_point).expect(VALID);
-    })
-}
 
-pub(super) fn binary(lowering: &mut Lowering, node: &Node, function: Binary) -> Lowered {
-    if types(lowering, node)[0] != ElementType::F32 || matches!(function, Binary::Rem | Binary::Pow)
-    {
-        return Lowered::Declined;
+    fn input(&mut self, lowering: &mut Lowering, value: ValueId, reader: &Node) -> Term {
+        let (storage, element_type) = (lowering.graph.storage(value), lowering.element_type(value));
+        if let Some(&(_, term)) = self.known.iter().find(|(known, _)| *known == storage) {
+            return term;
+        }
+        let elements = lowering.elements(value);
+        if let Some(constant) = lowering.graph.constant(value).filter(|_| elements == 1) {
+            return self.builder.number(element_type, constant.bytes());
+        }
+        if elements < lowering.elements(reader.output) {
+            let view = Layout::broadcast(lowering.shape(value), lowering.shape(reader.output));
+            let placement = lowering.view(value, &view);
+            return self.operand(lowering, placement, element_type);
+        }
+
+        let placement = lowering.placement_near(value, &self.layout);
+        let term = self.operand(lowering, placement, element_type);
+        self.define(lowering, value, term);
+        term
     }
-    let shape = lowering.shape(node.output);
-    let operands = [node.inputs[0], node.inputs[1]];
-    let whole = operands
-        .into_iter()
-        .find(|&operand| lowering.shape(operand) == shape);
-    let order = whole.map_or(Order::Standard, |operand| lowering.strided_order(operand));
 
-    let strides = operands.map(|operand| {
-        let own = lowering.shape(operand);
-        let strides = lowering
-            .strided_order(operand)
-            .strides(own)
-            .into_iter()
-            .zip(own);
-        let mut broadcast = vec![0; shape.len() - own.len()];
-        broadcast.extend(strides.map(|(stride, &extent)| if extent == 1 { 0 } else { stride }));
-        broadcast
-    });
-    let row_strides = operands.map(|operand| match lowering.graph.constant(operand) {
-        Some(_) => 0,
-        None => lowering.graph.tensor_type(operand).elements(),
-    });
-    let axes = order.axes(shape.len()).into_iter();
-    let axes = axes.map(|axis| Axis {
-        extent: shape[axis],
-        strides: [strides[0][axis], strides[1][axis]],
-    });
-
-    let step = Arithmetic {
-        function,
-        walk: Walk::new(row_strides, axes),
-    };
-    let inputs = operands.map(|operand| lowering.read(operand, lowering.strided_order(operand)));
-    lowering.write(
-        Draft::new(step, format!("{function:?}").to_lowercase(), inputs.into()),
-        node.output,
-        order,
-    );
-    Lowered::Done
-}
-
-struct Arithmetic {
-    function: Binary,
-    walk: Walk<2>,
-}
-
-impl Step for Arithmetic {
-    fn run(&self, batch: Batch<'_>) {
-        let (left, right) = (batch.inputs.all::<f32>(0), batch.inputs.all(1));
-        let output = view_mut(batch.output);
-        macro_rules! combine {
-            ($function:expr) => {
-                dispatch!(batch.set, |_simd| self
-                    .walk
-                    .combine(left, right, output, $function))
+    fn scales(&mut self, lowering: &mut Lowering, scales: &Scales, node: &Node) -> [Term; 2] {
+        [&scales.scales, &scales.zero_points].map(|constant| {
+            let element_type = constant.tensor_type().element_type;
+            let Some(axis) = scales.axis else {
+                return self.builder.number(element_type, constant.bytes());
             };
+            let sizes = lowering.graph.tensor_type(node.output).around(axis);
+            let placement = Placement {
+                source: Source::Constant(constant.settle()),
+                layout: Layout::new(0, sizes.into_iter().zip([0, 1, 0])),
+            };
+            self.operand(lowering, placement, element_type)
+        })
+    }
+
+    fn finish(self) -> (Program, Vec<Source>) {
+        let mut extents = self.cuts.extents();
+        if extents.is_empty() || self.columns == Some(1) {
+            extents.push(1);
         }
-        match self.function {
-            Binary::Add => combine!(|a, b| a + b),
-            Binary::Sub => combine!(|a, b| a - b),
-            Binary::Mul => combine!(|a, b| a * b),
-            Binary::Div => combine!(|a, b| a / b),
-            Binary::Min => combine!(|a, b| if a < b || a.is_nan() { a } else { b }),
-            Binary::Max => combine!(|a, b| if a > b || a.is_nan() { a } else { b }),
-            Binary::Rem | Binary::Pow => unreachable!("{:?} is declined", self.function),
+        let operand = |(Placement { source, layout }, element_type): (Placement, ElementType)| {
+            let row = source.row_bytes() / element_type.size();
+            (
+                Strides::new(layout.offset, row, layout.strides(&extents)),
+                source,
+            )
+        };
+        let (strides, sources) = self.operands.into_iter().map(operand).unzip();
+        (self.builder.finish(&extents, strides), sources)
+    }
+
+    /// Appends the maps that are left of the group, and adds the step. Without any, it writes `output`.
+    pub fn write(mut self, lowering: &mut Lowering, mut names: Vec<String>, output: ValueId) {
+        let maps = lowering.maps();
+        self.extend(lowering, &maps);
+        for node in &maps {
+            lowering.fuse(node);
+            names.push(name(&node.op));
         }
+
+        let layout = self.layout.clone();
+        let (program, inputs) = self.finish();
+        let draft = Draft::new(program, names.join(" + "), inputs);
+        lowering.write_as(draft, maps.last().map_or(output, |it| it.output), layout);
+    }
+}
+
+impl Step for Program {
+    fn run(&self, batch: Batch<'_>) {
+        let bound = self.bind(batch.set, batch.rows, |index| batch.inputs.all(index));
+        fill(self, &bound, batch.team, 0, batch.output);
+    }
+}
+
+/// Computes whole lines from `first` on. In an epilogue, `values` holds their sums beforehand.
+#[inline]
+fn fill(program: &Program, bound: &Bound, team: Team, first: usize, values: &mut [u8]) {
+    let (columns, size) = (program.walk.columns, program.output_size);
+    let lines = values.len() / (columns * size);
+    assert!(values.as_ptr().addr() & (size - 1) == 0);
+
+    let (values, parts) = (
+        Shared::from(values),
+        team.parts(program.cycles(lines * columns)),
+    );
+    let part = |part: usize| {
+        let Tile { lines, columns } = Tile::part([lines, columns], program.band, parts, part);
+        let whole = Matrix::dense(values.as_ptr(), program.walk.columns, size);
+        let matrix = whole.at(lines.start, columns.start);
+        let lines = first + lines.start..first + lines.end;
+        // SAFETY: `values` holds the tile, and no other part has any of it.
+        unsafe { bound.run(Tile { lines, columns }, matrix, matrix) };
+    };
+    match parts {
+        1 => part(0),
+        _ => team.each(parts, part),
+    }
+}
+
+/// Maps that finish another step's sums, which are a matrix with lines for all the rows of a batch.
+pub struct Epilogue {
+    program: Program,
+    sum_size: usize,
+}
+
+impl Epilogue {
+    /// The epilogue, and the operands that must be its step's last. `layout` is that of the sums.
+    pub fn new(
+        lowering: &mut Lowering,
+        sums: ValueId,
+        maps: &[&Node],
+        layout: Layout,
+        columns: usize,
+    ) -> (Self, Vec<Source>) {
+        let mut chain = Chain::new(layout);
+        chain.columns = Some(columns);
+        assert!(chain.cuts.add_all([columns]));
+
+        let element_type = lowering.element_type(sums);
+        chain.define(lowering, sums, Term::sums(element_type));
+        chain.extend(lowering, maps);
+        let (program, operands) = chain.finish();
+        let sum_size = element_type.size();
+        (Self { program, sum_size }, operands)
+    }
+
+    /// Prepares for one batch. A kernel then calls [`Bound::run`] on each tile, from any thread.
+    #[inline]
+    pub fn bind<'a>(&'a self, set: InstructionSet, inputs: Inputs<'a>) -> Bound<'a> {
+        let first = inputs.count() - self.program.operand_count();
+        (self.program).bind(set, inputs.batch_rows(), |index| inputs.all(first + index))
+    }
+
+    /// Finishes whole lines in place, from line `first` on.
+    pub fn apply(
+        &self,
+        (set, team): (InstructionSet, Team),
+        inputs: Inputs,
+        first: usize,
+        sums: &mut [u8],
+    ) {
+        assert_eq!(self.sum_size, self.program.output_size);
+        fill(&self.program, &self.bind(set, inputs), team, first, sums);
     }
 }

@@ -43,7 +43,7 @@ pub(super) fn claim<'a>(lowering: &mut Lowering<'a>, erf: &'a Node) -> Option<()
         return None;
     }
     lowering.claim(nodes, move |lowering| {
-        let _ = elementwise::activate(lowering, (x, last.output), Unary::Gelu);
+        elementwise::activate(lowering, (x, last.output), Unary::Gelu);
         Ok(())
     });
     Some(())

@@ -12,12 +12,15 @@ mod pool;
 mod quantize;
 mod recurrent;
 mod reduce;
+mod standardize;
 
 use microtome_compiler::Error;
+use microtome_compiler::group::Kind;
 use microtome_compiler::ir::{Binary, Node, Op, Unary};
 
+pub use elementwise::{MAX_MAPS, lower as lower_maps};
 pub use layer::winograd::weight_bytes as winograd_bytes;
-pub use movement::transpose;
+pub use movement::Copies;
 
 use crate::lower::Lowering;
 
@@ -45,7 +48,20 @@ pub fn claim<'a>(lowering: &mut Lowering<'a>, node: &'a Node) -> Result<(), Erro
     Ok(())
 }
 
-/// Adds the steps that compute `node`.
+/// Whether a program of maps can compute `node`, or read through it.
+pub fn fuses(lowering: &Lowering, node: &Node) -> bool {
+    match node.op {
+        Op::Copy(_) => lowering.elements(node.output) > 0,
+        _ => elementwise::has_kernel(lowering, node),
+    }
+}
+
+/// Whether the step of `node` may take the maps that follow it.
+pub fn has_epilogue(node: &Node) -> bool {
+    Kind::of(&node.op) == Kind::Anchor || matches!(node.op, Op::Standardize { .. })
+}
+
+/// Adds the steps that compute `node`, which is no map that [`fuses`].
 pub fn lower(lowering: &mut Lowering, node: &Node) -> Result<(), Error> {
     let lowered = match &node.op {
         Op::Dense(_)
@@ -55,20 +71,12 @@ pub fn lower(lowering: &mut Lowering, node: &Node) -> Result<(), Error> {
         Op::Pool(pool) => pool::lower(lowering, node, pool)?,
         Op::Recurrent(recurrent) => recurrent::lower(lowering, node, recurrent)?,
         Op::Forest(forest) => forest::lower(lowering, node, forest)?,
-        Op::Unary(function) => {
-            elementwise::activate(lowering, (node.inputs[0], node.output), *function)
-        }
-        Op::Binary(function) => elementwise::binary(lowering, node, *function),
-        Op::Cast => elementwise::cast(lowering, node),
-        Op::Quantize(scales) | Op::Dequantize(scales) => {
-            elementwise::rescale(lowering, node, scales)
-        }
         Op::Copy(view) => movement::copy(lowering, node, view),
         Op::Concat { axis } => movement::concat(lowering, node, *axis),
         Op::Gather { axis } => movement::gather(lowering, node, *axis),
         Op::Softmax { axis, log } => reduce::softmax(lowering, node, *axis, *log),
         Op::Reduce { reduction, axis } => reduce::reduce(lowering, node, *reduction, *axis),
-        Op::Standardize { epsilon } => normalize::lower(lowering, node, *epsilon),
+        Op::Standardize { epsilon } => standardize::lower(lowering, node, *epsilon),
         _ => Lowered::Declined,
     };
     if let Lowered::Declined = lowered {

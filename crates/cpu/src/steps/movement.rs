@@ -1,214 +1,104 @@
-//! Operations that move elements without looking at them.
+//! Operations that move elements without looking at them. They keep the layout of their input.
+
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use microtome_compiler::Fault;
-use microtome_compiler::ir::{Node, TensorType, View};
+use microtome_compiler::ir::{Node, View};
 use microtome_convert::ElementType;
 
 use super::Lowered;
-use crate::batch::{Batch, Step};
-use crate::buffer::{Plain, view_mut};
-use crate::kernels::walk::{Axis, Walk};
-use crate::lower::{Draft, Lowering, Order, Source};
+use crate::batch::{Batch, Inputs, Step};
+use crate::buffer::{Plain, view, view_mut};
+use crate::kernels::copy::StridedCopy;
+use crate::lower::{Around, Draft, Layout, Lowering, Order, Placement};
+use crate::team::Shared;
 
-/// A step that transposes each block of `[lines][columns]` elements.
-pub fn transpose(source: Source, tensor: &TensorType, lines: usize, columns: usize) -> Draft {
-    let block = lines * columns;
-    let axes = [
-        (tensor.elements() / block, block),
-        (columns, 1),
-        (lines, columns),
-    ];
-    let axes = axes.map(|(extent, stride)| Axis {
-        extent,
-        strides: [stride],
-    });
-    let step = StridedCopy {
-        walk: Walk::new([tensor.elements()], axes),
-        first: 0,
-        element_size: tensor.element_type.size(),
-    };
-    Draft::new(step, format!("transpose {lines}x{columns}"), vec![source])
-}
-
+/// Adds no step: whoever reads the result goes to the input's bytes.
 pub(super) fn copy(lowering: &mut Lowering, node: &Node, view: &View) -> Lowered {
-    let input = node.inputs[0];
-    let tensor = lowering.graph.tensor_type(input);
-    let constant = lowering.graph.constant(input).is_some();
-    if tensor.elements() == 0 || lowering.graph.tensor_type(node.output).elements() == 0 {
+    if lowering.elements(node.output) == 0 {
         return Lowered::Declined;
     }
-
-    // Models that were trained channels-last transpose around each convolution, which costs nothing.
-    if let (false, Some((lines, columns))) = (constant, transposed_blocks(view, tensor.elements()))
-    {
-        let order = lowering.order(input);
-        if order == Order::Standard {
-            lowering.alias(input, node.output, Order::transposed(columns, lines));
-            return Lowered::Done;
-        } else if order == Order::transposed(lines, columns) {
-            lowering.alias(input, node.output, Order::Standard);
-            return Lowered::Done;
-        }
-    }
-
-    let axes = view.shape.iter().zip(&view.strides);
-    let axes = axes.map(|(&extent, stride)| Axis {
-        extent,
-        strides: [stride.cast_unsigned()],
-    });
-    let step = StridedCopy {
-        walk: Walk::new([if constant { 0 } else { tensor.elements() }], axes),
-        first: view.offset,
-        element_size: tensor.element_type.size(),
-    };
-    let draft = Draft::new(step, "copy", lowering.read_inputs(node));
-    lowering.write(draft, node.output, Order::Standard);
+    let Placement { source, layout } = lowering.view(node.inputs[0], &Layout::of(view));
+    lowering.place(node.output, source, layout);
     Lowered::Done
-}
-
-/// The lines and columns of the input's blocks, if all that the view does is to transpose each.
-fn transposed_blocks(view: &View, elements: usize) -> Option<(usize, usize)> {
-    let &[.., columns, lines] = &view.shape[..] else {
-        return None;
-    };
-    let strides = [lines * columns, 1, columns].map(usize::cast_signed);
-    let whole = view.offset == 0 && view.shape.iter().product::<usize>() == elements;
-    (whole && strides.ends_with(&view.strides)).then_some((lines, columns))
-}
-
-struct StridedCopy {
-    walk: Walk<1>,
-    first: usize,
-    element_size: usize,
-}
-
-impl StridedCopy {
-    fn run_as<T: Plain>(&self, batch: Batch<'_>) {
-        self.walk
-            .copy::<T>(batch.inputs.all(0), self.first, view_mut(batch.output));
-    }
-}
-
-impl Step for StridedCopy {
-    fn run(&self, batch: Batch<'_>) {
-        match self.element_size {
-            1 => self.run_as::<u8>(batch),
-            2 => self.run_as::<u16>(batch),
-            4 => self.run_as::<u32>(batch),
-            _ => self.run_as::<u64>(batch),
-        }
-    }
 }
 
 pub(super) fn concat(lowering: &mut Lowering, node: &Node, axis: usize) -> Lowered {
     let graph = lowering.graph;
-    let shape = lowering.shape(node.output);
-    let channels_last = axis == 1
-        && node
-            .inputs
-            .iter()
-            .all(|&input| lowering.order(input) == Order::channels_last(lowering.shape(input)));
-    let (blocks, order) = match graph.tensor_type(node.output).around(axis) {
-        [outer, _, inner] if channels_last => (outer * inner, Order::channels_last(shape)),
-        [outer, ..] => (outer, Order::Standard),
-    };
+    let sizes @ [_, length, _] = graph.tensor_type(node.output).around(axis);
+    let around = (node.inputs.iter())
+        .find_map(|&input| {
+            let layout = lowering.transposed_layout(input)?;
+            layout.around(graph.tensor_type(input).around(axis))
+        })
+        .unwrap_or_else(|| Around::dense(sizes));
 
-    let pieces = node
-        .inputs
-        .iter()
-        .map(|&input| graph.tensor_type(input).bytes() / blocks)
-        .collect();
-    let inputs = match channels_last {
-        true => node
-            .inputs
-            .iter()
-            .map(|&input| lowering.read(input, lowering.order(input)))
-            .collect(),
-        false => lowering.read_inputs(node),
+    let (row, mut first) = (lowering.elements(node.output), 0);
+    let piece = |&input| {
+        let tensor = graph.tensor_type(input);
+        let target = around.part(length, first, (tensor.shape[axis], 1));
+        first += tensor.shape[axis];
+        let from = lowering.placement_near(input, &target.packed());
+        lowering.strided_copy(from, tensor, &target, row)
     };
-    lowering.write(
-        Draft::new(Concat { pieces }, "concat", inputs),
-        node.output,
-        order,
-    );
+    let (inputs, copies) = node.inputs.iter().map(piece).unzip();
+    let draft = Draft::new(Copies(copies), "concat", inputs);
+    lowering.write_as(draft, node.output, around.resized(length));
     Lowered::Done
 }
 
-struct Concat {
-    /// The bytes that each input gives to each block of the output.
-    pieces: Vec<usize>,
-}
+/// Copies each operand to its own elements of the output.
+pub struct Copies(pub Vec<StridedCopy>);
 
-impl Step for Concat {
+impl Step for Copies {
     fn run(&self, batch: Batch<'_>) {
-        let block: usize = self.pieces.iter().sum();
-        let mut offset = 0;
-        for (index, &bytes) in self.pieces.iter().enumerate() {
-            // A constant has the pieces of one row, and repeats.
-            let pieces = batch.inputs.all::<u8>(index).chunks(bytes).cycle();
-            for (block, piece) in batch.output.chunks_mut(block).zip(pieces) {
-                copy_bytes(piece, &mut block[offset..offset + bytes]);
+        let Batch {
+            set, rows, inputs, ..
+        } = batch;
+        let cycles: usize = self.0.iter().map(StridedCopy::cycles).sum();
+        let (output, parts) = (Shared::from(batch.output), batch.team.parts(rows * cycles));
+        let part = |part: usize| {
+            for (index, copy) in self.0.iter().enumerate() {
+                // SAFETY: no two copies, and no two parts of one, write the same element.
+                unsafe { copy.run(set, (inputs.all(index), &output), rows, (part, parts)) };
             }
-            offset += bytes;
+        };
+        match parts {
+            1 => part(0),
+            _ => batch.team.each(parts, part),
         }
     }
 }
 
 pub(super) fn gather(lowering: &mut Lowering, node: &Node, axis: usize) -> Lowered {
-    let data = lowering.graph.tensor_type(node.inputs[0]);
-    let [outer, entries, inner] = data.around(axis);
+    let (data, indices) = (node.inputs[0], node.inputs[1]);
+    let tensor = lowering.graph.tensor_type(data);
+    let around = lowering.around(data, tensor.around(axis));
+    let [tables, entries, inner] = around.sizes;
     let step = Gather {
-        outer,
+        tables,
         entries,
-        entry_bytes: inner * data.element_type.size(),
-        wide_indices: lowering.graph.tensor_type(node.inputs[1]).element_type == ElementType::I64,
+        count: lowering.elements(indices),
+        entry_bytes: inner * tensor.element_type.size(),
+        wide_indices: lowering.element_type(indices) == ElementType::I64,
     };
-    let draft = Draft::new(step, "gather", lowering.read_inputs(node));
-    lowering.write(draft, node.output, Order::Standard);
+
+    let inputs = vec![
+        lowering.read_as(data, &around.resized(entries)),
+        lowering.read(indices, Order::Standard),
+    ];
+    let layout = around.resized(step.count);
+    lowering.write_as(Draft::new(step, "gather", inputs), node.output, layout);
     Lowered::Done
 }
 
+/// Takes `count` entries from each of a row's tables.
 struct Gather {
-    outer: usize,
+    tables: usize,
     entries: usize,
+    count: usize,
     entry_bytes: usize,
     wide_indices: bool,
-}
-
-impl Gather {
-    fn run_as<I: Plain + Into<i64>>(&self, batch: Batch<'_>) {
-        let mut targets = batch.output.chunks_mut(self.entry_bytes);
-        for row in 0..batch.rows {
-            let (data, indices) = (
-                batch.inputs.row::<u8>(0, row),
-                batch.inputs.row::<I>(1, row),
-            );
-            for table in 0..self.outer {
-                for (&index, target) in indices.iter().zip(&mut targets) {
-                    match self.entry(index.into()) {
-                        Ok(entry) => {
-                            let start = (table * self.entries + entry) * self.entry_bytes;
-                            copy_bytes(&data[start..][..self.entry_bytes], target);
-                        }
-                        Err(fault) => batch.faults.report(row, fault),
-                    }
-                }
-            }
-        }
-    }
-
-    fn entry(&self, index: i64) -> Result<usize, Fault> {
-        let origin = if index < 0 { self.entries } else { 0 };
-        let entry = isize::try_from(index)
-            .ok()
-            .and_then(|index| origin.checked_add_signed(index));
-        entry
-            .filter(|&entry| entry < self.entries)
-            .ok_or(Fault::IndexOutOfRange {
-                index,
-                size: self.entries,
-            })
-    }
 }
 
 impl Step for Gather {
@@ -220,20 +110,98 @@ impl Step for Gather {
     }
 }
 
-/// Spares single elements a call of `memcpy`.
-#[inline(always)]
-fn copy_bytes(source: &[u8], target: &mut [u8]) {
-    if let (Ok(source), Ok(target)) = (
-        <&[u8; 4]>::try_from(source),
-        <&mut [u8; 4]>::try_from(&mut *target),
-    ) {
-        *target = *source;
-    } else if let (Ok(source), Ok(target)) = (
-        <&[u8; 8]>::try_from(source),
-        <&mut [u8; 8]>::try_from(&mut *target),
-    ) {
-        *target = *source;
-    } else {
-        target.copy_from_slice(source);
+impl Gather {
+    fn run_as<I: Plain + Into<i64>>(&self, batch: Batch<'_>) {
+        let (inputs, is_faulty) = (batch.inputs, AtomicBool::new(false));
+        let cycles = batch.output.len() / 8 + 2 * batch.rows * self.tables * self.count;
+        (batch.team).pieces(batch.output, self.entry_bytes, cycles, |range, output| {
+            if !self.piece::<I>(inputs, range.start / self.entry_bytes, output) {
+                is_faulty.store(true, Ordering::Relaxed);
+            }
+        });
+
+        for row in (0..batch.rows).filter(|_| is_faulty.load(Ordering::Relaxed)) {
+            let mut indices = inputs.row::<I>(1, row).iter().map(|&index| index.into());
+            if let Some(index) = indices.find(|&index| self.entry(index) >= self.entries) {
+                let size = self.entries;
+                batch
+                    .faults
+                    .report(row, Fault::IndexOutOfRange { index, size });
+            }
+        }
+    }
+
+    /// Writes the output from entry `first` on, and returns whether every index was in range.
+    fn piece<I: Plain + Into<i64>>(
+        &self,
+        inputs: Inputs,
+        first: usize,
+        mut output: &mut [u8],
+    ) -> bool {
+        let (table, mut skipped) = (first / self.count, first % self.count);
+        let (mut row, mut table) = (table / self.tables, table % self.tables);
+        let (bytes, mut in_range) = (self.entry_bytes, true);
+
+        while !output.is_empty() {
+            let data =
+                &inputs.row::<u8>(0, row)[table * self.entries * bytes..][..self.entries * bytes];
+            let indices = &inputs.row::<I>(1, row)[std::mem::take(&mut skipped)..];
+            let targets;
+            (targets, output) = output.split_at_mut(output.len().min(indices.len() * bytes));
+
+            in_range &= match bytes {
+                1 => self.take::<I, [u8; 1]>(data, indices, targets),
+                4 => self.take::<I, [u8; 4]>(data, indices, targets),
+                8 => self.take::<I, [u8; 8]>(data, indices, targets),
+                _ => self.take_runs(data, indices, targets),
+            };
+            (row, table) = if table + 1 == self.tables {
+                (row + 1, 0)
+            } else {
+                (row, table + 1)
+            };
+        }
+        in_range
+    }
+
+    fn take<I: Plain + Into<i64>, T: Plain>(
+        &self,
+        data: &[u8],
+        indices: &[I],
+        targets: &mut [u8],
+    ) -> bool {
+        let (data, mut in_range) = (view::<T>(data), true);
+        for (target, &index) in view_mut::<T>(targets).iter_mut().zip(indices) {
+            match data.get(self.entry(index.into())) {
+                Some(&entry) => *target = entry,
+                None => in_range = false,
+            }
+        }
+        in_range
+    }
+
+    fn take_runs<I: Plain + Into<i64>>(
+        &self,
+        data: &[u8],
+        indices: &[I],
+        targets: &mut [u8],
+    ) -> bool {
+        let (bytes, mut in_range) = (self.entry_bytes, true);
+        for (target, &index) in targets.chunks_mut(bytes).zip(indices) {
+            match self.entry(index.into()) {
+                entry if entry < self.entries => {
+                    target.copy_from_slice(&data[entry * bytes..][..bytes]);
+                }
+                _ => in_range = false,
+            }
+        }
+        in_range
+    }
+
+    /// The entry that `index` names, which is past the last if the index is out of range.
+    #[inline(always)]
+    fn entry(&self, index: i64) -> usize {
+        let origin = if index < 0 { self.entries } else { 0 };
+        origin.wrapping_add_signed(isize::try_from(index).unwrap_or(isize::MAX))
     }
 }

@@ -78,7 +78,7 @@ impl Step for Quantize {
 }
 
 /// Quantizes to the 8-bit type that starts at `least`, which is also what NaN becomes.
-pub(super) fn to_bytes(
+fn to_bytes(
     set: InstructionSet,
     input: &[f32],
     output: &mut [u8],

@@ -14,9 +14,9 @@ use zerocopy::IntoBytes;
 use super::Lowered;
 use crate::batch::{Batch, Step};
 use crate::buffer::{Buffer, view_mut};
-use crate::kernels::activation::Activation;
 use crate::kernels::cells;
 use crate::kernels::gemm::{Addend, Float, FloatOutput, Packed, Patches, Product, WORD};
+use crate::kernels::maps;
 use crate::lower::{Draft, Lowering, Order};
 use crate::simd::{InstructionSet, LANES, dispatch};
 use crate::team::Team;
@@ -42,7 +42,7 @@ pub(super) fn lower(
         ) => Some(Cell::Gru {
             linear_before_reset,
         }),
-        (ir::Cell::Simple, &[function], None) => Activation::new(function).map(Cell::Simple),
+        (ir::Cell::Simple, &[function], None) => Some(Cell::Simple(function)),
         _ => None,
     };
     let (Some(cell), &[steps, sequences, features]) = (cell, lowering.shape(node.inputs[0])) else {
@@ -107,7 +107,7 @@ pub(super) fn lower(
 
 #[derive(Clone, Copy)]
 enum Cell {
-    Simple(Activation),
+    Simple(Unary),
     Gru { linear_before_reset: bool },
     Lstm,
 }
@@ -389,7 +389,7 @@ impl Recurrent {
         }
         match self.cell {
             Cell::Simple(activation) => {
-                activation.apply(set, &mut sums[..block.len() * stride]);
+                maps::apply_in_place(set, activation, &mut sums[..block.len() * stride]);
                 for (gates, own) in running() {
                     state.hidden[own].copy_from_slice(&sums[gates]);
                 }

@@ -1,4 +1,4 @@
-//! Operations along the innermost axis of floats.
+//! Operations along one axis of floats, which read their input in the layout that it has.
 
 use microtome_compiler::ir::{Node, Reduction};
 use microtome_convert::ElementType;
@@ -7,32 +7,38 @@ use super::Lowered;
 use crate::batch::{Batch, Step};
 use crate::buffer::view_mut;
 use crate::kernels;
-use crate::lower::{Draft, Lowering, Order};
-use crate::simd::{LANES, Simd, dispatch};
+use crate::kernels::reduce::{Fold, Lines};
+use crate::lower::{Around, Draft, Lowering};
+use crate::simd::{InstructionSet, Simd, dispatch};
 
-/// The length of `axis` in a node's input, if that is a run of adjacent floats.
-fn run_length(lowering: &Lowering, node: &Node, axis: usize) -> Option<usize> {
+/// How a node's input lies around `axis`, if it is of floats.
+fn floats_around(lowering: &Lowering, node: &Node, axis: usize) -> Option<Around> {
     let input = lowering.graph.tensor_type(node.inputs[0]);
-    let [_, length, inner] = input.around(axis);
-    (input.element_type == ElementType::F32 && inner == 1).then_some(length)
+    (input.element_type == ElementType::F32)
+        .then(|| lowering.around(node.inputs[0], input.around(axis)))
 }
 
-fn write(lowering: &mut Lowering, node: &Node, name: &str, step: impl Step + 'static) -> Lowered {
-    let draft = Draft::new(step, name, lowering.read_inputs(node));
-    lowering.write(draft, node.output, Order::Standard);
-    Lowered::Done
+fn draft(
+    lowering: &mut Lowering,
+    node: &Node,
+    around: &Around,
+    name: &str,
+    step: impl Step + 'static,
+) -> Draft {
+    let input = lowering.read_as(node.inputs[0], &around.resized(around.sizes[1]));
+    Draft::new(step, name, vec![input])
 }
 
 pub(super) fn softmax(lowering: &mut Lowering, node: &Node, axis: usize, log: bool) -> Lowered {
-    match run_length(lowering, node, axis) {
-        Some(length) => write(
-            lowering,
-            node,
-            if log { "log softmax" } else { "softmax" },
-            Softmax { length, log },
-        ),
-        None => Lowered::Declined,
-    }
+    let Some(around) = floats_around(lowering, node, axis) else {
+        return Lowered::Declined;
+    };
+    let [_, length, inner] = around.sizes;
+    let lines = Lines::whole(length, inner);
+    let name = if log { "log softmax" } else { "softmax" };
+    let draft = draft(lowering, node, &around, name, Softmax { lines, log });
+    lowering.write_as(draft, node.output, around.resized(length));
+    Lowered::Done
 }
 
 pub(super) fn reduce(
@@ -41,123 +47,122 @@ pub(super) fn reduce(
     reduction: Reduction,
     axis: usize,
 ) -> Lowered {
-    match (reduction, run_length(lowering, node, axis)) {
-        (Reduction::ArgMax, Some(length)) => write(lowering, node, "argmax", ArgMax { length }),
-        (Reduction::Mean, Some(length)) => mean(lowering, node, length),
-        (Reduction::Min, Some(length)) => write(lowering, node, "min", Extreme::<false> { length }),
-        (Reduction::Max, Some(length)) => write(lowering, node, "max", Extreme::<true> { length }),
-        _ => Lowered::Declined,
-    }
-}
+    let Some(around) = floats_around(lowering, node, axis) else {
+        return Lowered::Declined;
+    };
+    let [_, length, inner] = around.sizes;
+    let position = |sign| Position {
+        lines: Lines::whole(length, inner),
+        sign,
+    };
+    let lines = Lines::segmented(length, inner);
+    let reduce = |first, last| Reduce { lines, first, last };
+    let sum = |divisor| reduce(Fold::Sum { divisor: 1.0 }, Fold::Sum { divisor });
+    let partial_bytes = match lines.segments() {
+        1 => 0,
+        segments => {
+            lowering.max_rows * segments * lowering.elements(node.output) * size_of::<f32>()
+        }
+    };
 
-/// Takes a global average pool, which reads a convolution's output as it lies.
-fn mean(lowering: &mut Lowering, node: &Node, length: usize) -> Lowered {
-    let order = lowering.order(node.inputs[0]);
-    let Order::ChannelsLast {
-        channels,
-        positions,
-    } = order
-    else {
-        return Lowered::Declined;
+    let mut fold =
+        |name, step| draft(lowering, node, &around, name, step).with_scratch(partial_bytes);
+    let draft = match reduction {
+        Reduction::Sum => fold("sum", sum(1.0)),
+        Reduction::Mean => fold("mean", sum(length as f32)),
+        Reduction::Min => fold("min", reduce(Fold::Min, Fold::Min)),
+        Reduction::Max => fold("max", reduce(Fold::Max, Fold::Max)),
+        Reduction::Product => return Lowered::Declined,
+        _ if u32::try_from(length).is_err() => return Lowered::Declined,
+        Reduction::ArgMin => draft(lowering, node, &around, "argmin", position(-1.0)),
+        Reduction::ArgMax => draft(lowering, node, &around, "argmax", position(1.0)),
     };
-    if positions != length {
-        return Lowered::Declined;
-    }
-    let step = ChannelMeans {
-        channels,
-        positions,
-    };
-    let draft = Draft::new(
-        step,
-        "global average pool",
-        vec![lowering.read(node.inputs[0], order)],
-    );
-    lowering.write(
-        draft.with_scratch(channels * size_of::<f64>()),
-        node.output,
-        Order::Standard,
-    );
+    lowering.write_as(draft, node.output, around.resized(1));
     Lowered::Done
 }
 
-struct ChannelMeans {
-    channels: usize,
-    positions: usize,
+/// Folds each segment of a line into the scratch, and then those results.
+struct Reduce {
+    lines: Lines,
+    first: Fold,
+    last: Fold,
 }
 
-impl Step for ChannelMeans {
-    #[allow(clippy::cast_possible_truncation, reason = "a mean of floats")]
+impl Step for Reduce {
     fn run(&self, batch: Batch<'_>) {
-        let images = batch
-            .inputs
-            .all::<f32>(0)
-            .chunks(self.channels * self.positions);
-        let outputs = view_mut::<f32>(batch.output).chunks_mut(self.channels);
-        let sums = view_mut::<f64>(batch.scratch);
-
-        dispatch!(
-            batch.set,
-            |_simd| for (image, means) in images.zip(outputs) {
-                sums.fill(0.0);
-                for pixel in image.chunks(self.channels) {
-                    for (sum, &value) in sums.iter_mut().zip(pixel) {
-                        *sum += f64::from(value);
-                    }
-                }
-                for (mean, sum) in means.iter_mut().zip(&*sums) {
-                    *mean = (sum / self.positions as f64) as f32;
-                }
-            }
-        );
+        let (cores, segments) = ((batch.set, batch.team), self.lines.segments());
+        let (input, output) = (batch.inputs.all(0), view_mut::<f32>(batch.output));
+        if segments == 1 {
+            return self.lines.fold(cores, self.last, input, output);
+        }
+        let partial = &mut view_mut(batch.scratch)[..segments * output.len()];
+        self.lines.fold(cores, self.first, input, partial);
+        Lines::whole(segments, self.lines.inner).fold(cores, self.last, partial, output);
     }
 }
 
-struct Extreme<const MAX: bool> {
-    length: usize,
+struct Position {
+    lines: Lines,
+    /// -1 finds the least element, and 1 the greatest.
+    sign: f32,
 }
 
-impl<const MAX: bool> Step for Extreme<MAX> {
+impl Step for Position {
     fn run(&self, batch: Batch<'_>) {
-        // Enough separate candidates to fill several vectors. NaN wins, and then stays.
-        const WIDTH: usize = 4 * LANES;
-        let better = |best: f32, value: f32| {
-            let wins = if MAX { value > best } else { value < best };
-            if wins | value.is_nan() { value } else { best }
-        };
-
-        let runs = batch.inputs.all::<f32>(0).chunks(self.length);
-        dispatch!(batch.set, |_simd| for (extreme, run) in
-            view_mut(batch.output).iter_mut().zip(runs)
-        {
-            let (blocks, rest) = run.as_chunks::<WIDTH>();
-            let mut best = [run[0]; WIDTH];
-            for block in blocks {
-                for (best, &value) in best.iter_mut().zip(block) {
-                    *best = better(*best, value);
-                }
-            }
-            let candidates = best.iter().take(blocks.len() * WIDTH).chain(rest);
-            *extreme = candidates.copied().fold(run[0], better);
-        });
+        let (input, output) = (batch.inputs.all(0), view_mut(batch.output));
+        (self.lines).positions((batch.set, batch.team), self.sign, input, output);
     }
 }
 
 struct Softmax {
-    length: usize,
+    lines: Lines,
     log: bool,
 }
 
 impl Step for Softmax {
     fn run(&self, batch: Batch<'_>) {
-        batch.output.copy_from_slice(batch.inputs.all(0));
-        let values = view_mut(batch.output);
-        dispatch!(batch.set, |simd| if self.log {
-            for run in values.chunks_mut(self.length) {
+        /// Values that stay in the L1 cache between their copy and the softmax.
+        const BLOCK: usize = 4096;
+
+        let Batch { set, team, .. } = batch;
+        let (input, output) = (batch.inputs.all::<f32>(0), view_mut(batch.output));
+        let Lines { length, inner, .. } = self.lines;
+        if inner > 1 {
+            return self.lines.softmax((set, team), self.log, input, output);
+        }
+
+        team.pieces(output, length, 2 * input.len(), |range, output| {
+            let block = if range.len() > BLOCK {
+                BLOCK.next_multiple_of(length)
+            } else {
+                BLOCK
+            };
+            for (input, output) in input[range].chunks(block).zip(output.chunks_mut(block)) {
+                output.copy_from_slice(input);
+                self.adjacent(set, output);
+            }
+        });
+    }
+}
+
+impl Softmax {
+    /// Takes whole lines of adjacent values, in place.
+    fn adjacent(&self, set: InstructionSet, values: &mut [f32]) {
+        let length = self.lines.length;
+        #[cfg(target_arch = "x86_64")]
+        if let (InstructionSet::Avx2(_, Some(wide)), false, 32..) = (set, self.log, length) {
+            return wide.vectorize(
+                #[inline(always)]
+                || kernels::softmax::wide_softmax(wide, values, length),
+            );
+        }
+        dispatch!(set, |simd| if self.log {
+            for run in values.chunks_mut(length) {
                 simd.evaluate(rten_vecmath::LogSoftmax::new_mut(run));
                 refine_peak(run);
             }
         } else {
-            kernels::softmax::softmax(simd, values, self.length);
+            kernels::softmax::softmax(simd, values, length);
         });
     }
 }
@@ -169,22 +174,5 @@ fn refine_peak(logarithms: &mut [f32]) {
         logarithms[peak] = f32::NEG_INFINITY;
         let rest: f32 = logarithms.iter().map(|value| value.exp()).sum();
         logarithms[peak] = (-rest).ln_1p();
-    }
-}
-
-struct ArgMax {
-    length: usize,
-}
-
-impl Step for ArgMax {
-    fn run(&self, batch: Batch<'_>) {
-        let runs = batch.inputs.all::<f32>(0).chunks(self.length);
-        for (position, run) in view_mut::<i64>(batch.output).iter_mut().zip(runs) {
-            let mut best = (0, run[0]);
-            for (index, &value) in (0..).zip(run) {
-                best = std::hint::select_unpredictable(value > best.1, (index, value), best);
-            }
-            *position = best.0;
-        }
     }
 }

@@ -52,11 +52,7 @@ fn winograd_absorbs_a_residual_and_leaves_its_output_where_a_pool_reads_it() {
     case.check();
     assert_eq!(
         case.kernels(),
-        [
-            "convolution",
-            "winograd convolution + add + relu",
-            "global average pool"
-        ]
+        ["convolution", "winograd convolution + add + relu", "mean"]
     );
 }
 

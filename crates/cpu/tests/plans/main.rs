@@ -3,7 +3,9 @@
 mod allocator;
 mod convolutions;
 mod layers;
+mod layouts;
 mod lifecycle;
+mod maps;
 mod not_a_number;
 mod quantized;
 mod recurrent;

@@ -20,8 +20,7 @@ const AWKWARD: [f32; 10] = [
 
 #[test]
 fn functions_of_one_float_match_on_plain_and_awkward_values() {
-    let operators =
-        "Abs Neg Sqrt Exp Log Erf Tanh Sigmoid Relu LeakyRelu Elu HardSigmoid Softplus Gelu Floor";
+    let operators = "Abs Neg Sqrt Exp Log Erf Tanh Sigmoid Relu LeakyRelu Elu HardSigmoid Softplus Gelu Floor Ceil Round Sign";
     for operator in operators.split(' ') {
         let mut network = Network::new(1);
         let x = network.input(&[1, 13]);

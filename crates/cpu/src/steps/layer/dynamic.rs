@@ -11,12 +11,12 @@ use zerocopy::transmute;
 use super::tail::{Tail, Takes};
 use crate::batch::{Batch, Step};
 use crate::buffer::{Buffer, LINE, view_mut};
-use crate::kernels::activation::Activation;
 use crate::kernels::gemm::{
     IntegerOutput, IntegerTarget, Packed, Pairs, Patches, Product, Quads, WORD,
 };
 use crate::lower::{Draft, Lowering, Order};
 use crate::simd::dispatch;
+use crate::steps::elementwise::Epilogue;
 
 /// The nodes of such a layer, and what they read.
 struct Found<'a> {
@@ -98,28 +98,28 @@ pub fn claim<'a>(lowering: &mut Lowering<'a>, product: &'a Node) -> Result<(), E
     lowering.claim(found.nodes, move |lowering| {
         let takes = Takes {
             order: Order::Standard,
+            columns,
             residual: true,
+            bounds: false,
+            other_sizes: false,
             pool: false,
         };
         let tail = Tail::fuse(lowering, sums, takes)?;
+        let description = tail.describe("dynamic quantized dense");
         let step = DynamicLayer {
             weights,
             rows: Patches::matrix(lines, words * WORD, words, budget)?,
             lines,
             is_staged,
             bias: found.bias.map(Constant::settle),
-            activation: tail.activation,
+            has_residual: tail.has_residual,
+            epilogue: tail.epilogue,
         };
 
-        let operands = [found.input, found.zero_point, found.scales]
-            .into_iter()
-            .chain(tail.residual);
+        let operands = [found.input, found.zero_point, found.scales];
         let inputs = operands.map(|operand| lowering.read(operand, Order::Standard));
-        let draft = Draft::new(
-            step,
-            tail.describe("dynamic quantized dense"),
-            inputs.collect(),
-        );
+        let inputs = inputs.into_iter().chain(tail.operands).collect();
+        let draft = Draft::new(step, description, inputs);
         let staged_bytes = if is_staged { lines * words * WORD } else { 0 };
         let scratch_bytes = 2 * vector_bytes(columns) + staged_bytes;
         lowering.write(
@@ -190,7 +190,7 @@ impl Weights {
     }
 }
 
-/// Its operands are the bytes, their zero point, one scale or one for each column, and perhaps a residual.
+/// Its operands are the bytes, their zero point, one scale or one for each column, and those of its tail.
 struct DynamicLayer {
     weights: Arc<Option<Weights>>,
     rows: Patches,
@@ -199,7 +199,8 @@ struct DynamicLayer {
     /// Whether the input must first be copied into whole words.
     is_staged: bool,
     bias: Option<Constant>,
-    activation: Option<Activation>,
+    has_residual: bool,
+    epilogue: Option<Epilogue>,
 }
 
 impl Step for DynamicLayer {
@@ -264,15 +265,15 @@ impl Step for DynamicLayer {
                 },
                 target: IntegerTarget::Floats {
                     offsets: self.bias.as_ref().map(Constant::elements),
-                    addend: (inputs.count() > 3).then(|| inputs.row(3, row)),
+                    addend: self.has_residual.then(|| inputs.row(3, row)),
                 },
             };
             match weights.is_quads {
                 true => product.run::<Quads, _>(set, team, &mut sums),
                 false => product.run::<Pairs, _>(set, team, &mut sums),
             }
-            if let Some(activation) = self.activation {
-                activation.apply_on(set, team, view_mut(output));
+            if let Some(epilogue) = &self.epilogue {
+                epilogue.apply((set, team), inputs, row * self.lines, output);
             }
         }
     }

@@ -19,7 +19,6 @@ use self::stage::Stage;
 use self::tail::{Tail, Takes};
 use super::Lowered;
 use crate::buffer::LINE;
-use crate::kernels::activation::Activation;
 use crate::kernels::gemm::IntegerTarget;
 use crate::kernels::pool::Slide;
 use crate::lower::{Draft, Lowering, Order};
@@ -77,7 +76,10 @@ pub(super) fn lower(lowering: &mut Lowering, node: &Node) -> Result<Lowered, Err
     };
     let takes = Takes {
         order,
+        columns: geometry.filters,
         residual: format == Format::Floats,
+        bounds: format == Format::Floats,
+        other_sizes: false,
         pool: !is_dense,
     };
     let tail = Tail::fuse(lowering, node.output, takes)?;
@@ -94,20 +96,18 @@ pub(super) fn lower(lowering: &mut Lowering, node: &Node) -> Result<Lowered, Err
     };
 
     let mut inputs = vec![lowering.read(node.inputs[0], input_order)];
-    inputs.extend(tail.residual.map(|residual| lowering.read(residual, order)));
+    let has_residual = tail.has_residual;
     let description = tail.describe(node.op.name());
-    let bounds = tail
-        .activation
-        .and_then(Activation::bounds)
-        .filter(|_| format == Format::Floats);
+    inputs.extend(tail.operands);
     let layer = Layer {
         stage,
         filters,
         patches,
         depthwise: geometry.is_depthwise(),
         group_bytes,
-        finish: finish(weights, bounds),
-        activation: tail.activation.filter(|_| bounds.is_none()),
+        finish: finish(weights, tail.bounds),
+        has_residual,
+        epilogue: tail.epilogue,
         pool: tail.pool,
         images_per_row,
         images_at_once,
@@ -120,7 +120,7 @@ pub(super) fn lower(lowering: &mut Lowering, node: &Node) -> Result<Lowered, Err
         Layer {
             stage: None,
             finish: Finish::Float { bounds },
-            activation: None,
+            epilogue: None,
             pool: None,
             filters,
             patches,

@@ -10,13 +10,13 @@ use super::filters::{Filters, Format};
 use super::stage::Stage;
 use crate::batch::{Batch, Step};
 use crate::buffer::{view, view_mut};
-use crate::kernels::activation::Activation;
 use crate::kernels::depthwise::depthwise;
 use crate::kernels::gemm::{
     Addend, Float, FloatOutput, IntegerOutput, IntegerTarget, Pairs, Patches, Product, Quads,
 };
 use crate::kernels::pool::Pool;
 use crate::simd::InstructionSet;
+use crate::steps::elementwise::Epilogue;
 use crate::team::Team;
 
 /// What follows the sums.
@@ -39,7 +39,7 @@ pub struct ImageBytes {
 
 /// Takes a few images at a time through every stage, so that they stay in the cache.
 ///
-/// Its operands are the input and, optionally, a residual to add.
+/// Its operands are the input and those of its tail.
 pub struct Layer {
     pub stage: Option<Stage>,
     pub filters: Arc<Filters>,
@@ -48,7 +48,8 @@ pub struct Layer {
     /// Bytes from the channels of one group to those of the next.
     pub group_bytes: usize,
     pub finish: Finish,
-    pub activation: Option<Activation>,
+    pub has_residual: bool,
+    pub epilogue: Option<Epilogue>,
     pub pool: Option<Pool>,
 
     pub images_per_row: usize,
@@ -81,8 +82,8 @@ impl Step for Layer {
                 stage.run(set, input, staged);
                 input = staged;
             }
-            let residual = (batch.inputs.count() > 1)
-                .then(|| view(&batch.inputs.all(1)[part(self.bytes.unpooled)]));
+            let residual =
+                (self.has_residual).then(|| view(&batch.inputs.all(1)[part(self.bytes.unpooled)]));
 
             let output = &mut batch.output[part(self.bytes.output)];
             let sums = match self.pool {
@@ -97,8 +98,8 @@ impl Step for Layer {
                 sums,
                 cancelled,
             );
-            if let Some(activation) = self.activation {
-                activation.apply_on(set, team, view_mut(sums));
+            if let Some(epilogue) = &self.epilogue {
+                epilogue.apply((set, team), batch.inputs, first * self.pixels, sums);
             }
             if let Some(pool) = &self.pool {
                 pool.run(

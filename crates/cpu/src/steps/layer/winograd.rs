@@ -8,12 +8,12 @@ use microtome_compiler::ir::{Constant, Convolution, Graph, Node, Op};
 use super::tail::{Tail, Takes};
 use crate::batch::{Batch, Step};
 use crate::buffer::{Buffer, view_mut};
-use crate::kernels::activation::Activation;
 use crate::kernels::pool::Slide;
 use crate::kernels::winograd::{Images, Terms, Winograd};
 use crate::lower::{Draft, Lowering, Order};
 use crate::simd::LANES;
 use crate::steps::Lowered;
+use crate::steps::elementwise::Epilogue;
 
 /// With fewer channels or filters, the transforms cost more than the products save.
 const LEAST_CHANNELS: usize = 32;
@@ -82,32 +82,37 @@ pub(super) fn lower(lowering: &mut Lowering, node: &Node) -> Result<Lowered, Err
     let order = Order::channels_last(output);
     let takes = Takes {
         order,
+        columns: filters,
         residual: true,
+        bounds: true,
+        other_sizes: false,
         pool: false,
     };
     let tail = Tail::fuse(lowering, node.output, takes)?;
-    let bounds = tail.activation.and_then(Activation::bounds);
+    let description = tail.describe("winograd convolution");
     let sizes = [images_per_row * lowering.max_rows, channels, filters];
     let step = WinogradLayer {
-        kernel: Winograd::new(slides, sizes, bounds, budget)?,
+        kernel: Winograd::new(slides, sizes, tail.bounds, budget)?,
         terms,
-        activation: tail.activation.filter(|_| bounds.is_none()),
+        has_residual: tail.has_residual,
+        epilogue: tail.epilogue,
         images_per_row,
     };
 
     let scratch_bytes = options.team.scratch_bytes(step.kernel.scratch_bytes());
     let mut inputs = vec![lowering.read(node.inputs[0], Order::channels_last(input))];
-    inputs.extend(tail.residual.map(|residual| lowering.read(residual, order)));
-    let draft = Draft::new(step, tail.describe("winograd convolution"), inputs);
+    inputs.extend(tail.operands);
+    let draft = Draft::new(step, description, inputs);
     lowering.write(draft.with_scratch(scratch_bytes), tail.output, order);
     Ok(Lowered::Done)
 }
 
-/// Its operands are the input and, optionally, a residual to add.
+/// Its operands are the input and those of its tail.
 struct WinogradLayer {
     kernel: Winograd,
     terms: Arc<Terms>,
-    activation: Option<Activation>,
+    has_residual: bool,
+    epilogue: Option<Epilogue>,
     images_per_row: usize,
 }
 
@@ -117,7 +122,7 @@ impl Step for WinogradLayer {
         let images = Images {
             count: batch.rows * self.images_per_row,
             input: batch.inputs.all(0),
-            residual: (batch.inputs.count() > 1).then(|| batch.inputs.all(1)),
+            residual: self.has_residual.then(|| batch.inputs.all(1)),
             output: view_mut(batch.output).into(),
         };
         self.kernel.run(
@@ -127,8 +132,8 @@ impl Step for WinogradLayer {
             batch.scratch,
             batch.cancelled,
         );
-        if let Some(activation) = self.activation {
-            activation.apply_on(set, team, view_mut(batch.output));
+        if let Some(epilogue) = &self.epilogue {
+            epilogue.apply((set, team), batch.inputs, 0, batch.output);
         }
     }
 }

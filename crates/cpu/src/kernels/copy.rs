@@ -1,0 +1,272 @@
+//! Copies between any two sets of strides: slices, transposes, repeats and the pieces of a join.
+
+use super::walk::{Matrix, Strides, Tile, Walk};
+use crate::simd::InstructionSet;
+use crate::team::Shared;
+
+/// Lines that a transpose takes together, so that it uses each cache line of floats whole.
+pub const BAND: usize = 16;
+
+/// Columns that a transpose takes together, whose pages then stay in the TLB.
+const STRIP: usize = 128;
+
+/// With fewer elements than this, finding a span would cost more than copying it.
+const MIN_SPAN: usize = 64;
+
+/// One loop of a copy. Distances are in elements.
+#[derive(Clone, Copy)]
+pub struct Axis {
+    pub extent: usize,
+    pub source: isize,
+    pub target: isize,
+}
+
+/// Where one side of a copy starts, and the distance between the rows of a batch, in elements.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub first: usize,
+    pub row: usize,
+}
+
+pub struct StridedCopy {
+    walk: Walk,
+    source: Strides,
+    target: Strides,
+    element_size: usize,
+}
+
+impl StridedCopy {
+    /// `axes` are in the target's order, and must visit none of its elements twice.
+    pub fn new(mut axes: Vec<Axis>, [source, target]: [Origin; 2], element_size: usize) -> Self {
+        let across = axes.pop().unwrap_or(Axis {
+            extent: 1,
+            source: 1,
+            target: 1,
+        });
+        let adjacent = axes.iter().position(|axis| axis.source == 1);
+        let is_short = (axes.last()).is_some_and(|it| it.extent * across.extent < MIN_SPAN);
+        let down = match adjacent {
+            Some(axis) if across.source.abs() > 1 => Some(axis),
+            _ if is_short => (0..axes.len()).max_by_key(|&axis| axes[axis].extent),
+            _ => None,
+        };
+        if let Some(down) = down {
+            axes[down..].rotate_left(1);
+        }
+        axes.push(across);
+
+        let side = |origin: Origin, stride: fn(&Axis) -> isize| {
+            Strides::new(origin.first, origin.row, axes.iter().map(stride).collect())
+        };
+        let mut sides = [side(source, |it| it.source), side(target, |it| it.target)];
+        let extents: Vec<_> = axes.iter().map(|axis| axis.extent).collect();
+        let walk = Walk::new(&extents, &mut sides);
+        let [source, target] = sides;
+        Self {
+            walk,
+            source,
+            target,
+            element_size,
+        }
+    }
+
+    pub fn transposes(&self) -> bool {
+        self.source.across.abs() > 1 && self.source.down() == 1
+    }
+
+    /// The time that one row of the batch takes, roughly.
+    pub fn cycles(&self) -> usize {
+        let elements = self.walk.lines * self.walk.columns;
+        match self.source.across {
+            0 | 1 => elements * self.element_size / 8 + 4 * self.walk.lines,
+            _ => elements,
+        }
+    }
+
+    /// Copies one of the `parts` of a batch.
+    ///
+    /// # Safety
+    /// Nothing else may use the elements of `target` that this part writes.
+    pub unsafe fn run(
+        &self,
+        set: InstructionSet,
+        (source, target): (&[u8], &Shared<u8>),
+        rows: usize,
+        (part, parts): (usize, usize),
+    ) {
+        let (walk, size) = (&self.walk, self.element_size);
+        assert!(walk.stays_within(&self.source, rows, source.len() >> size.ilog2()));
+        assert!(walk.stays_within(&self.target, rows, target.len() >> size.ilog2()));
+
+        let band = if self.transposes() { BAND } else { 1 };
+        let tile = Tile::part([rows * walk.lines, walk.columns], band, parts, part);
+        for span in walk.spans(tile.lines) {
+            let from = walk.matrix(&self.source, source.as_ptr(), size, span.start);
+            let to = walk.matrix(&self.target, target.as_ptr(), size, span.start);
+            let [from, to] = [from, to].map(|matrix| matrix.at(0, tile.columns.start));
+            // SAFETY: both sides are in bounds, as asserted, and the caller has the target's part.
+            unsafe { copy(set, size, from, to, [span.len(), tile.columns.len()]) };
+        }
+    }
+}
+
+/// Copies lines and columns of elements that have `size` bytes: 1, 2, 4 or 8.
+///
+/// # Safety
+/// Both matrices must have those elements, aligned, and nothing else may use the target's.
+pub unsafe fn copy(set: InstructionSet, size: usize, from: Matrix, to: Matrix, shape: [usize; 2]) {
+    let ([lines, columns], step) = (shape, size.cast_signed());
+    // SAFETY: the caller's promises.
+    unsafe {
+        if from.across == step && to.across == step {
+            for line in 0..lines {
+                copy_bytes(from.at(line, 0).start, to.at(line, 0).start, columns * size);
+            }
+            return;
+        }
+        match size {
+            1 => elements::<u8>(from, to, shape),
+            2 => elements::<u16>(from, to, shape),
+            4 if from.down == step && to.across == step && from.across != 0 => {
+                transpose_words(set, from, to, shape);
+            }
+            4 => elements::<u32>(from, to, shape),
+            _ => elements::<u64>(from, to, shape),
+        }
+    }
+}
+
+/// Spares a few bytes the call of `memcpy`.
+///
+/// # Safety
+/// As for [`std::ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub unsafe fn copy_bytes(from: *const u8, to: *mut u8, count: usize) {
+    // SAFETY: the caller's promises. Each arm's two pieces, which may overlap, cover the bytes.
+    unsafe {
+        macro_rules! both_ends {
+            ($piece:literal) => {{
+                from.copy_to_nonoverlapping(to, $piece);
+                (from.add(count - $piece)).copy_to_nonoverlapping(to.add(count - $piece), $piece);
+            }};
+        }
+        match count {
+            0 => {}
+            1 => *to = *from,
+            2..4 => both_ends!(2),
+            4..8 => both_ends!(4),
+            8..16 => both_ends!(8),
+            16..32 => both_ends!(16),
+            32..=64 => both_ends!(32),
+            _ => from.copy_to_nonoverlapping(to, count),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`copy`].
+unsafe fn elements<T: Copy>(from: Matrix, to: Matrix, [lines, columns]: [usize; 2]) {
+    // SAFETY: the caller's promises.
+    unsafe {
+        let read = |line, column| from.at(line, column).start.cast::<T>().read();
+        let write = |line, column, value| to.at(line, column).start.cast::<T>().write(value);
+
+        if from.across == 0 && to.across == size_of::<T>().cast_signed() {
+            for line in 0..lines {
+                let (value, start) = (read(line, 0), to.at(line, 0).start.cast::<T>());
+                (0..columns).for_each(|column| start.add(column).write(value));
+            }
+        } else if columns < lines.min(BAND / 2) {
+            for first in (0..lines).step_by(STRIP) {
+                for column in 0..columns {
+                    for line in first..lines.min(first + STRIP) {
+                        write(line, column, read(line, column));
+                    }
+                }
+            }
+        } else {
+            for first in (0..columns).step_by(STRIP) {
+                for line in 0..lines {
+                    for column in first..columns.min(first + STRIP) {
+                        write(line, column, read(line, column));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// As for [`copy`]. The source's lines and the target's columns must be adjacent words.
+unsafe fn transpose_words(set: InstructionSet, from: Matrix, to: Matrix, shape: [usize; 2]) {
+    #[cfg(target_arch = "x86_64")]
+    if let InstructionSet::Avx2(simd, _) = set
+        && shape.iter().all(|&extent| extent >= squares::SIDE)
+    {
+        // SAFETY: the caller's promises, and a whole square fits.
+        return unsafe { squares::transpose(simd, from, to, shape) };
+    }
+    let _ = set;
+    // SAFETY: the caller's promises.
+    unsafe { elements::<u32>(from, to, shape) }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod squares {
+    use std::arch::x86_64::*;
+
+    use super::{BAND, Matrix, STRIP};
+    use crate::simd::{Avx2, Simd};
+
+    pub const SIDE: usize = 8;
+
+    /// # Safety
+    /// As for [`super::transpose_words`], with at least [`SIDE`] lines and columns.
+    pub unsafe fn transpose(simd: Avx2, from: Matrix, to: Matrix, [lines, columns]: [usize; 2]) {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                for left in (0..columns).step_by(STRIP) {
+                    for top in (0..lines).step_by(BAND) {
+                        for column in (left..columns.min(left + STRIP)).step_by(SIDE) {
+                            for line in (top..lines.min(top + BAND)).step_by(SIDE) {
+                                // A square that would overhang goes over its neighbour again.
+                                let line = line.min(lines - SIDE);
+                                let column = column.min(columns - SIDE);
+                                // SAFETY: the CPU has AVX2, and the square lies in both matrices.
+                                unsafe { square(from.at(line, column), to.at(line, column)) };
+                            }
+                        }
+                    }
+                }
+            },
+        );
+    }
+
+    /// Loads put the halves in place, which leaves two rounds of shuffles.
+    #[inline(always)]
+    unsafe fn square(from: Matrix, to: Matrix) {
+        // SAFETY: the caller vouches for AVX2 and for both squares.
+        unsafe {
+            for line in [0, 4] {
+                let mut pairs = [_mm256_setzero_ps(); 4];
+                for (column, pair) in pairs.iter_mut().enumerate() {
+                    let (low, high) = (from.at(line, column), from.at(line, column + 4));
+                    *pair = _mm256_loadu2_m128(high.start.cast(), low.start.cast());
+                }
+                let [a, b, c, d] = pairs;
+                let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+                let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+                let results = [
+                    _mm256_shuffle_ps::<0x44>(ab_low, cd_low),
+                    _mm256_shuffle_ps::<0xee>(ab_low, cd_low),
+                    _mm256_shuffle_ps::<0x44>(ab_high, cd_high),
+                    _mm256_shuffle_ps::<0xee>(ab_high, cd_high),
+                ];
+                for (index, result) in results.into_iter().enumerate() {
+                    _mm256_storeu_ps(to.at(line + index, 0).start.cast(), result);
+                }
+            }
+        }
+    }
+}
