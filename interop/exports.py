@@ -7,8 +7,23 @@ import numpy as np
 from onnx import helper
 from oracle import close
 
-FOLDER = Path(os.environ.get("MICROTOME_EXPORTS", Path(__file__).parent / "exporters" / "small"))
-EXPORTS = sorted(FOLDER.glob("*.onnx"))
+FOLDER = Path(
+    os.environ.get("MICROTOME_EXPORTS", Path(__file__).parents[1] / "benchmark/zoo/small")
+)
+
+# The models of the zoo for which `draw` can make inputs of any shape.
+NETWORKS = {
+    "byte_lstm",
+    "distilbert",
+    "minilm",
+    "minilm_quantized",
+    "mobilenet_v3",
+    "resnet",
+    "vit",
+}
+KERAS = {"any_length", "bidirectional", "cnn", "cnn_1d", "gru", "lstm", "masked", "simple_rnn"}
+NAMES = NETWORKS | KERAS | {"binary", "multiclass", "regression"}
+EXPORTS = sorted(path for path in FOLDER.glob("*/model.onnx") if path.parent.stem in NAMES)
 
 # (rows, the length of any other open axis)
 SHAPES = [(1, 1), (1, 64), (2, 9), (5, 33)]
@@ -49,4 +64,4 @@ def aligned(actual, expected, note):
 
 
 def agreement(path):
-    return aligned if "quantized" in path.name else close_when_deep
+    return aligned if "quantized" in path.parent.name else close_when_deep

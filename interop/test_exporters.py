@@ -12,12 +12,12 @@ LIGHT_MODELS = sorted(Path(onnx.__file__).parent.glob("backend/test/data/light/*
 
 
 def test_there_are_files_to_test():
-    exporters = {path.suffixes[0] for path in EXPORTS}
+    exporters = {path.parent.suffix for path in EXPORTS}
     assert exporters == {".dynamo", ".keras", ".lightgbm", ".torchscript", ".xgboost"}
     assert len(LIGHT_MODELS) == 9
 
 
-@pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.parent.name)
 def test_an_exported_file(microtome, random, path):
     model = onnx.load(path)
     oracle = Oracle(model)

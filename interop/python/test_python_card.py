@@ -6,7 +6,7 @@ from exports import EXPORTS, SHAPES, agreement, draw
 from oracle import Oracle, as_tensor, assert_same
 
 
-@pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.parent.name)
 def test_one_session_takes_any_batch_and_length(microtome, card, random, path):
     model = onnx.load(path)
     oracle = Oracle(model)

@@ -1,0 +1,1 @@
+"""Models as people really export them, checked and timed against ONNX Runtime. See README.md."""

@@ -1,0 +1,1 @@
+"""Writes the models of the zoo. `catalog` lists them, and the other modules hold their recipes."""
