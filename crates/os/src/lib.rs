@@ -5,6 +5,7 @@
 
 mod allocation;
 mod cache;
+mod cgroup;
 pub mod clock;
 mod hardware;
 mod memory;

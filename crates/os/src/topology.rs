@@ -1,8 +1,10 @@
-//! What this machine has: cores, their hyperthreads and NUMA nodes, and memory.
+//! What this process may use of the machine: cores, their hyperthreads and NUMA nodes, and memory.
 
 use std::{fs, io};
 
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
+
+use crate::cgroup::Cgroups;
 
 const CPU_FOLDER: &str = "/sys/devices/system/cpu";
 
@@ -25,6 +27,13 @@ pub fn usable_cores() -> io::Result<Vec<usize>> {
         cores_of(None)
     })?;
     probe.join().map_err(|_| io::ErrorKind::Other)?
+}
+
+/// How many threads can compute at once on `cores`, within the CPU quota of this process's cgroup.
+pub fn parallelism(cores: &[usize]) -> usize {
+    let quota = Cgroups::of_this_process().cpu_limit();
+    let quota = quota.and_then(|cores| usize::try_from(cores).ok());
+    cores.len().min(quota.unwrap_or(usize::MAX)).max(1)
 }
 
 /// Confines the calling thread to `cores`.
@@ -68,8 +77,10 @@ pub fn physical_core(core: usize) -> usize {
     siblings.ok().and_then(first).unwrap_or(core)
 }
 
-/// The machine's memory.
+/// The machine's memory, or the limit of this process's cgroup if that is less.
 pub fn memory_bytes() -> u64 {
     let system = rustix::system::sysinfo();
-    system.totalram.saturating_mul(system.mem_unit.into())
+    let installed = system.totalram.saturating_mul(system.mem_unit.into());
+    let limit = Cgroups::of_this_process().memory_limit();
+    installed.min(limit.unwrap_or(u64::MAX))
 }

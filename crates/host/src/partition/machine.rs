@@ -1,8 +1,6 @@
 //! What there is to cut.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
 
 use microtome_os::topology;
 
@@ -59,7 +57,7 @@ impl Machine {
                 .processors
                 .push(processor);
         }
-        let host_bytes = topology::memory_bytes().min(cgroup_memory_limit().unwrap_or(u64::MAX));
+        let host_bytes = topology::memory_bytes();
         Ok(Self {
             cores: cores.into_values().collect(),
             shared: config.share_cores,
@@ -79,15 +77,4 @@ impl Machine {
         let node = cores.next()?.numa_node;
         node.filter(|_| cores.all(|core| core.numa_node == node))
     }
-}
-
-/// The tightest limit on this process's control group and those above it.
-fn cgroup_memory_limit() -> Option<u64> {
-    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let group = groups.lines().find_map(|line| line.strip_prefix("0::/"))?;
-    let limit = |group: &Path| {
-        let text = fs::read_to_string(Path::new("/sys/fs/cgroup").join(group).join("memory.max"));
-        text.ok()?.trim().parse().ok()
-    };
-    Path::new(group).ancestors().filter_map(limit).min()
 }
