@@ -15,7 +15,7 @@ use microtome_abi::{Iova, QueueId, to_usize};
 use microtome_conformance::models;
 use microtome_engine::backend::Backend;
 use microtome_engine::counters::Counters;
-use microtome_engine::{Access, Engine, Function, Mapping, Settings, Signals};
+use microtome_engine::{Access, Drivers, Engine, Function, Mapping, Settings, Signals};
 use microtome_os::topology;
 use microtome_os::{SharedMemory, Window};
 use prost::Message;
@@ -73,7 +73,7 @@ pub fn engine(backend: impl Backend + 'static) -> Arc<Engine> {
         memory_bytes: 16 << 20,
         dma_bytes: 16 << 20,
         never_sleep: false,
-        embedded: false,
+        drivers: Drivers::Remote,
     };
     Engine::new(Arc::new(backend), settings, Counters::create(1).unwrap().0)
 }

@@ -13,7 +13,7 @@ pub struct Request {
     /// Absent when the driver is newer than the device and sent a command that it lacks.
     #[prost(
         oneof = "Command",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 40"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 40"
     )]
     pub command: Option<Command>,
 }
@@ -27,7 +27,7 @@ pub enum Command {
     /// Sets a stopped device's limits and deletes its queues.
     #[prost(message, tag = "2")]
     Configure(Configure),
-    /// Creates or replaces a queue pair of a stopped device.
+    /// Creates or replaces a queue pair of a stopped device. An inline one can be added at any time.
     #[prost(message, tag = "3")]
     CreateQueue(CreateQueue),
     /// Deletes the queue pair or list with this number, and abandons its ops.
@@ -93,6 +93,9 @@ pub enum Command {
     /// Copies a piece of what the next [`Self::LoadModel`] or [`Self::UpdateParameters`] takes.
     #[prost(message, tag = "24")]
     Stage(Stage),
+    /// Completes the running and waiting ops of the queue pair with this number as not processed.
+    #[prost(uint32, tag = "25")]
+    CancelQueue(u32),
     /// Answered by [`Reply::Metrics`].
     #[prost(message, tag = "40")]
     Metrics(crate::metrics::Request),

@@ -13,7 +13,7 @@ use microtome_compiler::{Budget, Error};
 use microtome_os::wait::Backoff;
 
 use crate::backend::Backend;
-use crate::crew::Crew;
+use crate::crew::{self, Crew, Pool};
 use crate::data::Runner;
 use crate::floating_point::DefaultMode;
 use crate::lock;
@@ -88,7 +88,7 @@ impl Executor {
     }
 
     /// Waits for a dead thread to finish unwinding, which frees its seat.
-    pub(crate) fn bury(&self) {
+    pub(crate) fn wait_for_exit(&self) {
         if let Driver::Thread {
             thread: Some(thread),
             ..
@@ -243,30 +243,43 @@ fn serve(
             }
         }
 
-        if runner.step() || runner.assist() {
+        if runner.step() {
+            crew::end_run();
             backoff.reset();
-        } else if runner.is_waiting_for_backend() || (never_sleep && runner.has_queues()) {
+        } else if runner.assist() {
+            backoff.reset();
+        } else if runner.is_waiting_for_backend()
+            || (never_sleep && runner.has_queues())
+            || crew::expects_launch()
+        {
             backoff.pause_awake();
         } else if backoff.pause() {
-            runner.sleep(std::thread::park);
+            runner.sleep(crew::sleep);
         }
     }
 }
 
 /// The engine's half of an inline queue pair, for the driver to run on its own thread.
-pub struct InlineQueue(pub(crate) Arc<Executor>);
+pub struct InlineQueue {
+    pub(crate) executor: Arc<Executor>,
+    pub(crate) pool: Option<Arc<Pool>>,
+}
 
 impl InlineQueue {
     /// Runs one batch, and returns whether anything happened. It never waits: while an admin
     /// command holds the queue, it does nothing.
     #[inline]
     pub fn run(&self) -> bool {
-        if let Driver::Inline { runner, waiting } = &self.0.driver
+        if let Driver::Inline { runner, waiting } = &self.executor.driver
             && waiting.load(Ordering::Relaxed) == 0
             && let Ok(mut runner) = runner.try_lock()
         {
             let _mode = DefaultMode::enter();
-            return contain(&mut runner, Runner::step).unwrap_or(false);
+            let mut step = || contain(&mut runner, Runner::step).unwrap_or(false);
+            return match &self.pool {
+                Some(pool) => pool.visit(step),
+                None => step(),
+            };
         }
         false
     }

@@ -12,7 +12,7 @@ use microtome_abi::registers::{
 use microtome_abi::{Iova, QueueId, to_usize};
 use microtome_os::SharedMemory;
 
-use crate::admin::AdminThread;
+use crate::admin::{Admin, Kick};
 use crate::data::Ring;
 use crate::dma::{MapError, Mapping};
 use crate::executor::InlineQueue;
@@ -33,7 +33,7 @@ struct Registers {
     admin_ring_high: u32,
     admin_depth: u32,
     /// Set once the driver has tried to enable the function.
-    enabled: Option<Result<AdminThread, State>>,
+    enabled: Option<Result<Admin, State>>,
 }
 
 impl Function {
@@ -95,9 +95,12 @@ impl Function {
     fn kick(&self, number: u32) {
         match QueueId::new(number) {
             Some(QueueId::ADMIN) => {
-                if let Some(Ok(admin)) = &lock(&self.registers).enabled {
-                    admin.wake();
-                }
+                // The lock is released first: an inline command may be long, and a reset must end it.
+                let kick = match &lock(&self.registers).enabled {
+                    Some(Ok(admin)) => Some(admin.kicker()),
+                    _ => None,
+                };
+                kick.iter().for_each(Kick::deliver);
             }
             Some(queue) => self
                 .link
@@ -123,7 +126,7 @@ impl Function {
                 Err(State::VersionRefused)
             }
             None => Err(State::BadAdminRing),
-            Some(ring) => AdminThread::start(self.engine.clone(), self.link.clone(), ring)
+            Some(ring) => Admin::start(self.engine.clone(), self.link.clone(), ring)
                 .map_err(|_| State::Failed),
         });
     }
@@ -171,7 +174,10 @@ impl Function {
 
     /// The engine's half of a queue pair that was created inline.
     pub fn inline_queue(&self, queue: QueueId) -> Option<InlineQueue> {
-        self.link.executor(queue).map(InlineQueue)
+        Some(InlineQueue {
+            executor: self.link.executor(queue)?,
+            pool: self.engine.pool.clone(),
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 //! Internal to Microtome. It knows neither how a tenant attached nor how a back end computes.
 //!
 //! An [`Engine`] owns the quota and a team of polling threads. Each client attaches a [`Function`]
-//! to it, with registers, a DMA table, an admin thread and models of its own.
+//! to it, with registers, a DMA table, an admin queue and models of its own.
 
 mod admin;
 pub mod backend;
@@ -26,6 +26,6 @@ pub use dma::{Access, MapError, Mapping};
 pub use executor::InlineQueue;
 pub use function::Function;
 pub use link::Signals;
-pub use team::{Engine, Settings};
+pub use team::{Drivers, Engine, Settings};
 
 use microtome_os::thread::lock;

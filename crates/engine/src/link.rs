@@ -45,11 +45,13 @@ pub(crate) struct Link {
     pub id: u64,
     pub doorbells: Arc<SharedMemory>,
     pub signals: Arc<dyn Signals>,
-    /// Set while the device is stopped. It is also the flag that cancels running work.
+    /// Set while the device is stopped. It is also the flag that cancels a list's running work.
     pub halted: AtomicBool,
+    /// The same for each queue pair, whose ops can also be cancelled alone.
+    cancelled: [AtomicBool; QueueId::COUNT],
     failed: AtomicBool,
     resetting: AtomicBool,
-    admin_thread: Mutex<Option<Thread>>,
+    on_failure: Mutex<Box<dyn Fn() + Send>>,
     generation: AtomicU64,
     view: Mutex<View>,
     /// Held by the admin thread while it touches tenant memory.
@@ -68,9 +70,10 @@ impl Link {
             doorbells,
             signals,
             halted: AtomicBool::new(true),
+            cancelled: [const { AtomicBool::new(true) }; QueueId::COUNT],
             failed: AtomicBool::new(false),
             resetting: AtomicBool::new(false),
-            admin_thread: Mutex::default(),
+            on_failure: Mutex::new(Box::new(|| {})),
             generation: AtomicU64::new(0),
             view: Mutex::default(),
             admin_dma: Mutex::default(),
@@ -83,6 +86,29 @@ impl Link {
     #[inline]
     pub(crate) fn is_halted(&self) -> bool {
         self.halted.load(Ordering::Relaxed)
+    }
+
+    /// Cancels all work, or lets it run again.
+    pub(crate) fn set_halted(&self, is_halted: bool) {
+        for flag in std::iter::once(&self.halted).chain(&self.cancelled) {
+            flag.store(is_halted, Ordering::SeqCst);
+        }
+    }
+
+    /// The flag that cancels the work of a queue pair.
+    #[inline]
+    pub(crate) fn cancelled(&self, queue: QueueId) -> &AtomicBool {
+        &self.cancelled[queue.index()]
+    }
+
+    /// Cancels the work of one queue pair for as long as `action` takes.
+    pub(crate) fn while_cancelled(&self, queue: QueueId, action: impl FnOnce()) {
+        let flag = self.cancelled(queue);
+        flag.store(true, Ordering::SeqCst);
+        action();
+        // Cleared before the look at `halted`, so that a reset on another thread is not undone.
+        flag.store(false, Ordering::SeqCst);
+        flag.fetch_or(self.halted.load(Ordering::SeqCst), Ordering::SeqCst);
     }
 
     pub(crate) fn has_failed(&self) -> bool {
@@ -104,19 +130,19 @@ impl Link {
     /// Cancels all work, until [`Self::recover`].
     pub(crate) fn begin_reset(&self) {
         self.resetting.store(true, Ordering::Relaxed);
-        self.halted.store(true, Ordering::Release);
+        self.set_halted(true);
     }
 
-    /// Ends all work. The admin thread tells the driver, once no other thread can touch a buffer.
+    /// Ends all work. The admin queue's server tells the driver, once no other thread can touch a buffer.
     pub(crate) fn fail(&self) {
         self.failed.store(true, Ordering::Relaxed);
-        self.halted.store(true, Ordering::Release);
-        lock(&self.admin_thread).iter().for_each(Thread::unpark);
+        self.set_halted(true);
+        lock(&self.on_failure)();
     }
 
-    /// Makes the calling thread the one that [`Self::fail`] wakes.
-    pub(crate) fn become_admin_thread(&self) {
-        *lock(&self.admin_thread) = Some(std::thread::current());
+    /// Sets how [`Self::fail`] wakes the admin queue's server.
+    pub(crate) fn on_failure(&self, wake: impl Fn() + Send + 'static) {
+        *lock(&self.on_failure) = Box::new(wake);
     }
 
     /// Forgets a failure or a reset. Call it when the attachment has no queue left.

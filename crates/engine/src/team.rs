@@ -10,7 +10,7 @@ use microtome_os::topology::move_to;
 
 use crate::backend::Backend;
 use crate::counters::{Counters, Meter};
-use crate::crew::Crew;
+use crate::crew::{Crew, Pool};
 use crate::data::Runner;
 use crate::executor::Executor;
 use crate::lock;
@@ -31,8 +31,29 @@ pub struct Settings {
     pub dma_bytes: u64,
     /// Poll an idle queue for ever, instead of sleeping until kicked.
     pub never_sleep: bool,
-    /// Whether its drivers share this process, and so may have inline queues.
-    pub embedded: bool,
+    /// Where its drivers are.
+    pub drivers: Drivers,
+}
+
+/// Where the drivers of an [`Engine`] are, which decides whose threads do its work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Drivers {
+    /// In other processes.
+    Remote,
+    /// In this process, so they may have inline queues.
+    Embedded,
+    /// In this process, and their threads run admin commands as well as inline queues. The engine
+    /// has no thread until it is given a list.
+    Inline {
+        /// Whether a large launch is shared with a pool, among [`Settings::threads`] threads in all.
+        has_helpers: bool,
+    },
+}
+
+impl Settings {
+    pub(crate) fn is_embedded(&self) -> bool {
+        self.drivers != Drivers::Remote
+    }
 }
 
 /// One VF.
@@ -45,6 +66,8 @@ pub struct Engine {
     /// Each starts when a queue first needs it, or with the first queue if they share launches.
     threads: Mutex<Vec<Arc<Executor>>>,
     crew: Arc<Crew>,
+    /// Helps the callers of inline queues.
+    pub(crate) pool: Option<Arc<Pool>>,
     shares_launches: bool,
     is_retired: AtomicBool,
 }
@@ -53,7 +76,10 @@ impl Engine {
     /// An idle engine. `counters` must have been made for `settings.threads` threads.
     pub fn new(backend: Arc<dyn Backend>, settings: Settings, counters: Counters) -> Arc<Self> {
         let sharing = backend.for_threads(settings.threads);
+        let has_helpers = settings.drivers == Drivers::Inline { has_helpers: true };
         Arc::new(Self {
+            pool: (has_helpers && settings.threads > 1)
+                .then(|| Pool::shared(&settings.cores, settings.threads)),
             shares_launches: sharing.is_some(),
             crew: Arc::new(Crew::new(settings.threads)),
             backend: sharing.unwrap_or(backend),
@@ -86,7 +112,7 @@ impl Engine {
         let mut threads = lock(&self.threads);
         for (index, thread) in threads.iter_mut().enumerate() {
             if thread.is_dead() {
-                thread.bury();
+                thread.wait_for_exit();
                 *thread = self.start_thread(index)?;
             }
         }

@@ -106,6 +106,11 @@ impl Device {
 
     /// Sets up queue pair `id` of a stopped device, to hold `depth` ops that carry a `T`.
     pub fn setup_queue_pair<T>(&self, id: usize, depth: usize) -> Result<QueuePair<T>> {
+        self.check()?;
+        if self.driver.started.load(Ordering::Relaxed) {
+            let message = "the device is started: stop it before you set up a queue pair";
+            return Err(Error::new(ErrorKind::WrongState, message));
+        }
         QueuePair::new(&self.driver, id, depth)
     }
 

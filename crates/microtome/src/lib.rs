@@ -102,7 +102,7 @@ pub use session::Session;
 pub use source::ModelSource;
 pub use stats::{Stats, Xstat};
 pub use tensor::Tensor;
-pub use vocabulary::Vocabulary;
+pub use vocabulary::{Codebook, Vocabulary};
 
 /// Vectorised conversions between `f32` and the integer and 16-bit floating-point types.
 ///

@@ -84,6 +84,7 @@ impl Model {
                 plan.outputs.iter().map(Shape::to_vec),
             ),
             rows_stack: plan.rows_stack,
+            row_ticks: u64::MAX.into(),
         })))
     }
 

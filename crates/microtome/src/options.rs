@@ -15,10 +15,10 @@ use crate::Error;
 #[derive(Clone, Debug, Default)]
 pub struct DeviceOptions {
     pub(crate) vf: Option<String>,
-    #[cfg_attr(not(feature = "embedded"), allow(dead_code))]
     pub(crate) gpu: Option<u32>,
     pub(crate) precision: Option<Precision>,
     pub(crate) cores: Option<Vec<usize>>,
+    pub(crate) threads: Option<usize>,
     pub(crate) memory_bytes: Option<u64>,
     pub(crate) inline: bool,
     pub(crate) never_sleep: bool,
@@ -93,7 +93,31 @@ impl DeviceOptions {
         self
     }
 
-    /// Sets the embedded device's memory quota. The default is half of the machine's memory.
+    /// Sets how many of the CPU's threads may compute one op of the embedded device. There are never
+    /// more than the process has cores, within its cgroup's CPU quota, and 0 asks for that many.
+    ///
+    /// On an [inline](Self::inline) device the caller is one of them, and by default the only one.
+    /// The others start at the first large op, and serve all such devices of the process.
+    #[must_use]
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    /// Suits the embedded CPU to a [`Session`](crate::Session): the caller computes, and a large op
+    /// uses every core. It changes nothing for another device, or once threads have been chosen.
+    #[must_use]
+    pub fn for_sessions(self) -> Self {
+        let has_chosen =
+            self.inline || self.never_sleep || self.cores.is_some() || self.threads.is_some();
+        match self.vf.is_some() || self.gpu.is_some() || has_chosen {
+            true => self,
+            false => self.inline(true).threads(0),
+        }
+    }
+
+    /// Sets the embedded device's memory quota. The default is half of the machine's memory, or of
+    /// the limit of the process's cgroup if that is less.
     #[must_use]
     pub fn memory(mut self, bytes: u64) -> Self {
         self.memory_bytes = Some(bytes);
@@ -135,6 +159,7 @@ impl DeviceOptions {
         let settings = [
             (self.inline, "inline"),
             (self.cores.is_some(), "cores"),
+            (self.threads.is_some(), "threads"),
             (self.memory_bytes.is_some(), "memory"),
             (self.never_sleep, "never_sleep"),
             (self.precision.is_some(), "precision"),

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use microtome_abi::admin::{Command, ReleasePlan};
 
@@ -24,6 +25,8 @@ pub(crate) struct PlanInner {
     pub inputs: Side,
     pub outputs: Side,
     pub rows_stack: bool,
+    /// Clock ticks that a row took when a session last ran it inline, or `u64::MAX` before that.
+    pub row_ticks: AtomicU64,
 }
 
 /// A plan's inputs, or its outputs.

@@ -64,6 +64,21 @@ impl ModelSource {
         }
     }
 
+    /// As [`Self::from_bytes`], with a copy of them. It fails if there is no memory for that.
+    pub fn copy_of(bytes: &[u8]) -> Result<Self> {
+        let mut copy = room_for(bytes.len())?;
+        copy.extend_from_slice(bytes);
+        Ok(Self::from_bytes(copy))
+    }
+
+    /// The same model with all its bytes in memory, so that it keeps no file open.
+    pub fn in_memory(mut self) -> Result<Self> {
+        if let Contents::File(file, _) = &*self.contents {
+            self.contents = Arc::new(Contents::Bytes(read_whole(file)?));
+        }
+        Ok(self)
+    }
+
     /// Shows the integer tensors of a quantized model as its inputs and outputs, in place of the
     /// floating-point ones that it converts. See [`TensorInfo::quantize`](crate::TensorInfo::quantize).
     #[must_use]
@@ -86,8 +101,7 @@ impl ModelSource {
             Contents::Bytes(bytes) => Ok(bytes),
             Contents::File(_, whole) if let Some(bytes) = whole.get() => Ok(bytes),
             Contents::File(file, whole) => {
-                let mut bytes = vec![0; file.size()];
-                file.read(0, &mut bytes).map_err(file_error)?;
+                let bytes = read_whole(file)?;
                 Ok(whole.get_or_init(|| bytes))
             }
         }
@@ -123,6 +137,22 @@ impl ModelSource {
         piece.copy_from_slice(&self.as_bytes()?[offset..][..piece.len()]);
         Ok(())
     }
+}
+
+fn read_whole(file: &OpenFile) -> Result<Vec<u8>> {
+    let mut bytes = room_for(file.size())?;
+    bytes.resize(file.size(), 0);
+    file.read(0, &mut bytes).map_err(file_error)?;
+    Ok(bytes)
+}
+
+fn room_for(size: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(size).map_err(|_| {
+        let message = format!("there is no memory for the {size} bytes of the model's file");
+        Error::new(ErrorKind::OutOfMemory, message)
+    })?;
+    Ok(bytes)
 }
 
 pub(crate) fn file_error(error: compiler::Error) -> Error {

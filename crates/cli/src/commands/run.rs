@@ -42,7 +42,7 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Result<()> {
-        let options = self.target.options()?;
+        let options = self.target.options()?.for_sessions();
         let source = ModelSource::from_file(&self.model)?;
         let loaded = self.load(&options, &source);
 

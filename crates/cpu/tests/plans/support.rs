@@ -4,7 +4,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::Duration;
 
 use microtome_compiler::builder::{Attribute, ModelBuilder};
 use microtome_compiler::evaluate::run_graph;
@@ -267,17 +266,17 @@ fn with_helpers<R>(work: impl FnOnce() -> R) -> R {
     let assist = || {
         while !done.load(Ordering::Relaxed) {
             if !crew::help(|part| assert_eq!(allocations_in(part), 0)) {
-                thread::park_timeout(Duration::from_millis(1));
+                crew::sleep();
             }
         }
     };
 
     thread::scope(|scope| {
-        for seat in 1..THREADS {
-            scope.spawn(move || crew.serve(seat, assist));
-        }
+        let start = |seat| scope.spawn(move || crew.serve(seat, assist));
+        let helpers: Vec<_> = (1..THREADS).map(start).collect();
         let result = catch_unwind(AssertUnwindSafe(|| crew.serve(0, work)));
         done.store(true, Ordering::Relaxed);
+        helpers.iter().for_each(|helper| helper.thread().unpark());
         result.unwrap()
     })
 }

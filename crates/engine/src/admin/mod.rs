@@ -1,4 +1,4 @@
-//! The admin queue. Its commands run on a thread of their own, so a slow one stalls no I/O queue.
+//! The admin queue. Its commands run off the threads that poll, so a slow one stalls no I/O queue.
 
 mod graphs;
 mod kernels;
@@ -9,100 +9,21 @@ mod models;
 mod queues;
 mod replies;
 mod selftest;
+mod server;
 mod staging;
 mod stats;
 mod tenancy;
 
-use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use microtome_abi::admin::{Failure, FailureKind, MAX_MESSAGE_BYTES, Reply, Request, Response};
-use microtome_abi::doorbell::SleepFlag;
 use microtome_abi::ring::{Completion, Descriptor, Status};
-use microtome_abi::{Iova, QueueId, to_usize};
+use microtome_abi::{Iova, to_usize};
 use prost::Message;
 
+pub(crate) use self::server::{Admin, Kick};
 use self::tenancy::Tenancy;
-use crate::Engine;
-use crate::data::Ring;
 use crate::dma::{Access, Hint, Unmapped};
-use crate::floating_point::DefaultMode;
-use crate::link::Link;
-
-/// The thread that owns an enabled function's models and queues. Dropping it drops them.
-pub(crate) struct AdminThread {
-    link: Arc<Link>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl AdminThread {
-    pub(crate) fn start(engine: Arc<Engine>, link: Arc<Link>, ring: Ring) -> io::Result<Self> {
-        let thread_link = link.clone();
-        let thread = microtome_os::thread::spawn("microtome-admin", move || {
-            microtome_os::topology::move_to(&engine.settings.cores);
-            let _mode = DefaultMode::enter();
-            serve(Tenancy::new(engine, thread_link), ring);
-        })?;
-        Ok(Self {
-            link,
-            thread: Some(thread),
-        })
-    }
-
-    pub(crate) fn wake(&self) {
-        if let Some(thread) = &self.thread {
-            thread.thread().unpark();
-        }
-    }
-}
-
-impl Drop for AdminThread {
-    fn drop(&mut self) {
-        // The command in hand may be waiting for a long batch.
-        self.link.begin_reset();
-        self.wake();
-        if let Some(thread) = self.thread.take() {
-            let _ = thread.join();
-        }
-    }
-}
-
-fn serve(mut tenancy: Tenancy, mut ring: Ring) {
-    let link = tenancy.link.clone();
-    let asleep = SleepFlag::of_engine(&link.doorbells, QueueId::ADMIN);
-
-    link.become_admin_thread();
-    while !link.is_resetting() {
-        if link.has_failed() {
-            let failure = tenancy.engine.backend.failure();
-            let reason = failure.unwrap_or_else(|| "an engine thread has crashed".to_owned());
-            // In this order, because a driver that hears of the failure takes its buffers back.
-            drop(tenancy);
-            return link.signals.fail(&reason);
-        }
-
-        asleep.raise();
-        let Some(descriptor) = link.with_dma(|dma| ring.fetch(dma)) else {
-            std::thread::park();
-            continue;
-        };
-
-        let completion = answer(&mut tenancy, &descriptor).unwrap_or_else(|refusal| refusal);
-        tenancy.engine.publish_memory_use();
-        // Whatever the command then said, its cause is the loss of the device.
-        if tenancy.engine.backend.failure().is_some() {
-            link.fail();
-            continue;
-        }
-        if tenancy.engine.is_retired() {
-            continue;
-        }
-        link.with_dma(|dma| ring.complete(dma, std::iter::once(completion)));
-        link.notify(QueueId::ADMIN);
-    }
-}
 
 /// Reads a request, runs it and writes the response.
 fn answer(tenancy: &mut Tenancy, descriptor: &Descriptor) -> Result<Completion, Completion> {

@@ -31,9 +31,12 @@ impl Tenancy {
 
     pub(super) fn create_queue(&mut self, request: &CreateQueue) -> Result<(), Failure> {
         let id = self.queue_id(request.queue)?;
-        self.require_stopped("set up a queue pair")?;
+        // A session adds inline queue pairs as more threads call it, since each has working memory.
+        if !request.inline || self.link.executor(id).is_some() {
+            self.require_stopped("set up a queue pair")?;
+        }
         let (ring, inline) = (self.ring(request.address, request.depth)?, request.inline);
-        if inline && !self.engine.settings.embedded {
+        if inline && !self.engine.settings.is_embedded() {
             let message = "a queue pair can be inline only on the embedded device, not on a VF";
             return Err(Failure::new(FailureKind::Unsupported, message));
         }
@@ -114,6 +117,15 @@ impl Tenancy {
         executor.change(move |runner| runner.remove(link, id));
         self.link.set_executor(id, None);
         executor.release((link, id), &*self.engine.backend, &self.engine.budget);
+    }
+
+    pub(super) fn cancel_queue(&self, number: u32) -> Result<(), Failure> {
+        let (link, id) = (self.link.id, self.queue_id(number)?);
+        if let Some(executor) = self.link.executor(id) {
+            let flush = move |runner: &mut Runner| runner.flush_queue(link, id);
+            self.link.while_cancelled(id, || _ = executor.change(flush));
+        }
+        Ok(())
     }
 
     /// What the largest plan needs, if there is a plan.

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use microtome_abi::QueueId;
 use microtome_abi::admin::{Command, Configure, DeviceInfo, Failure, Reply};
@@ -65,6 +64,7 @@ impl Tenancy {
             Command::Configure(limits) => self.configure(limits)?,
             Command::CreateQueue(request) => self.create_queue(&request)?,
             Command::DeleteQueue(number) => self.delete_queue(self.queue_or_list_id(number)?),
+            Command::CancelQueue(number) => self.cancel_queue(number)?,
             Command::Start(()) => self.start()?,
             Command::Stop(()) => self.stop(),
             Command::Stage(request) => self.stage(&request)?,
@@ -151,13 +151,13 @@ impl Tenancy {
     fn start(&mut self) -> Result<(), Failure> {
         self.limits()?;
         self.started = true;
-        self.link.halted.store(false, Ordering::Relaxed);
+        self.link.set_halted(false);
         Ok(())
     }
 
     fn stop(&mut self) {
         self.started = false;
-        self.link.halted.store(true, Ordering::Relaxed);
+        self.link.set_halted(true);
         let link = self.link.id;
         for executor in self.link.executors() {
             executor.change(move |runner| runner.flush(link));
@@ -194,7 +194,7 @@ impl Tenancy {
 impl Drop for Tenancy {
     fn drop(&mut self) {
         // Once more, since a Start may have overtaken the reset or the failure.
-        self.link.halted.store(true, Ordering::Release);
+        self.link.set_halted(true);
         QueueId::all().for_each(|queue| self.delete_queue(queue));
         self.graphs.clear();
         self.metrics = None;

@@ -232,11 +232,11 @@ impl Batch {
     #[inline(always)]
     pub(super) fn submit(&mut self, queue: &Queue) {
         if let Some((lane, plan)) = Self::active(&mut self.lane, &self.plan, self.rows) {
-            lane.submit(&*plan.plan, self.rows, &queue.link.halted);
+            lane.submit(&*plan.plan, self.rows, queue.link.cancelled(queue.id));
         }
     }
 
-    /// How the batch ended, or `None` while it runs. Cancels it if its device has stopped.
+    /// How the batch ended, or `None` while it runs. Cancels it if its queue has been cancelled.
     #[inline(always)]
     pub(super) fn poll(&mut self, queue: &Queue) -> Option<Outcome> {
         let Some((lane, _)) = Self::active(&mut self.lane, &self.plan, self.rows) else {
@@ -244,7 +244,7 @@ impl Batch {
         };
         let outcome = lane.poll();
         match outcome {
-            None if queue.link.is_halted() => lane.cancel(),
+            None if queue.is_cancelled() => lane.cancel(),
             Some(Outcome::DeviceFailed) => queue.link.fail(),
             _ => {}
         }

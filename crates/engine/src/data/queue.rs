@@ -1,6 +1,7 @@
 //! One I/O queue pair: where its ops come from and where their completions go.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use microtome_abi::QueueId;
 use microtome_abi::doorbell::SleepFlag;
@@ -67,6 +68,12 @@ impl Queue {
         SleepFlag::of_engine(&self.link.doorbells, self.id)
     }
 
+    /// Whether its ops are to fail as not processed, as they do while the device is stopped.
+    #[inline(always)]
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.link.cancelled(self.id).load(Ordering::Relaxed)
+    }
+
     #[inline(always)]
     pub(super) fn has_work(&mut self) -> bool {
         if self.pending.is_some() || self.ring.peek(&self.view.dma).is_some() {
@@ -126,7 +133,7 @@ impl Queue {
         if let Some(failure) = self.carried.filter(|_| self.in_batches == 0) {
             pending.work.fail(failure);
         }
-        if self.link.is_halted() {
+        if self.is_cancelled() {
             pending.work.fail(NOT_PROCESSED);
         }
         Some(pending)
@@ -136,7 +143,7 @@ impl Queue {
     fn admit(&mut self, descriptor: &Descriptor, now: u64) -> Result<Work, Completion> {
         // After the fetch, so that the view has all that the tenant set up before it wrote the op.
         self.catch_up();
-        if self.link.is_halted() {
+        if self.is_cancelled() {
             return Err(NOT_PROCESSED);
         }
         Work::check_form(descriptor)?;

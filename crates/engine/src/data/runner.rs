@@ -223,8 +223,17 @@ impl Runner {
         let lists = self.lists.iter_mut().filter(|list| list.link.id == link);
         lists.for_each(List::flush);
 
+        self.flush_queues(|queue| queue.link.id == link);
+    }
+
+    /// Completes what waits in one cancelled queue.
+    pub(crate) fn flush_queue(&mut self, link: u64, id: QueueId) {
+        self.flush_queues(|queue| (queue.link.id, queue.id) == (link, id));
+    }
+
+    fn flush_queues(&mut self, is_chosen: impl Fn(&Queue) -> bool) {
         for position in 0..self.queues.len() {
-            if self.queues[position].link.id != link {
+            if !is_chosen(&self.queues[position]) {
                 continue;
             }
             // Bounded, because a tenant can refill its ring as fast as we empty it.

@@ -15,7 +15,7 @@ use microtome_abi::{Iova, QueueId, to_usize};
 use microtome_conformance::late::LateBackend;
 use microtome_conformance::models::{self, affine_input, affine_output};
 use microtome_engine::counters::Counters;
-use microtome_engine::{Access, Engine, Function, Mapping, Settings, Signals};
+use microtome_engine::{Access, Drivers, Engine, Function, Mapping, Settings, Signals};
 use microtome_os::topology;
 use microtome_os::{SharedMemory, Window};
 use prost::Message;
@@ -68,7 +68,7 @@ pub fn engine(threads: usize) -> (Arc<Engine>, LateBackend) {
         memory_bytes: 256 << 20,
         dma_bytes: DMA_LIMIT,
         never_sleep: false,
-        embedded: false,
+        drivers: Drivers::Remote,
     };
     let (counters, _) = Counters::create(threads).unwrap();
     (

@@ -93,3 +93,19 @@ fn one_attachment_stops_and_leaves_while_another_goes_on() {
     assert_eq!(staying.memory_used(), alone);
     staying.check_serves(1, op, 1.0);
 }
+
+#[test]
+fn cancelling_a_queue_ends_its_op_and_no_other_and_the_queue_serves_again() {
+    let (engine, backend) = engine(1);
+    let mut driver = Driver::started(&engine);
+    let (op, endless) = (driver.serve_affine(1.0), driver.serve_endless());
+    driver.submit(1, endless);
+    driver.submit(2, endless);
+    wait(|| (backend.in_flight() > 0).then_some(()));
+
+    driver.order(Command::CancelQueue(1));
+
+    assert_eq!(driver.poll(1).unwrap().status, Status::NOT_PROCESSED);
+    driver.check_serves(1, op, 1.0);
+    assert_eq!(driver.poll(2), None);
+}

@@ -11,7 +11,7 @@ use std::time::Duration;
 use microtome_abi::to_usize;
 use microtome_engine::backend::Backend;
 use microtome_engine::counters::Counters;
-use microtome_engine::{Engine, Settings};
+use microtome_engine::{Drivers, Engine, Settings};
 
 use super::{next_order, unexpected};
 use crate::Error;
@@ -44,7 +44,7 @@ impl Served {
             memory_bytes: to_usize(partition.memory_bytes),
             dma_bytes: partition.dma_bytes,
             never_sleep: partition.never_sleep,
-            embedded: false,
+            drivers: Drivers::Remote,
         };
         let counters = Counters::open(counters, settings.threads)
             .map_err(Error::cannot("map the counters"))?;

@@ -34,7 +34,7 @@ impl AdminQueue {
         let layout = Layout::new(1).expect("a ring may have one entry");
         let region = Region::new(port, MESSAGE_OFFSET + MAX_MESSAGE_BYTES)?;
         let [low, high]: [u32; 2] = zerocopy::transmute!(region.address().0);
-        port.enable_interrupt(QueueId::ADMIN)?;
+        port.enable_interrupt_for_waits(QueueId::ADMIN)?;
         for (register, value) in [
             (Register::Control, 0),
             (Register::DriverVersion, Version::CURRENT.0),

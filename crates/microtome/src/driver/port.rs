@@ -1,5 +1,6 @@
 //! A transport with the driver's half of the sleep and wake handshake.
 
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -76,12 +77,23 @@ impl Port {
         SleepFlag::of_driver(&self.doorbells, queue)
     }
 
+    /// Readies a queue's vector for a driver that sleeps on it.
     pub(crate) fn enable_interrupt(&self, queue: QueueId) -> Result<()> {
-        let event = self
-            .interrupts
-            .event(queue)
-            .map_err(Error::io("create an eventfd"))?;
-        self.transport.route_interrupt(queue, event)
+        self.transport.route_interrupt(queue, self.event(queue)?)
+    }
+
+    /// The same for a vector that only [`Self::wait`] sleeps on. An embedded device gets the
+    /// eventfd at the first sleep, which for an inline one never comes.
+    pub(crate) fn enable_interrupt_for_waits(&self, queue: QueueId) -> Result<()> {
+        match self.transport.raises_interrupts_directly() {
+            true => Ok(()),
+            false => self.enable_interrupt(queue),
+        }
+    }
+
+    fn event(&self, queue: QueueId) -> Result<BorrowedFd<'_>> {
+        let event = self.interrupts.event(queue);
+        event.map_err(Error::io("create an eventfd"))
     }
 
     /// Kicks the engine if it sleeps. Call it after writing descriptors.
@@ -144,12 +156,17 @@ impl Port {
         timeout: Option<Duration>,
         poll: impl FnOnce() -> Option<T>,
     ) -> Result<Option<T>> {
-        let mut slept = Ok(());
+        let (event, mut slept) = (self.event(queue)?, Ok(()));
         let found = sleep_unless(
             &mut self.driver_flag(queue),
             |&flag, apply| apply(flag),
             |_| poll(),
-            || slept = (self.interrupts.event(queue)).and_then(|event| sleep_on(event, timeout)),
+            || {
+                // A loss that came before the eventfd existed has not raised it.
+                if !self.is_lost() {
+                    slept = sleep_on(event, timeout);
+                }
+            },
         );
         slept
             .map(|()| found)

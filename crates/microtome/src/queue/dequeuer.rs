@@ -20,7 +20,7 @@ const PREFETCH_COMPLETIONS: usize = 64;
 /// The half of a [`QueuePair`](crate::QueuePair) that returns ops.
 pub struct Dequeuer<T = ()> {
     // Before `ops`, so that the device has let go of their buffers when they are dropped.
-    rings: Arc<Rings>,
+    pub(super) rings: Arc<Rings>,
     ops: rtrb::Consumer<Op<T>>,
     cursor: Cursor,
 }

@@ -8,10 +8,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use microtome_abi::admin::Command;
+
 pub use self::dequeuer::Dequeuer;
 pub use self::enqueuer::Enqueuer;
 use self::rings::Rings;
 use crate::driver::Driver;
+use crate::transport::InlineStep;
 use crate::{Op, Result};
 
 /// Carries ops to the device, and back in the same order. Every op that goes in comes out once.
@@ -49,6 +52,17 @@ impl<T> QueuePair<T> {
     #[inline]
     pub fn wait(&mut self, timeout: Option<Duration>) -> Result<bool> {
         self.dequeuer.wait(timeout)
+    }
+
+    /// Does the work of an inline queue pair, on whichever thread calls it.
+    pub(crate) fn inline_step(&self) -> Option<&InlineStep> {
+        self.dequeuer.rings.inline_step.as_ref()
+    }
+
+    /// Ends the ops that are running or waiting. They come back as not processed.
+    pub(crate) fn cancel(&self) -> Result<()> {
+        let Rings { driver, id, .. } = &*self.dequeuer.rings;
+        driver.order(Command::CancelQueue(id.number()))
     }
 
     /// Splits the pair, so that one thread can enqueue while another dequeues.

@@ -67,7 +67,7 @@ impl Rings {
             inline_step,
             region,
         };
-        driver.port.enable_interrupt(id)?;
+        driver.port.enable_interrupt_for_waits(id)?;
         Ok(rings)
     }
 

@@ -1,5 +1,6 @@
 //! The plain blocking call.
 
+mod caller;
 mod plans;
 mod queues;
 
@@ -8,8 +9,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use self::caller::Caller;
 use self::plans::Plans;
-use self::queues::{KeepGoing, Queues, ask};
+use self::queues::Queues;
 use crate::{
     Device, DeviceOptions, Dimension, Error, ErrorKind, Model, ModelInfo, ModelSource, Op, Plan,
     Result, RowTensor, Tensor, TensorInfo,
@@ -23,17 +25,17 @@ const PART_ROWS: usize = 1024;
 /// One model, run by a blocking call that prepares shapes as it meets them.
 pub struct Session {
     plans: Plans,
-    model: Model,
+    model: Arc<Model>,
     queues: Arc<Queues>,
 }
 
 impl Session {
-    /// Loads an ONNX file on the VF that `MICROTOME_VF` names, or else to run on the calling thread.
+    /// Loads an ONNX file on the VF that `MICROTOME_VF` names, or else to run on the calling thread,
+    /// which shares large ops with the other cores.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let options = DeviceOptions::from_env();
-        let inline = options.vf.is_none();
+        let options = DeviceOptions::from_env().for_sessions();
         let source = ModelSource::from_file(path)?;
-        Self::new(Device::open(&options.inline(inline))?, &source)
+        Self::new(Device::open(&options)?, &source)
     }
 
     /// Configures and starts a device that has just been opened, and loads a model on it.
@@ -56,7 +58,7 @@ impl Session {
         model.start()?;
         Ok(Self {
             plans: Plans::default(),
-            model,
+            model: Arc::new(model),
             queues,
         })
     }
@@ -89,30 +91,31 @@ impl Session {
         inputs: &[Tensor],
         progress: impl FnMut(usize, usize),
     ) -> Result<Vec<Tensor>> {
-        self.run_parts(inputs, progress, &mut || true)
+        self.run_parts(inputs, progress, &mut Caller::default())
     }
 
     /// As [`Self::run`], and fails once `keep_going` returns false.
     ///
-    /// That is asked between the parts of a large batch and every few hundredths of a second, but
-    /// not while a shape is prepared, nor within a row that runs on the calling thread.
+    /// That is asked between the parts of a large batch, and every few hundredths of a second. The
+    /// op that is running is then cancelled. So that the caller is free to be asked, another thread
+    /// prepares shapes, and computes an inline op that is the first of its shape or is long.
     pub fn run_while(
         &self,
         inputs: &[Tensor],
         mut keep_going: impl FnMut() -> bool,
     ) -> Result<Vec<Tensor>> {
-        self.run_parts(inputs, |_, _| {}, &mut keep_going)
+        self.run_parts(inputs, |_, _| {}, &mut Caller::asking(&mut keep_going))
     }
 
     fn run_parts(
         &self,
         inputs: &[Tensor],
         mut progress: impl FnMut(usize, usize),
-        keep_going: KeepGoing<'_>,
+        caller: &mut Caller<'_>,
     ) -> Result<Vec<Tensor>> {
         self.device().check()?;
         check_types(&self.info().inputs, inputs)?;
-        let (plan, batch) = self.choose_plan(inputs)?;
+        let (plan, batch) = self.choose_plan(inputs, caller)?;
         let output = |row: &RowTensor| {
             Tensor::zeroed(
                 row.element_type,
@@ -130,10 +133,10 @@ impl Session {
         let part = (PART_BYTES / row_bytes.max(1)).clamp(1, PART_ROWS);
         for first in (0..rows).step_by(part) {
             if first > 0 {
-                ask(keep_going)?;
+                caller.check()?;
             }
             let part = first..rows.min(first + part);
-            let mut run = |rows| self.run_rows(&plan, inputs, rows, &mut outputs, keep_going);
+            let mut run = |rows| self.run_rows(&plan, inputs, rows, &mut outputs, caller);
             if let Err(error) = run(part.clone()) {
                 // An op says what was wrong with its data, and rows run alone say where.
                 let is_in_the_data = batch.is_some() && error.kind() == ErrorKind::InvalidArgument;
@@ -154,7 +157,7 @@ impl Session {
         inputs: &[Tensor],
         rows: Range<usize>,
         outputs: &mut [Tensor],
-        keep_going: KeepGoing<'_>,
+        caller: &mut Caller<'_>,
     ) -> Result<()> {
         let bytes = |row: &RowTensor| rows.start * row.bytes..rows.end * row.bytes;
         let write = |op: &mut Op| {
@@ -170,12 +173,16 @@ impl Session {
             }
             Ok(())
         };
-        self.queues.run((plan, rows.len()), keep_going, write, read)
+        self.queues.run((plan, rows.len()), caller, write, read)
     }
 
     /// A plan for one sample and how many samples there are, where that gives the model's answer.
     /// Otherwise a plan for the inputs just as they are.
-    fn choose_plan(&self, inputs: &[Tensor]) -> Result<(Plan, Option<usize>)> {
+    fn choose_plan(
+        &self,
+        inputs: &[Tensor],
+        caller: &mut Caller<'_>,
+    ) -> Result<(Plan, Option<usize>)> {
         let batch = inputs
             .first()
             .and_then(|first| first.shape().first().copied());
@@ -196,7 +203,7 @@ impl Session {
 
         if batch.is_some() && (fixed_at_one || open) {
             let sample = |input: &Tensor| [&[1], &input.shape()[1..]].concat();
-            match self.plan_for(&inputs.iter().map(sample).collect::<Vec<_>>()) {
+            match self.plan_for(&inputs.iter().map(sample).collect::<Vec<_>>(), caller) {
                 Ok(plan) if fixed_at_one || plan.rows_stack() => return Ok((plan, batch)),
                 Err(error) if fixed_at_one => return Err(error),
                 // The whole batch may work where one sample does not, or else gives the apter error.
@@ -204,13 +211,16 @@ impl Session {
             }
         }
         Ok((
-            self.plan_for(&inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?,
+            self.plan_for(
+                &inputs.iter().map(Tensor::shape).collect::<Vec<_>>(),
+                caller,
+            )?,
             None,
         ))
     }
 
-    fn plan_for(&self, shapes: &[impl AsRef<[usize]>]) -> Result<Plan> {
-        self.plans.get(&self.model, shapes)
+    fn plan_for(&self, shapes: &[impl AsRef<[usize]>], caller: &mut Caller<'_>) -> Result<Plan> {
+        self.plans.get(&self.model, shapes, caller)
     }
 }
 

@@ -1,8 +1,9 @@
 //! The plans of the shapes that a session has met most recently.
 
 use std::mem::take;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
+use super::caller::Caller;
 use crate::{ErrorKind, Model, Plan, Result, lock};
 
 /// How many shapes stay prepared.
@@ -14,12 +15,17 @@ const CACHED_PLANS: usize = 32;
 pub(super) struct Plans(Mutex<Vec<Plan>>);
 
 impl Plans {
-    pub(super) fn get(&self, model: &Model, shapes: &[impl AsRef<[usize]>]) -> Result<Plan> {
+    pub(super) fn get(
+        &self,
+        model: &Arc<Model>,
+        shapes: &[impl AsRef<[usize]>],
+        caller: &mut Caller<'_>,
+    ) -> Result<Plan> {
         if let Some(plan) = find(&mut lock(&self.0), shapes) {
             return Ok(plan);
         }
 
-        let plan = self.prepare(model, shapes)?;
+        let plan = self.prepare(model, shapes, caller)?;
         let mut plans = lock(&self.0);
         // Another thread may have met the same shapes meanwhile.
         let first = find(&mut plans, shapes);
@@ -32,15 +38,25 @@ impl Plans {
         Ok(first.unwrap_or(plan))
     }
 
-    fn prepare(&self, model: &Model, shapes: &[impl AsRef<[usize]>]) -> Result<Plan> {
-        match model.prepare(shapes) {
+    fn prepare(
+        &self,
+        model: &Arc<Model>,
+        shapes: &[impl AsRef<[usize]>],
+        caller: &mut Caller<'_>,
+    ) -> Result<Plan> {
+        let mut prepare = || {
+            let shapes: Vec<_> = shapes.iter().map(|shape| shape.as_ref().to_vec()).collect();
+            let model = model.clone();
+            caller.wait_for(move || model.prepare(&shapes))
+        };
+        match prepare() {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                 let others = take(&mut *lock(&self.0));
                 if others.is_empty() {
                     return Err(error);
                 }
                 drop(others);
-                model.prepare(shapes)
+                prepare()
             }
             prepared => prepared,
         }

@@ -1,25 +1,20 @@
 //! The queue pairs of a device, which its sessions' calls borrow one at a time.
 
 use std::mem::replace;
-use std::sync::{Condvar, Mutex, PoisonError};
-use std::time::Duration;
+use std::ops::Deref;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
+use microtome_os::clock;
+
+use super::caller::{Caller, POLL_INTERVAL, in_background};
 use crate::plan::Side;
-use crate::{Buffers, Config, Device, Error, ErrorKind, Op, Plan, QueuePair, Result, lock};
+use crate::{Buffer, Buffers, Config, Device, Op, Plan, QueuePair, Result, lock};
 
-/// How long a call waits before it asks its caller whether to go on.
-const PATIENCE: Duration = Duration::from_millis(20);
-const MOST_MODELS: usize = 1024;
+const MAX_MODELS: usize = 1024;
 
-/// Says whether a call that takes a while is still wanted.
-pub(super) type KeepGoing<'a> = &'a mut dyn FnMut() -> bool;
-
-pub(super) fn ask(keep_going: KeepGoing<'_>) -> Result<()> {
-    match keep_going() {
-        true => Ok(()),
-        false => Err(Error::new(ErrorKind::WrongState, "the run was abandoned")),
-    }
-}
+/// An inline op of more clock ticks than this, 10 to 50 ms, keeps its caller from giving up in time.
+const LONG_OP_TICKS: u64 = 50_000_000;
 
 pub(super) struct Queues {
     state: Mutex<State>,
@@ -30,37 +25,36 @@ pub(super) struct Queues {
 struct State {
     /// The last is the warmest.
     idle: Vec<Channel>,
+    /// The numbers of inline queue pairs that no call has needed yet. Each would take working memory.
+    unopened: Vec<usize>,
     /// Counted, since waking nobody would still cost a system call.
     waiting: usize,
 }
 
 /// A queue pair that carries one op at a time, and that op's buffers between calls.
-pub(super) struct Channel {
+struct Channel {
     queue: QueuePair,
     burst: Vec<Op>,
     inputs: Buffers,
     outputs: Buffers,
-    /// Still set after a call that was abandoned.
+    /// Still set after a call whose op could not be cancelled.
     is_in_flight: bool,
 }
 
 impl Queues {
     /// Configures and starts a device that has just been opened.
     pub(super) fn new(device: Device, count: usize) -> Result<Self> {
-        device.configure(Config::default().queue_pairs(count).models(MOST_MODELS))?;
-        let channel = |id| {
-            Ok(Channel {
-                queue: device.setup_queue_pair(id, 1)?,
-                burst: Vec::with_capacity(1),
-                inputs: no_buffers(),
-                outputs: no_buffers(),
-                is_in_flight: false,
-            })
+        device.configure(Config::default().queue_pairs(count).models(MAX_MODELS))?;
+        let opened = if device.driver.inline { 1 } else { count };
+        let idle = (0..opened).map(|id| Channel::open(&device, id));
+        let state = State {
+            idle: idle.collect::<Result<_>>()?,
+            unopened: (opened..count).collect(),
+            waiting: 0,
         };
-        let idle = (0..count).map(channel).collect::<Result<_>>()?;
         device.start()?;
         Ok(Self {
-            state: Mutex::new(State { idle, waiting: 0 }),
+            state: Mutex::new(state),
             returned: Condvar::new(),
             device,
         })
@@ -68,26 +62,32 @@ impl Queues {
 
     /// Runs one op, which `write` fills and `read` sees only if it succeeds.
     pub(super) fn run(
-        &self,
+        self: &Arc<Self>,
         (plan, rows): (&Plan, usize),
-        keep_going: KeepGoing<'_>,
+        caller: &mut Caller<'_>,
         write: impl FnOnce(&mut Op) -> Result<()>,
         read: impl FnOnce(&Op) -> Result<()>,
     ) -> Result<()> {
-        let mut loan = Loan(self, Some(self.borrow(keep_going)?));
-        let channel = loan.1.as_mut().expect("the loan has not ended");
+        let mut loan = Loan(&**self, Some(self.borrow(caller)?));
+        let channel = loan.channel();
         if channel.is_in_flight {
-            let abandoned = channel.receive(keep_going)?;
+            let abandoned = channel.receive(caller)?;
             channel.keep_buffers(abandoned);
         }
 
-        let inputs = self.large_enough(&mut channel.inputs, &plan.0.inputs, rows)?;
-        let outputs = self.large_enough(&mut channel.outputs, &plan.0.outputs, rows)?;
+        let inputs = self.large_enough(&mut channel.inputs, (&plan.0.inputs, rows), caller)?;
+        let outputs = self.large_enough(&mut channel.outputs, (&plan.0.outputs, rows), caller)?;
         let mut op = Op::new(plan, rows, inputs, outputs, ());
         write(&mut op)?;
         channel.send(op)?;
 
-        let op = channel.receive(keep_going)?;
+        let op = match channel.finish((plan, rows), caller) {
+            Ok(op) => op,
+            Err(error) => {
+                self.cancel(loan.1.take());
+                return Err(error);
+            }
+        };
         let result = match op.result() {
             Ok(()) => read(&op),
             // A lost device can say why.
@@ -97,14 +97,44 @@ impl Queues {
         result
     }
 
-    fn borrow(&self, keep_going: KeepGoing<'_>) -> Result<Channel> {
+    /// Ends the op of a call that has given up, on another thread since the device may not answer.
+    ///
+    /// The channel returns only afterwards, so that no later op is cancelled in its place.
+    #[cold]
+    fn cancel(self: &Arc<Self>, channel: Option<Channel>) {
+        let mut loan = Loan(self.clone(), channel);
+        if self.device.check().is_err() {
+            return;
+        }
+        // If this fails, the channel's next call waits for the op instead.
+        let _ = in_background(move || {
+            let channel = loan.channel();
+            let cancelled = channel.queue.cancel();
+            if let Ok(op) = cancelled.and_then(|()| channel.receive(&mut Caller::default())) {
+                channel.keep_buffers(op);
+            }
+        });
+    }
+
+    fn borrow(&self, caller: &mut Caller<'_>) -> Result<Channel> {
         loop {
             // Before the lock, which a thread that did not survive a fork may hold.
             self.device.check()?;
             let mut state = lock(&self.state);
+            if state.idle.is_empty()
+                && let Some(id) = state.unopened.pop()
+            {
+                drop(state);
+                if let Ok(channel) = Channel::open(&self.device, id) {
+                    return Ok(channel);
+                }
+                // Without memory for another, the call takes turns on those there are.
+                state = lock(&self.state);
+                state.unopened.push(id);
+            }
             if state.idle.is_empty() {
                 state.waiting += 1;
-                let woken = self.returned.wait_timeout(state, PATIENCE);
+                let woken = self.returned.wait_timeout(state, POLL_INTERVAL);
                 (state, _) = woken.unwrap_or_else(PoisonError::into_inner);
                 state.waiting -= 1;
             }
@@ -112,24 +142,41 @@ impl Queues {
                 return Ok(channel);
             }
             drop(state);
-            ask(keep_going)?;
+            caller.check()?;
         }
     }
 
     /// Takes the buffers that were kept, or makes larger ones.
-    fn large_enough(&self, kept: &mut Buffers, side: &Side, rows: usize) -> Result<Buffers> {
+    fn large_enough(
+        &self,
+        kept: &mut Buffers,
+        (side, rows): (&Side, usize),
+        caller: &mut Caller<'_>,
+    ) -> Result<Buffers> {
         let (kept, needed) = (replace(kept, no_buffers()), side.bytes.saturating_mul(rows));
-        match kept.segments() {
-            [buffer] if buffer.len() >= needed => Ok(kept),
-            _ => {
-                let buffer = self.device.allocate(needed.max(1).saturating_mul(2))?;
-                Ok(Buffers::packed([buffer]))
-            }
+        if matches!(kept.segments(), [buffer] if buffer.len() >= needed) {
+            return Ok(kept);
         }
+        let port = self.device.driver.port.clone();
+        caller.wait_for(move || {
+            drop(kept);
+            let buffer = Buffer::new(&port, needed.max(1).saturating_mul(2))?;
+            Ok(Buffers::packed([buffer]))
+        })
     }
 }
 
 impl Channel {
+    fn open(device: &Device, id: usize) -> Result<Self> {
+        Ok(Self {
+            queue: QueuePair::new(&device.driver, id, 1)?,
+            burst: Vec::with_capacity(1),
+            inputs: no_buffers(),
+            outputs: no_buffers(),
+            is_in_flight: false,
+        })
+    }
+
     fn send(&mut self, op: Op) -> Result<()> {
         self.burst.push(op);
         let sent = self.queue.enqueue_burst(&mut self.burst);
@@ -138,10 +185,33 @@ impl Channel {
         Ok(())
     }
 
-    fn receive(&mut self, keep_going: KeepGoing<'_>) -> Result<Op> {
+    /// Receives the op that was just sent. A thread that computes cannot be asked whether to go on,
+    /// so an inline op is left to another thread unless its plan is known to be quick.
+    #[inline]
+    fn finish(&mut self, (plan, rows): (&Plan, usize), caller: &mut Caller<'_>) -> Result<Op> {
+        let Some(step) = self.queue.inline_step().filter(|_| caller.may_give_up()) else {
+            return self.receive(caller);
+        };
+
+        let (row_ticks, rows, start) = (&plan.0.row_ticks, rows as u64, clock::now());
+        if row_ticks.load(Relaxed).saturating_mul(rows) > LONG_OP_TICKS {
+            let step = step.clone();
+            caller.wait_for(move || {
+                while step() {}
+                Ok(())
+            })?;
+        }
+        let op = self.receive(caller)?;
+        row_ticks.store(clock::now().saturating_sub(start) / rows, Relaxed);
+        Ok(op)
+    }
+
+    fn receive(&mut self, caller: &mut Caller<'_>) -> Result<Op> {
         loop {
-            if !self.queue.wait(Some(PATIENCE))? {
-                ask(keep_going)?;
+            if !self.queue.wait(Some(POLL_INTERVAL))? {
+                // Not to `dequeue_burst`, which would run all the rest of an inline op.
+                caller.check()?;
+                continue;
             }
             self.queue.dequeue_burst(&mut self.burst, 1)?;
             if let Some(op) = self.burst.pop() {
@@ -163,9 +233,15 @@ fn no_buffers() -> Buffers {
 }
 
 /// Gives a channel back however its call ends.
-struct Loan<'a>(&'a Queues, Option<Channel>);
+struct Loan<Q: Deref<Target = Queues>>(Q, Option<Channel>);
 
-impl Drop for Loan<'_> {
+impl<Q: Deref<Target = Queues>> Loan<Q> {
+    fn channel(&mut self) -> &mut Channel {
+        self.1.as_mut().expect("the loan has not ended")
+    }
+}
+
+impl<Q: Deref<Target = Queues>> Drop for Loan<Q> {
     fn drop(&mut self) {
         let mut state = lock(&self.0.state);
         state.idle.extend(self.1.take());

@@ -9,7 +9,7 @@ use microtome_cpu::CpuBackend;
 use microtome_cuda::Card;
 use microtome_engine::backend::Backend;
 use microtome_engine::counters::Counters;
-use microtome_engine::{Access, Engine, Function, MapError, Mapping, Settings, Signals};
+use microtome_engine::{Access, Drivers, Engine, Function, MapError, Mapping, Settings, Signals};
 use microtome_os::SharedMemory;
 use microtome_os::topology;
 
@@ -41,7 +41,12 @@ impl Embedded {
             memory_bytes,
             dma_bytes: u64::MAX,
             never_sleep: options.never_sleep,
-            embedded: true,
+            drivers: match options.inline && options.gpu.is_none() {
+                true => Drivers::Inline {
+                    has_helpers: options.threads.is_some(),
+                },
+                false => Drivers::Embedded,
+            },
         };
 
         let (counters, _) =
@@ -88,15 +93,22 @@ fn gpu(options: &DeviceOptions, ordinal: u32) -> Result<Processor, microtome_cud
 
 /// The cores that the engine may use, and how many threads it runs on them.
 fn team(options: &DeviceOptions) -> Result<(Vec<usize>, usize)> {
-    let Some(mut cores) = options.cores.clone() else {
-        let cores = topology::process_cores().map_err(Error::io("read this process's affinity"))?;
-        let threads = match options.gpu {
-            Some(_) => 1,
-            None => cores.len().saturating_sub(1).max(1),
-        };
-        return Ok((cores, threads));
+    let cores = match &options.cores {
+        Some(cores) => checked_cores(cores.clone())?,
+        None => topology::process_cores().map_err(Error::io("read this process's affinity"))?,
     };
+    let threads = match (options.threads, &options.cores) {
+        _ if options.gpu.is_some() => 1,
+        (None, Some(_)) => cores.len(),
+        // One core is left for the thread that polls.
+        (None, None) => (topology::parallelism(&cores) - 1).max(1),
+        (Some(0), _) => topology::parallelism(&cores),
+        (Some(threads), _) => topology::parallelism(&cores).min(threads),
+    };
+    Ok((cores, threads))
+}
 
+fn checked_cores(mut cores: Vec<usize>) -> Result<Vec<usize>> {
     cores.sort_unstable();
     cores.dedup();
     let usable = topology::usable_cores().map_err(Error::io("find the usable cores"))?;
@@ -105,8 +117,7 @@ fn team(options: &DeviceOptions) -> Result<(Vec<usize>, usize)> {
             "asked for cores {cores:?}, and this process can use {usable:?}"
         )));
     }
-    let threads = cores.len();
-    Ok((cores, threads))
+    Ok(cores)
 }
 
 impl Signals for Interrupts {
@@ -165,8 +176,11 @@ impl Transport for Embedded {
     }
 
     fn route_interrupt(&self, _: QueueId, _: BorrowedFd<'_>) -> Result<()> {
-        // The engine raises `Interrupts` directly.
         Ok(())
+    }
+
+    fn raises_interrupts_directly(&self) -> bool {
+        true
     }
 
     fn close(&self) {
@@ -176,6 +190,6 @@ impl Transport for Embedded {
 
     fn inline_step(&self, queue: QueueId) -> Option<InlineStep> {
         let queue = self.0.inline_queue(queue)?;
-        Some(Box::new(move || queue.run()))
+        Some(Arc::new(move || queue.run()))
     }
 }

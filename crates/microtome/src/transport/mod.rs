@@ -17,7 +17,7 @@ use crate::driver::Interrupts;
 use crate::{DeviceOptions, Error, ErrorKind, Result};
 
 /// Does one step of an inline queue's work, and says whether anything happened.
-pub(crate) type InlineStep = Box<dyn Fn() -> bool + Send + Sync>;
+pub(crate) type InlineStep = Arc<dyn Fn() -> bool + Send + Sync>;
 
 /// A connection to one function. When the device dies or is taken away, it tells its
 /// [`Interrupts`] without being asked, because the driver makes no system call while it polls.
@@ -46,6 +46,11 @@ pub(crate) trait Transport: Send + Sync {
 
     /// Makes a queue's vector signal `event`, which is [`Interrupts::event`] of that queue.
     fn route_interrupt(&self, queue: QueueId, event: BorrowedFd<'_>) -> Result<()>;
+
+    /// Whether the device calls [`Interrupts::raise`] itself, so that no vector needs a route.
+    fn raises_interrupts_directly(&self) -> bool {
+        false
+    }
 
     /// Gives the function back, after the driver has disabled it. Later calls may fail.
     fn close(&self);

@@ -6,7 +6,7 @@ use microtome::{DeviceOptions, ElementType, ErrorKind, Tensor};
 use microtome_compiler::builder::ModelBuilder;
 use microtome_conformance::models;
 use microtome_conformance::rig::*;
-use microtome_os::topology::{move_to, process_cores};
+use microtome_os::topology::{move_to, parallelism, process_cores};
 
 use crate::{alone, both_ways};
 
@@ -26,6 +26,31 @@ fn thread_status(name: &str, field: &str) -> Vec<String> {
 
 fn cores_of(name: &str) -> Vec<String> {
     thread_status(name, "Cpus_allowed_list")
+}
+
+/// Whether a thread of this name has had some hundredths of a second of processor time.
+fn has_computed(name: &str) -> bool {
+    let has_computed = |task: fs::DirEntry| {
+        let read = |name| fs::read_to_string(task.path().join(name)).unwrap_or_default();
+        let user_ticks = read("stat").split(' ').nth(13).map(str::parse::<u32>);
+        read("comm").trim_end() == name && user_ticks.is_some_and(|ticks| ticks.unwrap() > 3)
+    };
+    let tasks = fs::read_dir("/proc/self/task").unwrap();
+    tasks.flatten().any(has_computed)
+}
+
+/// A model whose one op is worth sharing among threads, and its input.
+fn large_product() -> (Vec<u8>, [Tensor; 1]) {
+    const SIZE: usize = 384;
+
+    let weights = models::wave(SIZE * SIZE);
+    let file = ModelBuilder::new(17)
+        .input("x", ElementType::F32, &[1, SIZE as i64, SIZE as i64])
+        .initializer("w", &[SIZE, SIZE], &weights)
+        .node("MatMul", &["x", "w"], &["y"], &[])
+        .output("y", ElementType::F32)
+        .build();
+    (file, [Tensor::new(&[1, SIZE, SIZE], &weights).unwrap()])
 }
 
 #[test]
@@ -82,51 +107,68 @@ fn its_threads_choose_their_cores_and_inherit_none() {
 
 #[test]
 fn one_large_op_uses_every_core_of_its_device_and_no_other_thread() {
-    const SIZE: usize = 384;
-
     alone(|| {
         let cores = process_cores().unwrap();
         let [first, second, ..] = cores[..] else {
             return eprintln!("skipped: this needs two cores");
         };
-        let weights = models::wave(SIZE * SIZE);
-        let file = ModelBuilder::new(17)
-            .input("x", ElementType::F32, &[1, SIZE as i64, SIZE as i64])
-            .initializer("w", &[SIZE, SIZE], &weights)
-            .node("MatMul", &["x", "w"], &["y"], &[])
-            .output("y", ElementType::F32)
-            .build();
-        let input = [Tensor::new(&[1, SIZE, SIZE], &weights).unwrap()];
+        let (file, input) = large_product();
 
         let inline = DeviceOptions::embedded()
             .cores([first, second])
             .inline(true);
         let unaided = session(&inline, file.clone());
         let expected = unaided.run(&input).unwrap();
-        assert_eq!(cores_of("microtome-").len(), 1, "only an admin thread");
+        assert_eq!(cores_of("microtome-"), [""; 0]);
 
         // The second thread has no queue, so it gets processor time only by helping the first.
         let shared = session(&DeviceOptions::embedded().cores([first, second]), file);
-        let has_helped = |task: fs::DirEntry| {
-            let read = |name| fs::read_to_string(task.path().join(name)).unwrap_or_default();
-            let user_ticks = read("stat").split(' ').nth(13).map(str::parse::<u32>);
-            read("comm") == "microtome-1\n" && user_ticks.is_some_and(|ticks| ticks.unwrap() > 3)
-        };
         wait_until(|| {
             assert_eq!(shared.run(&input).unwrap(), expected);
-            fs::read_dir("/proc/self/task")
-                .unwrap()
-                .flatten()
-                .any(has_helped)
+            has_computed("microtome-1")
         });
 
         assert_eq!(cores_of("microtome-0"), [first.to_string()]);
         assert_eq!(cores_of("microtome-1"), [second.to_string()]);
         assert_eq!(
             cores_of("microtome-").len(),
-            4,
-            "two admin and two engine threads"
+            3,
+            "an admin thread and two engine threads"
         );
+    });
+}
+
+#[test]
+fn sessions_hold_no_file_or_thread_and_share_helpers_that_sleep_and_end_with_them() {
+    alone(|| {
+        let threads = parallelism(&process_cores().unwrap());
+        if threads < 2 {
+            return eprintln!("skipped: this needs two cores");
+        }
+        let files = || fs::read_dir("/proc/self/fd").unwrap().count();
+        let (before, options) = (files(), DeviceOptions::embedded().for_sessions());
+        let (file, input) = large_product();
+
+        let small = session(&options, models::affine(1.0));
+        let row = Tensor::new(&[1, 4], &models::affine_input(9, 1)).unwrap();
+        small.run(&[row]).unwrap();
+        let limited = session(&options.clone().threads(1), file.clone());
+        let expected = limited.run(&input).unwrap();
+        assert_eq!(cores_of("microtome-"), [""; 0]);
+
+        let large = [(); 3].map(|()| session(&options, file.clone()));
+        wait_until(|| {
+            for session in &large {
+                assert_eq!(session.run(&input).unwrap(), expected);
+            }
+            has_computed("microtome-pool")
+        });
+        let states = || thread_status("microtome-", "State");
+        wait_until(|| states() == vec!["S (sleeping)"; threads - 1]);
+        assert_eq!(files(), before);
+
+        drop((small, large));
+        wait_until(|| states().is_empty());
     });
 }
 
@@ -169,12 +211,14 @@ fn a_closed_device_leaves_no_thread_file_or_mapping() {
         };
         let before = held();
 
-        for options in both_ways() {
+        for (options, is_inline) in both_ways().into_iter().zip([false, true]) {
             for close in [true, false] {
                 let (device, [mut queue, _idle]) = start(&options, 8);
                 let (_model, plan) = serve(&device, models::affine(1.0));
                 enqueue(&mut queue, affine_ops(&plan, 8, 1));
-                assert!(held().iter().zip(before).all(|(&now, before)| now > before));
+                let ([threads, _, mappings], [threads_before, _, mappings_before]) =
+                    (held(), before);
+                assert!(mappings > mappings_before && (is_inline || threads > threads_before));
                 if close {
                     device.close();
                 }
