@@ -27,7 +27,8 @@ Feeds = list[dict[str, Any]]
 def open_sessions(model: bytes) -> tuple[Any, Any]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    return microtome.InferenceSession(model), onnxruntime.InferenceSession(model, options)
+    ours = microtome.InferenceSession(model, options)
+    return ours, onnxruntime.InferenceSession(model, options)
 
 
 def draw_feeds(session: Any) -> Feeds:

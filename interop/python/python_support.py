@@ -45,10 +45,10 @@ def sum_and_difference():
     return model(nodes, {"a": port, "b": port}, {"sum": port, "difference": port})
 
 
-def scale(factor):
-    port = (TensorProto.FLOAT, ["rows", 3])
+def scale(factor, columns=3):
+    port = (TensorProto.FLOAT, ["rows", columns])
     nodes = [helper.make_node("Mul", ["x", "factor"], ["y"])]
-    return model(nodes, {"x": port}, {"y": port}, {"factor": np.float32([factor])})
+    return model(nodes, {"x": port}, {"y": port}, {"factor": np.full(columns, factor, np.float32)})
 
 
 def lookup():
@@ -77,6 +77,19 @@ def laborious():
     ]
     port = (TensorProto.FLOAT, ["rows", 1])
     return model(nodes, {"x": port}, {"y": port}, weights)
+
+
+def endless_row():
+    """Does 2,000 products of square matrices as long as its one row. It maps ones to ones."""
+    layers = 2000
+    nodes = [helper.make_node("Transpose", ["x"], ["across"], perm=[0, 2, 1])]
+    nodes.append(helper.make_node("MatMul", ["x", "across"], ["square"]))
+    nodes.append(helper.make_node("Softmax", ["square"], ["power0"]))
+    for layer in range(layers):
+        nodes.append(helper.make_node("MatMul", [f"power{layer}"] * 2, [f"power{layer + 1}"]))
+    nodes.append(helper.make_node("MatMul", [f"power{layers}", "x"], ["y"]))
+    port = (TensorProto.FLOAT, [1, "length", 1])
+    return model(nodes, {"x": port}, {"y": port})
 
 
 def reference(source):

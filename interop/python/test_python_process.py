@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from program import WATCHDOG_SECONDS
-from python_support import assert_same_results, laborious, scale
+from python_support import assert_same_results, endless_row, laborious, scale
 from served import eventually
 
 ROW = np.float32([[1, 2, 3]])
@@ -73,15 +73,117 @@ def test_other_threads_run_and_call_while_one_computes(microtome, placement):
     assert session.run(None, {"x": [[5]]})[0] == 5
 
 
-def test_by_default_the_callers_thread_does_the_work(microtome):
-    def own_share(**placement):
-        session = microtome.InferenceSession(laborious(), **placement)
-        session.run(None, {"x": [[1]]})
-        thread, process = time.thread_time(), time.process_time()
-        session.run(None, {"x": np.ones((400, 1), np.float32)})
-        return (time.thread_time() - thread) / (time.process_time() - process)
+def own_share(session, feed):
+    """The caller's part of the processor time that some runs take."""
+    for _ in range(3):
+        session.run(None, feed)
+    thread, process = time.thread_time(), time.process_time()
+    for _ in range(100):
+        session.run(None, feed)
+    return (time.thread_time() - thread) / (time.process_time() - process)
 
-    assert own_share() > 0.5 > own_share(inline=False)
+
+def test_with_one_thread_the_caller_does_the_work(microtome):
+    options, feed = microtome.SessionOptions(intra_op_num_threads=1), {"x": [[1]]}
+    inline = microtome.InferenceSession(laborious(), options)
+    threaded = microtome.InferenceSession(laborious(), options, inline=False)
+
+    assert own_share(inline, feed) > 0.5 > own_share(threaded, feed)
+
+
+COUNT_THREADS = """
+        import contextlib, microtome, numpy, os, pathlib
+
+        def threads():
+            while True:
+                with contextlib.suppress(OSError):
+                    tasks = pathlib.Path("/proc/self/task").glob("*/comm")
+                    names = [task.read_text().strip() for task in tasks]
+                    if "microtome-call" not in names:
+                        return sum(name.startswith("microtome") for name in names)
+"""
+
+
+@pytest.mark.parametrize("limit", [0, 1, 2])
+def test_a_large_model_gets_the_threads_that_are_asked_for_and_so_does_a_child(
+    python, tmp_path, limit
+):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("this needs two cores")
+    (tmp_path / "model.onnx").write_bytes(laborious())
+    script = f"""{COUNT_THREADS}
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+        options = microtome.SessionOptions(intra_op_num_threads={limit})
+        sessions = [microtome.InferenceSession("model.onnx", options) for _ in range(3)]
+
+        def report():
+            for session in sessions:
+                [y] = session.run(None, {{"x": numpy.full((64, 1), 3, "float32")}})
+                assert (y == 3).all()
+            print(1 + threads())
+
+        report()
+        if os.fork() == 0:
+            report()
+            os._exit(0)
+        os.wait()
+    """
+
+    assert python.run(script).split() == [str(limit or 2)] * 2
+
+
+def test_a_thousand_sessions_hold_no_file_and_no_thread(python, tmp_path):
+    (tmp_path / "small.onnx").write_bytes(scale(2))
+    (tmp_path / "large.onnx").write_bytes(scale(2, columns=2**20))
+    script = f"""{COUNT_THREADS}
+        files = os.listdir("/proc/self/fd")
+        large = microtome.InferenceSession("large.onnx")
+        sessions = [microtome.InferenceSession("small.onnx") for _ in range(1000)]
+        for number, session in enumerate(sessions):
+            assert session.run(None, {{"x": [[number] * 3]}})[0].tolist() == [[2 * number] * 3]
+        print(threads(), len(os.listdir("/proc/self/fd")) - len(files), flush=True)
+        os._exit(0)
+    """
+
+    assert python.run(script) == "0 0\n"
+
+
+def test_terminate_ends_a_row_that_is_running(microtome, placement):
+    session = microtome.InferenceSession(endless_row(), **placement)
+    options = microtome.RunOptions()
+
+    def is_computing():
+        return session.device_info()["memory_used_bytes"] > 2048 * 2048 * 4
+
+    with ThreadPoolExecutor(1) as pool:
+        endless = pool.submit(session.run, None, {"x": np.ones((1, 2048, 1), np.float32)}, options)
+        eventually(is_computing)
+        time.sleep(0.3)
+        options.terminate = True
+        with pytest.raises(microtome.Error, match="`terminate` is set"):
+            endless.result(WATCHDOG_SECONDS)
+
+    assert session.run(None, {"x": [[[1]]]})[0] == 1
+
+
+@pytest.mark.parametrize("form", ["path", "contents"])
+def test_a_session_that_finds_no_memory_is_an_error(python, tmp_path, form):
+    (tmp_path / "model.onnx").write_bytes(scale(2, columns=12 * 2**20))
+    script = f"""
+        import microtome, pathlib, resource
+
+        path = pathlib.Path("model.onnx")
+        contents = path.read_bytes()
+        pages = int(pathlib.Path("/proc/self/statm").read_text().split()[0])
+        limit = pages * resource.getpagesize() + 30 * 2**20
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        try:
+            microtome.InferenceSession({form})
+        except MemoryError as error:
+            print(type(error).__name__)
+    """
+
+    assert python.run(script) == "OutOfMemory\n"
 
 
 def test_ctrl_c_ends_a_long_run_and_the_next_is_right(python, placement, tmp_path):
@@ -109,6 +211,8 @@ def test_ctrl_c_ends_a_long_run_and_the_next_is_right(python, placement, tmp_pat
 
 WAITS = {
     "run": "session.run(None, feed)",
+    "first run": "unused.run(None, feed)",
+    "larger run": "session.run(None, {'x': feed['x'] * 1000})",
     "load": "microtome.InferenceSession('model.onnx', vf=1)",
     "dequeue": "device.queue_pairs[0].dequeue_burst(timeout=None)",
     "synchronize": "commands.barrier(); commands.synchronize()",
@@ -125,6 +229,7 @@ def test_ctrl_c_ends_a_program_whose_vf_does_not_answer(python, daemon, tmp_path
         signal.signal(signal.SIGINT, signal.default_int_handler)
         session, feed = microtome.InferenceSession("model.onnx", vf=1), {{"x": [[1, 2, 3]]}}
         session.run(None, feed)
+        unused = microtome.InferenceSession("model.onnx", vf=1)
         device = microtome.Device(vf=1)
         commands = device.create_list()
         input("ready\\n")

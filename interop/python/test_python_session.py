@@ -1,6 +1,8 @@
 """`InferenceSession` takes what ONNX Runtime's takes, and gives what it gives."""
 
 import queue
+import sys
+import tracemalloc
 import types
 
 import ml_dtypes
@@ -85,6 +87,32 @@ def test_strings_go_in_and_come_out_known_to_the_model_or_not(microtome, form):
     feed = {"word": form(["twö", "three", "one", "", "three"])}
 
     assert_like_onnxruntime(microtome.InferenceSession(source), source, feed)
+
+
+def test_an_unknown_string_costs_no_copy_of_the_known_ones(microtome):
+    keys = [f"key {number}" for number in range(20_000)]
+    attributes = {"keys_strings": keys, "values_strings": keys[::-1], "default_string": "none"}
+    node = helper.make_node("LabelEncoder", ["x"], ["y"], domain="ai.onnx.ml", **attributes)
+    words = (TensorProto.STRING, [None])
+    source, feed = model([node], {"x": words}, {"y": words}), {"x": ["key 7", "stranger"]}
+    session = microtome.InferenceSession(source)
+    assert_like_onnxruntime(session, source, feed)
+
+    tracemalloc.start()
+    session.run(None, feed)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < len(keys)
+
+
+@pytest.mark.parametrize(("fixed", "given"), [(1, 3), (1, 0), (2, 4), (2, 1)])
+def test_a_fixed_first_axis_is_held_to_as_by_onnxruntime(microtome, fixed, given):
+    source, feed = identity(shape=[fixed, 1, 1]), {"x": np.ones((given, 1, 1), np.float32)}
+
+    with pytest.raises(Exception, match=f"Got: {given} Expected: {fixed}"):
+        reference(source).run(None, feed)
+    with pytest.raises(microtome.InvalidArgument, match=f'"x" has {given} .* takes {fixed}'):
+        microtome.InferenceSession(source).run(None, feed)
 
 
 @pytest.mark.parametrize(
@@ -224,6 +252,40 @@ def test_a_provider_that_is_absent_warns_and_falls_back(microtome, first, warnin
     assert_like_onnxruntime(session, DIGITS, {"X": PIXELS})
 
 
+@pytest.fixture
+def small_gpu(microtome, monkeypatch):
+    """Makes the GPU a CPU device with little memory. Gives a model, and a feed too large for it."""
+    providers = sys.modules["microtome._providers"]
+    monkeypatch.setattr(providers, "_gpu", lambda _: {"device": "cpu", "memory": 2**20})
+    port = (TensorProto.FLOAT, [1, "length"])
+    source = model([helper.make_node("Neg", ["x"], ["y"])], {"x": port}, {"y": port})
+    return source, {"x": np.ones((1, 2**20), np.float32)}
+
+
+def test_a_run_that_fails_on_the_gpu_is_repeated_on_the_cpu(microtome, small_gpu):
+    source, feed = small_gpu
+    session = microtome.InferenceSession(source, providers=[CUDA, CPU])
+
+    with pytest.warns(UserWarning, match="falling back to the CPU.*quota") as caught:
+        assert_same_results(session.run(None, feed), [-feed["x"]])
+    assert caught[0].filename == __file__
+    assert session.device_info()["memory_bytes"] > 2**20
+
+
+def test_a_mistake_or_a_users_choice_keeps_a_session_on_its_gpu(microtome, small_gpu):
+    source, feed = small_gpu
+    session = microtome.InferenceSession(source, providers=[CUDA, CPU])
+
+    with pytest.raises(microtome.InvalidArgument):
+        session.run(None, {})
+    with pytest.raises(microtome.Error, match="`terminate` is set"):
+        session.run(None, feed, microtome.RunOptions(terminate=True))
+    session.disable_fallback()
+    with pytest.raises(microtome.OutOfMemory):
+        session.run(None, feed)
+    assert session.device_info()["memory_bytes"] == 2**20
+
+
 def test_a_failed_change_of_providers_leaves_the_session_working(microtome):
     session = microtome.InferenceSession(DIGITS, enable_fallback=False)
 
@@ -316,6 +378,7 @@ def test_what_cannot_be_opened_says_why(microtome, tmp_path):
         ("memory", 1e9),
         ("cores", 1),
         ("cores", "0-1"),
+        ("threads", 1.5),
         ("device", 0),
         ("precision", 16),
         ("inline", "yes"),

@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 
 use prost::Message;
+use prost::bytes::Bytes;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
@@ -64,8 +65,9 @@ struct Node {
     outputs: Vec<Text>,
     #[prost(bytes, tag = 4)]
     operator: Text,
-    #[prost(message, repeated, tag = 5)]
-    attributes: Vec<Attribute>,
+    /// Still encoded, since those of a forest are most of its file.
+    #[prost(bytes = "bytes", repeated, tag = 5)]
+    attributes: Vec<Bytes>,
 }
 
 #[derive(Message)]
@@ -76,8 +78,8 @@ struct Attribute {
     strings: Vec<Text>,
 }
 
-fn decode(py: Python<'_>, file: &[u8]) -> PyResult<Model> {
-    py.detach(|| Model::decode(file))
+fn decode<M: Message + Default>(py: Python<'_>, bytes: Bytes) -> PyResult<M> {
+    py.detach(|| M::decode(bytes))
         .map_err(|error| InvalidModel::new_err(format!("the ONNX file is damaged: {error}")))
 }
 
@@ -85,8 +87,8 @@ fn text(bytes: &Text) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
-pub fn metadata<'py>(py: Python<'py>, file: &[u8]) -> PyResult<Record<'py>> {
-    let model = decode(py, file)?;
+pub fn metadata<'py>(py: Python<'py>, file: Bytes) -> PyResult<Record<'py>> {
+    let model: Model = decode(py, file)?;
     let texts = [
         ("producer_name", &model.producer_name),
         ("graph_name", &model.graph.name),
@@ -106,8 +108,8 @@ pub fn metadata<'py>(py: Python<'py>, file: &[u8]) -> PyResult<Record<'py>> {
     Ok(record)
 }
 
-pub fn map_keys<'py>(py: Python<'py>, file: &[u8]) -> PyResult<Record<'py>> {
-    let graph = decode(py, file)?.graph;
+pub fn map_keys<'py>(py: Python<'py>, file: Bytes) -> PyResult<Record<'py>> {
+    let graph = decode::<Model>(py, file)?.graph;
     let producers: HashMap<&Text, &Node> = (graph.nodes.iter())
         .filter_map(|node| Some((node.outputs.first()?, node)))
         .collect();
@@ -123,7 +125,8 @@ pub fn map_keys<'py>(py: Python<'py>, file: &[u8]) -> PyResult<Record<'py>> {
         let Some(zip_map) = origin.filter(|node| node.operator == b"ZipMap") else {
             continue;
         };
-        for Attribute { integers, strings } in &zip_map.attributes {
+        for attribute in &zip_map.attributes {
+            let Attribute { integers, strings } = decode(py, attribute.clone())?;
             if !strings.is_empty() {
                 maps.set_item(
                     text(&output.name),

@@ -17,6 +17,7 @@ mod ports;
 mod queue;
 mod session;
 mod source;
+mod strings;
 mod telemetry;
 mod waiting;
 
@@ -37,6 +38,7 @@ mod native {
         queue::{Completion, QueuePair},
         session::Session,
         source::Source,
+        strings::{Codebook, Vocabulary},
         telemetry::list_vfs,
     };
 

@@ -31,7 +31,7 @@ pub fn parse(placement: &Bound<'_, PyDict>) -> PyResult<DeviceOptions> {
     for (name, value) in placement {
         options = match name.extract()? {
             "vf" | "device" => options,
-            "precision" | "cores" | "memory" | "inline" if value.is_none() => options,
+            "precision" | "cores" | "threads" | "memory" | "inline" if value.is_none() => options,
             "precision" => {
                 let rule = r#"precision is "f32", "tf32" or "f16""#;
                 options.precision(precision(expect(rule, &value, value.extract())?)?)
@@ -39,6 +39,10 @@ pub fn parse(placement: &Bound<'_, PyDict>) -> PyResult<DeviceOptions> {
             "cores" => {
                 let rule = "cores is a list of numbers, such as [2, 3]";
                 options.cores(expect(rule, &value, cores(&value))?)
+            }
+            "threads" => {
+                let rule = "threads is a whole number";
+                options.threads(expect(rule, &value, value.extract())?)
             }
             "memory" => {
                 let rule = "memory is a whole number of bytes";

@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
-use microtome::{Device, Tensor};
+use microtome::{Device, Dimension, Tensor, TensorInfo};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 
-use crate::errors::{Error, OrRaise};
+use crate::errors::{Error, InvalidArgument, OrRaise};
 use crate::ports::{self, Ports};
 use crate::source::Source;
 use crate::telemetry::{self, Record};
@@ -60,6 +60,7 @@ impl Session {
         let inputs = self.ports.select(feed, |port, value| {
             let (array, element_type) = (port.take(&value)?, port.info.element_type);
             let shape = array.shape();
+            check_first_axis(&port.info, shape)?;
             let tensor = array.with_bytes(|bytes| Tensor::from_bytes(element_type, shape, bytes));
             tensor.or_raise()
         })?;
@@ -124,6 +125,22 @@ impl Session {
         };
         let outputs = py.detach(|| self.session.run_while(inputs, keep_going));
         reason.and_then(|()| outputs.or_raise())
+    }
+}
+
+/// ONNX Runtime holds an input to a fixed first axis, where the library may take it for a batch.
+#[inline]
+fn check_first_axis(input: &TensorInfo, shape: &[usize]) -> PyResult<()> {
+    match (input.shape.as_deref(), shape) {
+        (Some(axes @ [Dimension::Fixed(fixed), ..]), [given, ..])
+            if given != fixed && axes.len() == shape.len() =>
+        {
+            Err(InvalidArgument::new_err(format!(
+                "input {:?} has {given} along its first axis, the model takes {fixed}",
+                input.name
+            )))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -4,12 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use microtome::ModelSource;
+use prost::bytes::Bytes;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyByteArray, PyBytes, PyMemoryView};
 
 use crate::description;
 use crate::errors::OrRaise;
+use crate::strings::Vocabulary;
 use crate::telemetry::Record;
 use crate::waiting::interruptibly;
 
@@ -30,15 +32,11 @@ impl Source {
 
         let model = if is_bytes {
             let bytes = py.get_type::<PyBytes>().call1((path_or_bytes,))?;
-            ModelSource::from_bytes(bytes.cast::<PyBytes>()?.as_bytes())
+            ModelSource::copy_of(bytes.cast::<PyBytes>()?.as_bytes()).or_raise()?
         } else if let Ok(path) = path_or_bytes.extract::<PathBuf>() {
             // For Python's own `FileNotFoundError`.
             py.import("os")?.call_method1("stat", (path_or_bytes,))?;
-            interruptibly(py, || {
-                let model = ModelSource::from_file(path)?;
-                model.as_bytes()?;
-                Ok(model)
-            })?
+            interruptibly(py, || ModelSource::from_file(path)?.in_memory())?
         } else {
             return Err(PyTypeError::new_err(format!(
                 "a model is a path or the bytes of an ONNX file, not {}",
@@ -52,22 +50,32 @@ impl Source {
 
     /// The fields of a `microtome.ModelMetadata`.
     fn metadata<'py>(&self, py: Python<'py>) -> PyResult<Record<'py>> {
-        description::metadata(py, self.model.as_bytes().or_raise()?)
+        description::metadata(py, self.bytes())
     }
 
     /// The keys of each output that is a ZipMap, in the order of its columns.
     fn map_keys<'py>(&self, py: Python<'py>) -> PyResult<Record<'py>> {
-        description::map_keys(py, self.model.as_bytes().or_raise()?)
+        description::map_keys(py, self.bytes())
     }
 
-    /// Which of `ports` hold codes for strings, and every string at the position of its code.
-    fn strings(
-        &self,
-        py: Python<'_>,
-        mut ports: Vec<String>,
-    ) -> PyResult<(Vec<String>, Vec<String>)> {
-        let vocabulary = py.detach(|| self.model.vocabulary()).or_raise()?;
-        ports.retain(|name| vocabulary.covers(name));
-        Ok((ports, vocabulary.strings().to_vec()))
+    fn vocabulary(&self, py: Python<'_>) -> PyResult<Vocabulary> {
+        py.detach(|| self.model.vocabulary())
+            .map(Vocabulary)
+            .or_raise()
+    }
+}
+
+impl Source {
+    /// The file, in a form whose parts can be kept without a copy.
+    fn bytes(&self) -> Bytes {
+        struct File(Arc<ModelSource>);
+
+        impl AsRef<[u8]> for File {
+            fn as_ref(&self) -> &[u8] {
+                self.0.as_bytes().expect("the model is in memory")
+            }
+        }
+
+        Bytes::from_owner(File(self.model.clone()))
     }
 }

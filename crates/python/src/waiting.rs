@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::errors::{Error, OrRaise};
+use crate::errors::{Error, OrRaise, OutOfMemory};
 
 /// Short for a person, and long beside the 5 ms that it can take to get the GIL back.
 pub const PATIENCE: Duration = Duration::from_millis(50);
@@ -25,7 +25,8 @@ pub fn interruptibly<T: Send + 'static>(
     py: Python<'_>,
     call: impl FnOnce() -> microtome::Result<T> + Send + 'static,
 ) -> PyResult<T> {
-    let mut answer = in_background(call)?;
+    let mut answer = in_background(call)
+        .map_err(|error| OutOfMemory::new_err(format!("cannot start a thread: {error}")))?;
     loop {
         let answer = &mut answer;
         match py.detach(move || answer.recv_timeout(PATIENCE)) {

@@ -17,8 +17,8 @@ Result = TypeVar("Result")
 RETURN_SECONDS = 5.0
 RETRY_SECONDS = 0.05
 
-# Each queue pair of a device in this process has working memory of its own.
-MOST_QUEUE_PAIRS = 16
+# The most calls that run at once on one device. Each needs working memory of its own.
+MAX_QUEUE_PAIRS = 16
 
 
 class _Device:
@@ -37,7 +37,7 @@ class _Device:
             except DeviceLost:
                 self.sessions.discard(sibling)
         else:
-            queue_pairs = min(max(len(os.sched_getaffinity(0)), 2), MOST_QUEUE_PAIRS)
+            queue_pairs = min(max(len(os.sched_getaffinity(0)), 2), MAX_QUEUE_PAIRS)
             session = Session(source, queue_pairs, placement)
 
         self.sessions.add(session)

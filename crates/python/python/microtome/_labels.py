@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from . import _arrays
-from ._native import Session, Source
+from ._native import Codebook, Session, Source
 from ._records import NodeArg
 
 
@@ -16,12 +15,10 @@ class Labels:
     """Translates between a device's tensors and what ONNX Runtime takes and gives."""
 
     def __init__(self, source: Source, inputs: list[NodeArg], outputs: list[NodeArg]) -> None:
-        covered, strings = source.strings([port.name for port in inputs + outputs])
-        self._covered = set(covered)
+        self._vocabulary = source.vocabulary()
+        self._covered = set(filter(self._vocabulary.covers, (it.name for it in inputs + outputs)))
         self._string_inputs = [port.name for port in inputs if port.name in self._covered]
         self._output_names = [port.name for port in outputs]
-        self._strings = np.array(strings, dtype=object)
-        self._codes = {text: code for code, text in enumerate(strings)}
         self._map_keys = source.map_keys()
 
     def are_needed(self) -> bool:
@@ -40,9 +37,9 @@ class Labels:
         feed: Mapping[str, Any],
         run_options: object,
     ) -> list[Any]:
-        strings = self._strings
+        codebook = self._vocabulary.codebook()
         if self._string_inputs and isinstance(feed, Mapping):
-            feed, strings = self._encode(feed)
+            feed = self._encode(feed, codebook)
 
         outputs: list[Any] = session.run(output_names, feed, run_options)
 
@@ -55,24 +52,14 @@ class Labels:
                 rows = array.reshape(-1, len(keys)).tolist()
                 outputs[index] = [dict(zip(keys, row, strict=True)) for row in rows]
             elif name in self._covered:
-                outputs[index] = strings.take(array.ravel()).reshape(array.shape)
+                texts = codebook.decode(array.ravel().tolist())
+                outputs[index] = np.array(texts, object).reshape(array.shape)
         return outputs
 
-    def _encode(self, feed: Mapping[str, Any]) -> tuple[dict[str, Any], NDArray[Any]]:
-        """The feed with codes for strings, and the strings of all the codes that can come out."""
-        # A string that the model does not know may still be compared with another, or passed on.
-        unknown: dict[str, int] = {}
-
-        def code(text: str) -> int:
-            if text in self._codes:
-                return self._codes[text]
-            return unknown.setdefault(text, len(self._strings) + len(unknown))
-
+    def _encode(self, feed: Mapping[str, Any], codebook: Codebook) -> dict[str, Any]:
+        """The feed with codes for strings."""
         encoded = dict(feed)
         for name in encoded.keys() & self._string_inputs:
             shape, texts = _arrays.strings(f'input "{name}"', encoded[name])
-            encoded[name] = np.array([code(text) for text in texts], np.int64).reshape(shape)
-
-        if not unknown:
-            return encoded, self._strings
-        return encoded, np.concatenate([self._strings, np.array(list(unknown), dtype=object)])
+            encoded[name] = np.array(codebook.encode(texts), np.int64).reshape(shape)
+        return encoded

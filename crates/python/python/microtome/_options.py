@@ -29,7 +29,7 @@ class ExecutionOrder(IntEnum):
 
 @dataclass(slots=True)
 class SessionOptions:
-    """Settings of ONNX Runtime's that are accepted, and change nothing."""
+    """ONNX Runtime's settings. All are accepted, and only `intra_op_num_threads` has an effect."""
 
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True

@@ -21,6 +21,8 @@ class Placement(TypedDict, total=False):
     """Whether a device in this process works on the caller's thread, and not on its own."""
     cores: Iterable[int] | None
     """Gives a device in this process a pinned thread on each of these cores."""
+    threads: int | None
+    """How many threads of this process's CPU may compute one op. 0 is one for each core."""
 
 
 @dataclass

@@ -9,7 +9,7 @@ from typing import Any, Protocol, Unpack, cast
 
 from . import _providers
 from ._attachment import Attachment
-from ._errors import DeviceLost, Error
+from ._errors import DeviceLost, Error, InvalidArgument
 from ._labels import Labels
 from ._native import Session, Source
 from ._options import SessionOptions, warn_of_missing_files
@@ -55,7 +55,8 @@ class InferenceSession:
         self._attach(_providers.pair(providers, provider_options))
 
     def _attach(self, providers: dict[str, Settings]) -> None:
-        attachment = self._attach_to_gpu(providers) or self._attach_to(Placement(device="cpu"))
+        on_gpu = self._attach_to_gpu(providers)
+        attachment = on_gpu or self._attach_to(Placement(device="cpu"))
         inputs, outputs, device = attachment.use(
             lambda session: (session.inputs(), session.outputs(), session.device_info())
         )
@@ -67,6 +68,8 @@ class InferenceSession:
         used = [CPU] if device["backend"].startswith("cpu") else [CUDA, CPU]
         self._providers = {name: dict(providers.get(name, {})) for name in used}
         self._attachment = attachment
+        # Only a GPU that the providers chose may be left for the CPU.
+        self._preferred_gpu = on_gpu
 
     def _attach_to_gpu(self, providers: dict[str, Settings]) -> Attachment | None:
         if _names_a_device(self._placement) or not (gpu := _providers.preferred_gpu(providers)):
@@ -84,6 +87,9 @@ class InferenceSession:
         placement.update(self._placement)
         if "vf" not in placement:
             placement.setdefault("inline", "cores" not in placement)
+            threads = max(getattr(self._options, "intra_op_num_threads", 0), 0)
+            if placement.get("device") == "cpu" and (threads or placement["inline"]):
+                placement.setdefault("threads", threads)
         return Attachment(self._source, placement)
 
     def run(
@@ -93,17 +99,32 @@ class InferenceSession:
         run_options: Terminable | None = None,
     ) -> list[Any]:
         """The named outputs, or all. Each is an array, or for a ZipMap a list of dictionaries."""
-        # The usual case of `Attachment.use`, without the cost of its closure.
-        session = self._attachment.session
-        if session is not None:
-            try:
-                return self._run(session, output_names, input_feed, run_options)
-            except DeviceLost:
-                pass
+        attachment = self._attachment
+        try:
+            # The usual case of `Attachment.use`, without the cost of its closure.
+            if (session := attachment.session) is not None:
+                try:
+                    return self._run(session, output_names, input_feed, run_options)
+                except DeviceLost:
+                    pass
+            return self._run_patiently(output_names, input_feed, run_options)
+        except InvalidArgument:
+            raise
+        except Error as error:
+            if (run_options and run_options.terminate) or not self._fall_back(attachment, error):
+                raise
         return self._run_patiently(output_names, input_feed, run_options)
 
     def _run_patiently(self, *arguments: Any) -> list[Any]:
         return self._attachment.use(lambda session: self._run(session, *arguments))
+
+    def _fall_back(self, failed: Attachment, error: Error) -> bool:
+        """Moves to the CPU after a run has failed on a GPU. Returns whether to run again."""
+        if self._may_fall_back and failed is self._preferred_gpu:
+            warnings.warn(f"falling back to the CPU: {error}", stacklevel=3)
+            self._attach({CPU: self._providers[CPU]})
+        # Another thread may have moved it.
+        return self._attachment is not failed
 
     def run_async(
         self,
@@ -160,11 +181,11 @@ class InferenceSession:
         self._attach(_providers.pair(providers, provider_options))
 
     def disable_fallback(self) -> None:
-        """Makes `set_providers` fail where a GPU cannot be used."""
+        """Makes `set_providers` and `run` fail where the GPU does."""
         self._may_fall_back = False
 
     def enable_fallback(self) -> None:
-        """Makes `set_providers` warn, and use the CPU, where a GPU cannot be used."""
+        """Makes `set_providers` and `run` warn, and move to the CPU, where the GPU fails."""
         self._may_fall_back = True
 
     def device_info(self) -> DeviceInfo:
