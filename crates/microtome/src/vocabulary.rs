@@ -114,7 +114,9 @@ impl Codebook {
         let Self { known, unknown } = self;
         let code = match known.find(text) {
             Some(code) => code,
-            None => known.strings.len() + unknown.find(text).map_or_else(|| unknown.push(text), Ok)?,
+            None => {
+                known.strings.len() + unknown.find(text).map_or_else(|| unknown.push(text), Ok)?
+            }
         };
         Ok(code as i64)
     }

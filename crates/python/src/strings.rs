@@ -3,6 +3,8 @@
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 
+use crate::errors::OrRaise;
+
 /// The strings that a model knows.
 #[pyclass(frozen, module = "microtome._native")]
 pub struct Vocabulary(pub microtome::Vocabulary);
@@ -25,8 +27,9 @@ pub struct Codebook(microtome::Codebook);
 
 #[pymethods]
 impl Codebook {
-    fn encode(&mut self, texts: Vec<PyBackedStr>) -> Vec<i64> {
-        texts.iter().map(|text| self.0.encode(text)).collect()
+    fn encode(&mut self, texts: Vec<PyBackedStr>) -> PyResult<Vec<i64>> {
+        let code = |text: &PyBackedStr| self.0.encode(text).or_raise();
+        texts.iter().map(code).collect()
     }
 
     fn decode(&self, codes: Vec<i64>) -> Vec<&str> {
