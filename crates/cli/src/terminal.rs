@@ -79,7 +79,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    const PATIENCE: Duration = Duration::from_millis(300);
+    const DELAY: Duration = Duration::from_millis(300);
 
     pub fn new(label: &'static str) -> Self {
         Self {
@@ -92,7 +92,7 @@ impl Progress {
     pub fn set(&mut self, done: usize, total: usize) {
         let done = done as u64;
 
-        if self.bar.is_none() && self.start.elapsed() >= Self::PATIENCE {
+        if self.bar.is_none() && self.start.elapsed() >= Self::DELAY {
             let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}%, {eta} left")
                 .expect("the template is valid");
             let bar = ProgressBar::new(total as u64).with_style(style);

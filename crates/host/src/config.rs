@@ -77,14 +77,14 @@ impl Config {
 
     /// A mistake is described in one line, which quotes the file's.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        const MOST_QUOTED: usize = 60;
+        const MAX_QUOTED: usize = 60;
 
         let text = text.trim_start_matches('\u{feff}');
         toml::from_str(text).map_err(|error| {
             let place = error.span().and_then(|span| {
                 let index = text.get(..span.start)?.matches('\n').count();
                 let line = text.lines().nth(index)?.trim();
-                Some(format!("line {}, `{line:.MOST_QUOTED$}`: ", index + 1))
+                Some(format!("line {}, `{line:.MAX_QUOTED$}`: ", index + 1))
             });
             place.unwrap_or_default() + error.message()
         })

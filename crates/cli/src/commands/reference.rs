@@ -38,7 +38,7 @@ impl Manual {
     }
 }
 
-/// The generators would offer hidden commands too.
+/// Leaves out the hidden commands, which the generators would otherwise show.
 fn public_commands() -> clap::Command {
     let program = Program::command();
     let public = program

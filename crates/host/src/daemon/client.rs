@@ -39,7 +39,7 @@ impl Credentials {
     }
 }
 
-/// None, if the kernel does not tell.
+/// The peer's supplementary groups, or none if the kernel does not report them.
 fn supplementary_groups(socket: &UnixStream) -> Vec<u32> {
     let mut groups = Vec::new();
     // The first call has no room, and learns how much is needed.
@@ -70,7 +70,7 @@ pub(super) struct Client {
     pub user: u32,
     pid: i32,
     command: String,
-    /// A child that it forked may keep the socket open after its death.
+    /// A pidfd. The socket alone would not show its death, since a forked child may hold it open.
     process: Option<OwnedFd>,
 }
 

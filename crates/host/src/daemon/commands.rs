@@ -19,7 +19,7 @@ use crate::partition::{self, Partition};
 use crate::{CoreList, Error, Size};
 
 /// A command that has been carried out, and is answered when some VFs are ready for tenants.
-pub(super) struct Awaited {
+pub(super) struct PendingReply {
     vfs: Vec<VfId>,
     reply: Sender<Response>,
 }
@@ -63,21 +63,21 @@ impl Daemon {
             )),
         };
         match changed {
-            Ok(vfs) => self.awaited.push(Awaited { vfs, reply }),
+            Ok(vfs) => self.pending_replies.push(PendingReply { vfs, reply }),
             Err(failure) => drop(reply.send(refusal(failure))),
         }
     }
 
-    pub(super) fn answer_awaited(&mut self) {
-        self.awaited.retain(|awaited| {
-            let mut vfs = awaited.vfs.iter().filter_map(|id| self.vfs.get(id));
+    pub(super) fn send_pending_replies(&mut self) {
+        self.pending_replies.retain(|pending| {
+            let mut vfs = pending.vfs.iter().filter_map(|id| self.vfs.get(id));
             if vfs.clone().any(Vf::is_resetting) {
                 return true;
             }
             let failure = vfs
                 .find_map(Vf::failure)
                 .map(|reason| Failure::new(FailureKind::Internal, reason));
-            let _ = awaited.reply.send(failure.map(refusal).unwrap_or_default());
+            let _ = pending.reply.send(failure.map(refusal).unwrap_or_default());
             false
         });
     }
@@ -95,8 +95,8 @@ impl Daemon {
     fn watch(&mut self) -> Response {
         let mut response = self.list();
         for (info, vf) in response.vfs.iter_mut().zip(self.vfs.values_mut()) {
-            let books = vf.books();
-            (info.work, info.models) = (Some(books.total()), books.models());
+            let stats = vf.model_stats();
+            (info.work, info.models) = (Some(stats.total()), stats.models());
         }
         response
     }
@@ -173,7 +173,7 @@ impl Daemon {
     }
 
     pub(super) fn disable_all(&mut self) {
-        // Stopped together, the workers end side by side.
+        // All are stopped before any is waited for, so that they exit in parallel.
         self.vfs.values_mut().for_each(Vf::stop_worker);
         self.vfs.clear();
         self.labels = Labels::default();
@@ -195,7 +195,7 @@ impl Daemon {
             sms: change.sms.map(to_usize),
             ..VfConfig::default()
         };
-        // The others are asked for exactly as they are, so none of them moves.
+        // The other VFs are requested exactly as they are, so that none of them changes.
         let mut requests: Vec<_> = self
             .vfs
             .values()

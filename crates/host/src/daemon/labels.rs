@@ -11,12 +11,12 @@ use super::Daemon;
 const MAX_LABELS: usize = 16;
 const MAX_BYTES: usize = 256;
 
-/// The exporter's own, and those that Prometheus gives a meaning.
+/// The labels that the exporter sets, and those that Prometheus gives a meaning.
 const RESERVED: [&str; 9] = [
     "instance", "job", "le", "model", "phase", "quantile", "state", "user", "vf",
 ];
 
-/// By the VF's id.
+/// Each VF's labels, by its id.
 #[derive(Default)]
 pub(super) struct Labels(BTreeMap<u32, BTreeMap<String, String>>);
 

@@ -1,4 +1,4 @@
-//! A socket that never blocks, and whose name goes when it does.
+//! A non-blocking listening socket, whose file is removed when it is dropped.
 
 use std::cell::Cell;
 use std::fs::{self, Permissions};
@@ -16,11 +16,11 @@ use tracing::warn;
 
 use crate::Error;
 
-/// A descriptor kept back for when there are no more. Without one a connection could not even be
-/// turned away: it would wait for ever, and wake the daemon for ever.
-pub(super) struct Reserve(Cell<Option<OwnedFd>>);
+/// A descriptor that is closed when the process has run out of them, so that a connection can be
+/// accepted and closed. Otherwise it would stay in the backlog, and `poll` would never sleep.
+pub(super) struct SpareDescriptor(Cell<Option<OwnedFd>>);
 
-impl Reserve {
+impl SpareDescriptor {
     pub(super) fn new() -> Self {
         Self(Cell::new(Self::any_descriptor()))
     }
@@ -30,7 +30,7 @@ impl Reserve {
     }
 
     /// Runs `action` with room for one descriptor, which it must close again.
-    fn lend<T>(&self, action: impl FnOnce() -> T) -> T {
+    fn while_closed<T>(&self, action: impl FnOnce() -> T) -> T {
         self.0.set(None);
         let result = action();
         self.0.set(Self::any_descriptor());
@@ -43,12 +43,16 @@ pub(super) struct Listener {
     path: PathBuf,
     /// The device and inode of its file.
     identity: (u64, u64),
-    reserve: Rc<Reserve>,
+    spare: Rc<SpareDescriptor>,
 }
 
 impl Listener {
     /// Takes the place of whatever is at `path`.
-    pub(super) fn bind(path: PathBuf, mode: u32, reserve: Rc<Reserve>) -> Result<Self, Error> {
+    pub(super) fn bind(
+        path: PathBuf,
+        mode: u32,
+        spare: Rc<SpareDescriptor>,
+    ) -> Result<Self, Error> {
         let _ = fs::remove_file(&path);
         let bound = socket::with_short_path(&path, |path| {
             let socket = UnixListener::bind(path)?;
@@ -62,7 +66,7 @@ impl Listener {
             socket,
             path,
             identity,
-            reserve,
+            spare,
         })
     }
 
@@ -73,7 +77,7 @@ impl Listener {
             Err(error) => error,
         };
         if let Some(Errno::MFILE | Errno::NFILE) = Errno::from_io_error(&error)
-            && self.reserve.lend(|| self.socket.accept().is_ok())
+            && self.spare.while_closed(|| self.socket.accept().is_ok())
         {
             let path = self.path.display();
             warn!("turned away a connection to {path}: {error}; raise `ulimit -Hn`");
@@ -84,7 +88,7 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        // If the run directory was deleted, the name may be a later daemon's by now.
+        // If the run directory was deleted, the path may by now be the socket of a later daemon.
         if identity(&self.path).is_ok_and(|identity| identity == self.identity) {
             let _ = fs::remove_file(&self.path);
         }

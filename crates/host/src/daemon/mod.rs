@@ -1,11 +1,11 @@
 //! The control plane: one thread that owns every VF, and waits on nothing but `poll`.
 
-mod books;
+mod accounting;
 mod client;
 mod commands;
 mod labels;
-mod ledger;
 mod listener;
+mod model_stats;
 mod operators;
 mod process;
 mod refusals;
@@ -27,9 +27,9 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
 use tracing::info;
 
-use self::commands::Awaited;
+use self::commands::PendingReply;
 use self::labels::Labels;
-pub(crate) use self::operators::Line;
+pub(crate) use self::operators::DaemonHandle;
 use self::operators::Operators;
 use self::refusals::Refusals;
 use self::run_directory::RunDirectory;
@@ -39,22 +39,22 @@ use self::worker::Spawner;
 use crate::partition::Machine;
 use crate::{Config, Error, exporter};
 
-/// Runs the daemon until it is told to end. Any other thread must have its signals blocked.
+/// Runs the daemon until a signal ends it. Every other thread must have its signals blocked.
 pub fn serve(config: Config) -> Result<(), Error> {
     let signals = signals::watch()?;
     // A VF takes several descriptors, so 255 of them pass the usual soft limit.
-    let most_files = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let max_files = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(
         Resource::Nofile,
         Rlimit {
-            current: most_files,
-            maximum: most_files,
+            current: max_files,
+            maximum: max_files,
         },
     );
 
     let mut daemon = Daemon::start(config, signals)?;
     while daemon.vfs.values().any(Vf::is_resetting) {
-        if !daemon.turn()? {
+        if !daemon.poll_once()? {
             return Ok(());
         }
     }
@@ -63,17 +63,17 @@ pub fn serve(config: Config) -> Result<(), Error> {
     }
 
     daemon.announce();
-    while daemon.turn()? {}
+    while daemon.poll_once()? {}
     info!("stopping");
     drop(daemon);
-    process::wait_for_the_slow();
+    process::wait_for_killed_workers();
     Ok(())
 }
 
 struct Daemon {
     config: Config,
     machine: Machine,
-    /// Its registers say how many VFs there are, and where.
+    /// The PF's PCI registers, which hold the number of VFs and their addresses.
     function: PhysicalFunction,
     vfs: BTreeMap<VfId, Vf>,
     labels: Labels,
@@ -82,13 +82,13 @@ struct Daemon {
     refusals: Refusals,
     operators: Operators,
     /// Commands that are answered when their VFs are ready.
-    awaited: Vec<Awaited>,
+    pending_replies: Vec<PendingReply>,
     signals: SignalFd,
     // Last, so that the lock is held until the sockets and workers have gone.
     directory: RunDirectory,
 }
 
-/// What a descriptor stands for.
+/// The owner of a descriptor that the daemon polls.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Source {
     Signals,
@@ -105,7 +105,7 @@ impl Daemon {
         let machine = Machine::detect(&config, spawner.describe_card()?)?;
         let operators = Operators::listen(&directory)?;
         if let Some(address) = &config.metrics {
-            let address = exporter::start(address, operators.line())?;
+            let address = exporter::start(address, operators.handle())?;
             info!("metrics: http://{address}/metrics");
         }
         let mut daemon = Self {
@@ -118,7 +118,7 @@ impl Daemon {
             spawner,
             refusals: Refusals::default(),
             operators,
-            awaited: Vec::new(),
+            pending_replies: Vec::new(),
             signals,
             directory,
         };
@@ -142,7 +142,7 @@ impl Daemon {
     }
 
     /// Waits for something to happen and deals with it. Returns false when it is time to end.
-    fn turn(&mut self) -> Result<bool, Error> {
+    fn poll_once(&mut self) -> Result<bool, Error> {
         for source in self.wait()? {
             match source {
                 Source::Signals => return Ok(false),
@@ -159,11 +159,11 @@ impl Daemon {
                 }
             }
         }
-        self.answer_awaited();
+        self.send_pending_replies();
         Ok(true)
     }
 
-    /// The sources that are ready or due. Each then looks for itself at what has changed.
+    /// Waits until some sources have a ready descriptor or have reached a deadline, and returns them.
     fn wait(&self) -> Result<Vec<Source>, Error> {
         let mut watched: Vec<(Source, BorrowedFd<'_>, PollFlags)> =
             vec![(Source::Signals, self.signals.as_fd(), PollFlags::IN)];

@@ -1,4 +1,4 @@
-//! The admin socket. Each connection has a thread, which passes its commands to the daemon's.
+//! The admin socket. Each connection has a thread, which passes its commands to the daemon's thread.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -27,56 +27,56 @@ pub(super) struct Operators {
     listener: Listener,
     connections: Connections<UnixStream>,
     calls: Receiver<Call>,
-    line: Line,
+    handle: DaemonHandle,
 }
 
-/// The way from a connection's thread to the daemon's.
+/// How another thread sends requests to the daemon's thread.
 #[derive(Clone)]
-pub(crate) struct Line {
+pub(crate) struct DaemonHandle {
     calls: Sender<Call>,
-    bell: Arc<OwnedFd>,
+    wakeup: Arc<OwnedFd>,
 }
 
 impl Operators {
     pub(super) fn listen(directory: &RunDirectory) -> Result<Self, Error> {
-        let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        let bell = Arc::new(bell.map_err(Error::cannot("create an eventfd"))?);
+        let wakeup = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let wakeup = Arc::new(wakeup.map_err(Error::cannot("create an eventfd"))?);
         let (sender, calls) = mpsc::channel();
         Ok(Self {
             listener: directory.listen_for_operators()?,
             connections: Connections::new("the admin socket", MAX_CONNECTIONS),
             calls,
-            line: Line {
+            handle: DaemonHandle {
                 calls: sender,
-                bell,
+                wakeup,
             },
         })
     }
 
-    pub(super) fn line(&self) -> Line {
-        self.line.clone()
+    pub(super) fn handle(&self) -> DaemonHandle {
+        self.handle.clone()
     }
 
     pub(super) fn watched(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        [self.listener.socket.as_fd(), self.line.bell.as_fd()].into_iter()
+        [self.listener.socket.as_fd(), self.handle.wakeup.as_fd()].into_iter()
     }
 
-    /// Takes in a new connection, if there is one, and returns the calls that have come.
+    /// Accepts a new connection, if there is one, and returns the calls that are waiting.
     pub(super) fn take_calls(&mut self) -> Vec<Call> {
         if let Some(socket) = self.listener.accept()
             && Credentials::of(&socket).is_ok_and(|peer| peer.is_owner())
         {
-            let line = self.line.clone();
-            let converse = move |operator: &_| while line.relay(operator).is_some() {};
-            self.connections.serve(socket, "microtome-admin", converse);
+            let handle = self.handle.clone();
+            let serve = move |operator: &_| while handle.relay(operator).is_some() {};
+            self.connections.serve(socket, "microtome-admin", serve);
         }
 
-        let _ = rustix::io::read(&self.line.bell, &mut [0; 8]);
+        let _ = rustix::io::read(&self.handle.wakeup, &mut [0; 8]);
         self.calls.try_iter().collect()
     }
 }
 
-impl Line {
+impl DaemonHandle {
     /// Carries one request and its response. Returns `None` when either side has gone.
     fn relay(&self, connection: &Connection<UnixStream>) -> Option<()> {
         let request = operator::receive(&connection.stream).ok()?;
@@ -93,7 +93,7 @@ impl Line {
     fn call(&self, request: Request) -> Option<Receiver<Response>> {
         let (reply, response) = mpsc::channel();
         self.calls.send(Call { request, reply }).ok()?;
-        rustix::io::write(&self.bell, &1_u64.to_ne_bytes()).ok()?;
+        rustix::io::write(&self.wakeup, &1_u64.to_ne_bytes()).ok()?;
         Some(response)
     }
 }

@@ -21,15 +21,16 @@ const INHERITED: [&str; 4] = [
     "RUST_BACKTRACE",
 ];
 
-/// How long the daemon waits for a CPU worker that it has killed. By then that runs no more, but it
-/// may take seconds to free the memory that a dead tenant had mapped, or be held by a debugger.
-const PATIENCE: Timespec = Timespec {
+/// How long the daemon waits for a killed CPU worker to exit, before a thread takes over the wait.
+/// The worker has stopped running by then, but unmapping a dead tenant's memory can take seconds,
+/// and a debugger can delay the exit for ever.
+const EXIT_TIMEOUT: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 100_000_000,
 };
 
-/// The same when the daemon itself ends, and has nobody else to serve.
-const LAST_PATIENCE: Duration = Duration::from_secs(5);
+/// How long the daemon waits for killed workers when it shuts down.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Dropping it ends the process. If the daemon dies first, the kernel does.
 pub(super) struct Process {
@@ -37,7 +38,7 @@ pub(super) struct Process {
     /// Each worker that has a tenant holds a clone.
     pub tenancies: Rc<()>,
     hardware: Hardware,
-    /// Absent once it has been left to a thread.
+    /// Absent once a thread has taken over the wait for its exit.
     child: RefCell<Option<Child>>,
 }
 
@@ -80,9 +81,9 @@ impl Process {
     pub(super) fn end(&self) -> String {
         self.kill();
         let mut child = self.child.borrow_mut();
-        // A card may write to a tenant's memory until the process is quite gone.
-        let may_be_left = self.hardware == Hardware::Cpu;
-        if let Some(mut slow) = child.take_if(|child| may_be_left && !ends_soon(child)) {
+        // A card may write to a tenant's memory until the process has fully exited.
+        let may_detach = self.hardware == Hardware::Cpu;
+        if let Some(mut slow) = child.take_if(|child| may_detach && !exits_in_time(child)) {
             let _ = microtome_os::thread::spawn("microtome-reap", move || slow.wait());
         }
         match child.as_mut().map(Child::wait) {
@@ -93,32 +94,35 @@ impl Process {
     }
 
     pub(super) fn is_running(&self) -> bool {
-        self.child.borrow_mut().as_mut().is_some_and(is_there)
+        self.child.borrow_mut().as_mut().is_some_and(is_alive)
     }
 }
 
-/// Waits some seconds for the workers that have been killed, and left to threads.
-pub(super) fn wait_for_the_slow() {
+/// Waits some seconds for the killed workers that have yet to exit.
+pub(super) fn wait_for_killed_workers() {
     let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    let deadline = Instant::now() + LAST_PATIENCE;
-    // It fails once there is no child.
+    let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
+    // `waitid` fails once there is no child.
     while rustix::process::waitid(WaitId::All, options).is_ok() && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(5));
     }
 }
 
-fn is_there(child: &mut Child) -> bool {
+fn is_alive(child: &mut Child) -> bool {
     matches!(child.try_wait(), Ok(None))
 }
 
-fn ends_soon(child: &mut Child) -> bool {
-    if is_there(child)
+fn exits_in_time(child: &mut Child) -> bool {
+    if is_alive(child)
         && let Ok(process) =
             rustix::process::pidfd_open(Pid::from_child(child), PidfdFlags::empty())
     {
-        let _ = rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&PATIENCE));
+        let _ = rustix::event::poll(
+            &mut [PollFd::new(&process, PollFlags::IN)],
+            Some(&EXIT_TIMEOUT),
+        );
     }
-    !is_there(child)
+    !is_alive(child)
 }
 
 impl Drop for Process {

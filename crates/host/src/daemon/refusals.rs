@@ -11,9 +11,9 @@ use rustix::net::RecvFlags;
 use zerocopy::FromBytes;
 
 const MAX_WAITING: usize = 128;
-const PATIENCE: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Connections whose first request has yet to come, since the refusal must be the reply to it.
+/// Refused connections that have yet to send a request. vfio-user can refuse only in a reply.
 #[derive(Default)]
 pub(super) struct Refusals(VecDeque<Refusal>);
 
@@ -28,7 +28,7 @@ impl Refusals {
         let refusal = Refusal {
             socket,
             reason,
-            deadline: Instant::now() + PATIENCE,
+            deadline: Instant::now() + REQUEST_TIMEOUT,
         };
         if refusal.socket.set_nonblocking(true).is_ok() && !refusal.try_to_answer() {
             if self.0.len() == MAX_WAITING {

@@ -10,14 +10,14 @@ use microtome_os::paths;
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 
-use super::listener::{Listener, Reserve};
+use super::listener::{Listener, SpareDescriptor};
 use super::vf::VfId;
 use crate::Error;
 
 pub(super) struct RunDirectory {
     path: PathBuf,
-    reserve: Rc<Reserve>,
-    /// The kernel lets go of it however the daemon ends, so there is never anything to clean up.
+    spare: Rc<SpareDescriptor>,
+    /// The kernel releases the lock however the daemon ends, so it is never stale.
     _lock: File,
 }
 
@@ -56,11 +56,11 @@ impl RunDirectory {
             .mode(0o600)
             .open(path.join("lock"));
         let lock = lock.map_err(Error::cannot(format!("write to the run directory {shown}")))?;
-        // Not `flock`, which a worker that is being started would share, and hold after our death.
+        // A forked worker would share an `flock`, and could hold it after the daemon's death.
         match fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive) {
             Ok(()) => Ok(Self {
                 path,
-                reserve: Rc::new(Reserve::new()),
+                spare: Rc::new(SpareDescriptor::new()),
                 _lock: lock,
             }),
             Err(Errno::AGAIN | Errno::ACCESS) => Err(Error(format!(
@@ -109,6 +109,6 @@ impl RunDirectory {
 
     /// We hold the lock, so whatever is in the way was left by a daemon that has died.
     fn listen(&self, path: PathBuf, mode: u32) -> Result<Listener, Error> {
-        Listener::bind(path, mode, self.reserve.clone())
+        Listener::bind(path, mode, self.spare.clone())
     }
 }

@@ -15,7 +15,7 @@ use super::vf::VfId;
 
 /// The samplers of the VFs that were enabled together.
 pub(super) struct Telemetry {
-    /// The time, so that the next daemon's differs too.
+    /// Tells this set of VFs from earlier ones. It is a time, so it also differs after a restart.
     generation: u64,
     samplers: BTreeMap<(VfId, Gauge), Sampler>,
 }

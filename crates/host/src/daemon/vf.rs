@@ -18,25 +18,25 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use tracing::{info, warn};
 
-use super::books::Books;
+use super::accounting::Accounting;
 use super::client::{Client, Credentials};
-use super::ledger::Ledger;
 use super::listener::Listener;
+use super::model_stats::ModelStats;
 use super::refusals::Refusals;
-use super::worker::{News, Spawner, Worker};
+use super::worker::{Spawner, Worker, WorkerEvent};
 use crate::config::PciConfig;
 use crate::control::{Order, Report};
 use crate::partition::Partition;
 
 /// How long a worker may take to say that it is ready.
-const START_LIMIT: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a VF whose worker would not start waits before it tries again.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// How long a tenancy may take to end. After that its whole process is killed.
-const CLEAR_LIMIT: Duration = Duration::from_secs(30);
-/// How much longer a late worker gets, each time that its process still has other tenants.
-const REPRIEVE: Duration = Duration::from_secs(10);
+const CLEAR_TIMEOUT: Duration = Duration::from_secs(30);
+/// How far a missed deadline is moved while the worker's process still serves other tenants.
+const GRACE_PERIOD: Duration = Duration::from_secs(10);
 
 /// A VF's number, from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,13 +71,13 @@ pub(super) struct Vf {
     partition: Partition,
     state: State,
     spawner: Rc<Spawner>,
-    // Before `clients`, who must not hear of the end while the worker can still write to them.
+    // Dropped before `clients`, who must not be disconnected while it can still write their memory.
     worker: Option<Worker>,
     clients: Vec<Client>,
     listener: Listener,
-    /// The first in line for the end of a reset. The others are still in the backlog.
+    /// A connection that was accepted as a reset began. Later ones wait in the socket's backlog.
     waiting: Option<UnixStream>,
-    ledger: Ledger,
+    accounting: Accounting,
     has_landlock: bool,
     worker_deaths: u64,
     /// From a worker's death or failure to start, until another is ready.
@@ -102,7 +102,7 @@ impl Vf {
             clients: Vec::new(),
             listener,
             waiting: None,
-            ledger: Ledger::new(),
+            accounting: Accounting::new(),
             has_landlock: false,
             worker_deaths: 0,
             is_recovering: false,
@@ -123,9 +123,9 @@ impl Vf {
         matches!(self.state, State::Starting { .. } | State::Clearing { .. })
     }
 
-    /// Whether it has a tenant, who has not just left.
+    /// Whether it has a tenant that is still connected.
     pub(super) fn is_assigned(&mut self) -> bool {
-        self.drop_departed();
+        self.drop_disconnected_clients();
         matches!(self.state, State::Assigned)
     }
 
@@ -139,8 +139,8 @@ impl Vf {
     }
 
     pub(super) fn describe(&mut self, address: PciAddress) -> VfInfo {
-        self.drop_departed();
-        let (usage, times) = self.ledger.read();
+        self.drop_disconnected_clients();
+        let (usage, times) = self.accounting.read();
         let state = match self.state {
             State::Free => VfState::Free,
             State::Assigned => VfState::Assigned,
@@ -180,8 +180,8 @@ impl Vf {
         }
     }
 
-    pub(super) fn books(&mut self) -> &Books {
-        self.ledger.books()
+    pub(super) fn model_stats(&mut self) -> &ModelStats {
+        self.accounting.model_stats()
     }
 
     pub(super) fn watched(&self) -> impl Iterator<Item = (BorrowedFd<'_>, PollFlags)> {
@@ -213,22 +213,22 @@ impl Vf {
 
     /// Deals with whatever has happened to the worker, the clients and the socket.
     pub(super) fn advance(&mut self, refusals: &mut Refusals) {
-        match self.worker.as_mut().and_then(Worker::news) {
-            Some(news) => self.hear(news),
+        match self.worker.as_mut().and_then(Worker::next_event) {
+            Some(event) => self.handle_event(event),
             None if self
                 .deadline()
                 .is_none_or(|deadline| Instant::now() < deadline) => {}
             None => self.pass_deadline(),
         }
 
-        self.drop_departed();
+        self.drop_disconnected_clients();
         // A few at a time, so that a flood here delays nobody else.
         for _ in 0..16 {
             let Some(socket) = self.waiting.take().or_else(|| self.listener.accept()) else {
                 break;
             };
             // A tenant that left before this one came must not make the VF look busy.
-            self.drop_departed();
+            self.drop_disconnected_clients();
             if self.is_resetting() {
                 self.waiting = Some(socket);
                 break;
@@ -242,59 +242,59 @@ impl Vf {
     fn pass_deadline(&mut self) {
         let has_neighbours = (self.worker.as_ref()).is_some_and(Worker::process_has_tenants);
         match &mut self.state {
-            // Making and freeing a slice wait for the neighbours' kernels, many times over, so no
-            // limit tells slow from stuck. On a card that hangs, their own batches end the worker.
+            // Creating or freeing a GPU slice waits many times for the neighbours' kernels, so no
+            // timeout can tell slow from stuck. If the card hangs, their batches time out instead.
             State::Starting { deadline } | State::Clearing { deadline } if has_neighbours => {
                 warn!(
                     "{}: its reset is late, and goes on for its neighbours' sake",
                     self.id
                 );
-                *deadline = Instant::now() + REPRIEVE;
+                *deadline = Instant::now() + GRACE_PERIOD;
             }
             State::Starting { .. } => self.fail("it took too long".to_owned()),
             State::Clearing { .. } => {
-                self.mourn("killed, because its tenancy took too long to end");
+                self.record_worker_death("killed, because its tenancy took too long to end");
                 self.start();
             }
             _ => self.start(),
         }
     }
 
-    fn mourn(&mut self, how: &str) {
+    fn record_worker_death(&mut self, how: &str) {
         warn!("{}: its worker ended ({how}), and is replaced", self.id);
         self.worker_deaths += 1;
         self.is_recovering = true;
     }
 
-    fn hear(&mut self, news: News) {
-        match (news, &self.state) {
-            (News::Report(Report::Ready { landlock }), State::Starting { .. }) => {
+    fn handle_event(&mut self, event: WorkerEvent) {
+        match (event, &self.state) {
+            (WorkerEvent::Report(Report::Ready { landlock }), State::Starting { .. }) => {
                 self.has_landlock = landlock;
                 self.is_recovering = false;
                 self.state = State::Free;
             }
             (
-                News::Report(Report::Failed(reason)) | News::Ended(reason),
+                WorkerEvent::Report(Report::Failed(reason)) | WorkerEvent::Ended(reason),
                 State::Starting { .. },
             ) => self.fail(reason),
-            (News::Report(_), _) => self.reset(),
-            (News::Ended(how), state) => {
+            (WorkerEvent::Report(_), _) => self.reset(),
+            (WorkerEvent::Ended(how), state) => {
                 let ends_alone = self.worker.as_ref().is_some_and(Worker::ends_alone);
                 if !(matches!(state, State::Clearing { .. }) && ends_alone) {
-                    self.mourn(&how);
+                    self.record_worker_death(&how);
                 }
                 self.start();
             }
         }
     }
 
-    /// Lets go of the last worker and its clients, and starts a fresh one.
+    /// Drops the last worker and its clients, and starts a fresh one.
     fn start(&mut self) {
         self.release();
         match self.spawn() {
             Ok(()) => {
                 self.state = State::Starting {
-                    deadline: Instant::now() + START_LIMIT,
+                    deadline: Instant::now() + START_TIMEOUT,
                 }
             }
             Err(error) => self.fail(error.to_string()),
@@ -305,7 +305,7 @@ impl Vf {
         let threads = self.partition.threads();
         let (counters, file) = Counters::create(threads)?;
         let worker = self.worker.insert(self.spawner.spawn()?);
-        self.ledger.begin(counters, threads);
+        self.accounting.begin(counters, threads);
         let order = Order::Open {
             partition: self.partition.clone().into(),
             pci: self.pci,
@@ -316,7 +316,7 @@ impl Vf {
     fn release(&mut self) {
         self.worker = None;
         self.clients.clear();
-        self.ledger.end();
+        self.accounting.end();
     }
 
     fn fail(&mut self, reason: String) {
@@ -342,7 +342,7 @@ impl Vf {
         if let Some(worker) = &mut self.worker {
             worker.stop();
             self.state = State::Clearing {
-                deadline: Instant::now() + CLEAR_LIMIT,
+                deadline: Instant::now() + CLEAR_TIMEOUT,
             };
         }
     }
@@ -352,7 +352,7 @@ impl Vf {
         self.reset();
     }
 
-    fn drop_departed(&mut self) {
+    fn drop_disconnected_clients(&mut self) {
         if matches!(self.state, State::Assigned) {
             self.clients.retain(|client| !client.has_left());
             if self.clients.is_empty() {

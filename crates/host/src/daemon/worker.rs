@@ -27,7 +27,8 @@ impl Spawner {
         }
     }
 
-    /// Starts the card's process, and waits to hear what the card is. The daemon never opens it.
+    /// Starts the card's process, and waits for its description of the card, which the daemon
+    /// itself never opens.
     pub(super) fn describe_card(&self) -> Result<Option<CardInfo>, Error> {
         let Hardware::Cuda(ordinal) = self.hardware else {
             return Ok(None);
@@ -72,7 +73,7 @@ impl Spawner {
                 process,
                 tenancy: None,
                 shares_process: false,
-                has_let_go: false,
+                is_cleared: false,
             });
         };
         self.with_card(ordinal, |process, card| {
@@ -83,7 +84,7 @@ impl Spawner {
                 process: process.clone(),
                 tenancy: None,
                 shares_process: true,
-                has_let_go: false,
+                is_cleared: false,
             })
         })
     }
@@ -91,8 +92,8 @@ impl Spawner {
 
 #[cfg(test)]
 impl Spawner {
-    /// The spawner of a card whose process does nothing, and the channel of that card's orders.
-    pub(super) fn of_played_card() -> (Self, Channel) {
+    /// A spawner whose card process does nothing, and the channel on which its orders arrive.
+    pub(super) fn with_fake_card() -> (Self, Channel) {
         let (channel, theirs) = Channel::pair().unwrap();
         let child = std::process::Command::new("sleep").arg("600").spawn();
         let process = Process::of(child.unwrap(), Hardware::Cuda(0));
@@ -106,18 +107,19 @@ impl Spawner {
     }
 }
 
-/// What serves one tenancy of one VF. When this has been dropped, that touches nothing any more.
+/// The process, or on a GPU the thread, that serves one tenancy of one VF. Once this handle has
+/// been dropped, the worker no longer touches the tenant's memory.
 pub(super) struct Worker {
     pub channel: Channel,
     process: Rc<Process>,
     tenancy: Option<Rc<()>>,
     shares_process: bool,
-    /// It has said that it holds nothing, so the process that it shares need not end with it.
-    has_let_go: bool,
+    /// The worker has reported that it holds nothing, so its shared process need not be killed.
+    is_cleared: bool,
 }
 
-/// What has been heard from a worker.
-pub(super) enum News {
+/// What a worker's channel yields.
+pub(super) enum WorkerEvent {
     Report(Report),
     /// It has ended, in this way.
     Ended(String),
@@ -137,12 +139,12 @@ impl Worker {
         Rc::strong_count(&self.process.tenancies) > 1
     }
 
-    /// Whether it ends as [`Self::stop`] would have it, and takes no shared process with it.
+    /// Whether its end leaves the workers of other VFs running.
     pub(super) fn ends_alone(&self) -> bool {
-        self.has_let_go || !self.shares_process
+        self.is_cleared || !self.shares_process
     }
 
-    /// Ends the tenancy. That is over when [`News::Ended`] comes.
+    /// Starts to end the tenancy, which is over when [`WorkerEvent::Ended`] comes.
     pub(super) fn stop(&mut self) {
         self.tenancy = None;
         if self.shares_process {
@@ -152,22 +154,22 @@ impl Worker {
         }
     }
 
-    pub(super) fn news(&mut self) -> Option<News> {
+    pub(super) fn next_event(&mut self) -> Option<WorkerEvent> {
         let received = self.channel.receive().map(|(report, _)| report);
-        self.has_let_go |=
+        self.is_cleared |=
             self.shares_process && matches!(received, Ok(Report::Cleared | Report::Failed(_)));
         match received {
-            Ok(Report::Cleared) => Some(News::Ended("cleared".to_owned())),
-            Ok(report) => Some(News::Report(report)),
+            Ok(Report::Cleared) => Some(WorkerEvent::Ended("cleared".to_owned())),
+            Ok(report) => Some(WorkerEvent::Report(report)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
-            Err(_) => Some(News::Ended(self.process.end())),
+            Err(_) => Some(WorkerEvent::Ended(self.process.end())),
         }
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        if !self.has_let_go {
+        if !self.is_cleared {
             self.process.end();
         }
     }

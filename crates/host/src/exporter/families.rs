@@ -17,39 +17,39 @@ const STATES: [(VfState, &str); 4] = [
     (VfState::Failed, "failed"),
 ];
 
-/// A name without its prefix, and its help.
-type About = (&'static str, &'static str);
+/// A metric's name without its prefix, and its help text.
+type Descriptor = (&'static str, &'static str);
 
-const VFS: About = ("vfs", "VFs that are enabled.");
-const STATE: About = (
+const VFS: Descriptor = ("vfs", "VFs that are enabled.");
+const STATE: Descriptor = (
     "vf_state",
     "1 for the state that the VF is in, and 0 for the others.",
 );
-const DEATHS: About = (
+const DEATHS: Descriptor = (
     "vf_worker_deaths_total",
     "Workers lost to a crash, a kill, a GPU's fault or a missed deadline.",
 );
-const CLIENTS: About = ("vf_clients", "Processes that are attached.");
-const TENANT: About = ("vf_tenant_info", "The id of the user who has the VF.");
-const QUOTA: About = ("vf_memory_quota_bytes", "The quota of device memory.");
-const USED: About = ("vf_memory_used_bytes", "How much of the quota is in use.");
-const HOST_USED: About = (
+const CLIENTS: Descriptor = ("vf_clients", "Processes that are attached.");
+const TENANT: Descriptor = ("vf_tenant_info", "The id of the user who has the VF.");
+const QUOTA: Descriptor = ("vf_memory_quota_bytes", "The quota of device memory.");
+const USED: Descriptor = ("vf_memory_used_bytes", "How much of the quota is in use.");
+const HOST_USED: Descriptor = (
     "vf_host_memory_used_bytes",
     "Register pages, and memory mapped for DMA.",
 );
-const BUSY: About = (
+const BUSY: Descriptor = (
     "vf_busy_seconds_total",
     "Time at work, averaged over the VF's threads.",
 );
-const OPS: About = ("ops_total", "Ops that completed, well or not.");
-const FAILED: About = ("failed_ops_total", "Ops that completed with an error.");
-const ROWS: About = ("rows_total", "Rows that ran.");
-const BATCHES: About = ("batches_total", "Batches that the rows ran in.");
-const PHASES: About = (
+const OPS: Descriptor = ("ops_total", "Ops that completed, well or not.");
+const FAILED: Descriptor = ("failed_ops_total", "Ops that completed with an error.");
+const ROWS: Descriptor = ("rows_total", "Rows that ran.");
+const BATCHES: Descriptor = ("batches_total", "Batches that the rows ran in.");
+const PHASES: Descriptor = (
     "op_phase_seconds_total",
     "The ops' latency, split into parts that add up.",
 );
-const LATENCY: About = (
+const LATENCY: Descriptor = (
     "op_latency_seconds",
     "From an op's enqueue to its completion.",
 );
@@ -59,7 +59,7 @@ pub(super) fn gather(vfs: &[VfInfo]) -> Vec<MetricFamily> {
     families.gauge(VFS, &[], vfs.len() as u64);
     for vf in vfs {
         let id = vf.id.to_string();
-        families.given = vf.labels.clone();
+        families.vf_labels = vf.labels.clone();
         families.add_vf(&id, vf);
         vf.models
             .iter()
@@ -72,7 +72,7 @@ pub(super) fn gather(vfs: &[VfInfo]) -> Vec<MetricFamily> {
 struct Families {
     all: Vec<MetricFamily>,
     /// The operator's labels for the VF that is being added.
-    given: BTreeMap<String, String>,
+    vf_labels: BTreeMap<String, String>,
 }
 
 impl Families {
@@ -85,7 +85,7 @@ impl Families {
                 (info.state() == state).into(),
             );
         }
-        // Only the user, whom the operator has admitted: a tenant has any number of process ids.
+        // Process ids are left out, because a tenant could make any number of series with them.
         if let Some(tenant) = info.tenants.first() {
             self.gauge(TENANT, &[vf, ("user", &tenant.user.to_string())], 1);
         }
@@ -102,13 +102,13 @@ impl Families {
 
     fn add_model(&mut self, id: &str, work: &Work) {
         let [vf, model] = [("vf", id), ("model", &work.model)];
-        for (about, count) in [
+        for (descriptor, count) in [
             (OPS, work.ops),
             (FAILED, work.failed_ops),
             (ROWS, work.rows),
             (BATCHES, work.batches),
         ] {
-            self.counter(about, &[vf, model], count as f64);
+            self.counter(descriptor, &[vf, model], count as f64);
         }
 
         let phases = [
@@ -126,21 +126,26 @@ impl Families {
             .set_histogram(latencies);
     }
 
-    fn gauge(&mut self, about: About, labels: Labels<'_>, value: u64) {
+    fn gauge(&mut self, descriptor: Descriptor, labels: Labels<'_>, value: u64) {
         let mut gauge = Gauge::default();
         gauge.set_value(value as f64);
-        self.metric(about, MetricType::GAUGE, labels)
+        self.metric(descriptor, MetricType::GAUGE, labels)
             .set_gauge(gauge);
     }
 
-    fn counter(&mut self, about: About, labels: Labels<'_>, value: f64) {
+    fn counter(&mut self, descriptor: Descriptor, labels: Labels<'_>, value: f64) {
         let mut counter = Counter::default();
         counter.set_value(value);
-        self.metric(about, MetricType::COUNTER, labels)
+        self.metric(descriptor, MetricType::COUNTER, labels)
             .set_counter(counter);
     }
 
-    fn metric(&mut self, (name, help): About, kind: MetricType, labels: Labels<'_>) -> &mut Metric {
+    fn metric(
+        &mut self,
+        (name, help): Descriptor,
+        kind: MetricType,
+        labels: Labels<'_>,
+    ) -> &mut Metric {
         let name = format!("microtome_{name}");
         let family = match self.all.iter().position(|family| family.name() == name) {
             Some(position) => &mut self.all[position],
@@ -159,8 +164,12 @@ impl Families {
             pair.set_value(value.to_owned());
             pair
         };
-        let given = self.given.iter().map(|(name, value)| (&**name, &**value));
-        let metric = Metric::from_label(labels.iter().copied().chain(given).map(pair).collect());
+        let vf_labels = self
+            .vf_labels
+            .iter()
+            .map(|(name, value)| (&**name, &**value));
+        let metric =
+            Metric::from_label(labels.iter().copied().chain(vf_labels).map(pair).collect());
         family.mut_metric().push_mut(metric)
     }
 }

@@ -21,8 +21,8 @@ const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const MAX_HEADERS: usize = 128;
 /// How long a request may take to arrive, and then its response to leave.
-const TIME_LIMIT: Duration = Duration::from_secs(5);
-/// Out of descriptors, `accept` fails at once for as long as that lasts.
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// While the process is out of descriptors, `accept` fails at once, and would spin without this.
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 pub(super) struct Response {
@@ -53,8 +53,8 @@ pub(super) fn serve(
             match connection {
                 Ok(stream) => {
                     let route = route.clone();
-                    let converse = move |client: &_| drop(answer(client, &*route));
-                    connections.serve(stream, "microtome-http", converse);
+                    let respond = move |client: &_| drop(answer(client, &*route));
+                    connections.serve(stream, "microtome-http", respond);
                 }
                 Err(_) => std::thread::sleep(RETRY_DELAY),
             }
@@ -86,7 +86,7 @@ fn answer(client: &Connection<TcpStream>, route: &impl Fn(&str) -> Response) -> 
         message.push_str(&response.body);
     }
 
-    let deadline = Instant::now() + TIME_LIMIT;
+    let deadline = Instant::now() + TIMEOUT;
     let mut left = message.as_bytes();
     while !left.is_empty() {
         stream.set_write_timeout(Some(time_until(deadline)?))?;
@@ -97,7 +97,7 @@ fn answer(client: &Connection<TcpStream>, route: &impl Fn(&str) -> Response) -> 
 
 /// The method, and the path without its query. `None` if the request is malformed or too long.
 fn read_request(mut stream: &TcpStream) -> io::Result<Option<(String, String)>> {
-    let deadline = Instant::now() + TIME_LIMIT;
+    let deadline = Instant::now() + TIMEOUT;
     let (mut bytes, mut length) = (vec![0; MAX_REQUEST_BYTES], 0);
 
     while length < bytes.len() {

@@ -1,4 +1,4 @@
-//! `serve --metrics`: Prometheus metrics and a health route. To the daemon it is one more operator.
+//! `serve --metrics`: Prometheus metrics and a health route. It queries the daemon as an operator does.
 
 mod address;
 mod families;
@@ -12,13 +12,13 @@ use prometheus::TextEncoder;
 
 use self::http::Response;
 use crate::Error;
-use crate::daemon::Line;
+use crate::daemon::DaemonHandle;
 
 /// A daemon that takes longer than this to list its VFs is not healthy.
-const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Serves `address` until the process ends, and returns the address that it has bound.
-pub(crate) fn start(address: &str, daemon: Line) -> Result<SocketAddr, Error> {
+pub(crate) fn start(address: &str, daemon: DaemonHandle) -> Result<SocketAddr, Error> {
     let serve = || {
         let listener = address::listen(address)?;
         let bound = listener.local_addr()?;
@@ -28,13 +28,13 @@ pub(crate) fn start(address: &str, daemon: Line) -> Result<SocketAddr, Error> {
     serve().map_err(Error::cannot(action))
 }
 
-fn route(path: &str, daemon: &Line) -> Response {
+fn route(path: &str, daemon: &DaemonHandle) -> Response {
     let (command, respond): (_, fn(&[VfInfo]) -> Response) = match path {
         "/metrics" => (Command::Watch(()), metrics),
         "/healthz" => (Command::List(()), health),
         _ => return Response::text(http::NOT_FOUND, "the routes are /metrics and /healthz"),
     };
-    match daemon.ask(command, ANSWER_LIMIT) {
+    match daemon.ask(command, ANSWER_TIMEOUT) {
         Some(response) => respond(&response.vfs),
         None => Response::text(http::UNAVAILABLE, "the daemon does not answer"),
     }

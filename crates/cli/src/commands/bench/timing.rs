@@ -10,10 +10,10 @@ use super::workload::Workload;
 use crate::terminal::Progress;
 
 const SIGNIFICANT_DIGITS: u8 = 3;
-const LONGEST_LATENCY_NS: u64 = 3600 * 1_000_000_000;
+const MAX_LATENCY_NS: u64 = 3600 * 1_000_000_000;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
-/// One burst of ops, which goes round and round.
+/// One burst of ops, which is enqueued again each time that it has completed.
 pub struct Load {
     pub queue: QueuePair,
     pub ops: Vec<Op>,
@@ -29,18 +29,18 @@ pub struct Measurement {
 impl Load {
     /// Runs bursts for `duration`, and at least one.
     pub fn measure(&mut self, duration: Duration) -> Result<Measurement> {
-        let mut latencies = Histogram::new_with_max(LONGEST_LATENCY_NS, SIGNIFICANT_DIGITS)?;
+        let mut latencies = Histogram::new_with_max(MAX_LATENCY_NS, SIGNIFICANT_DIGITS)?;
         let mut progress = Progress::new("measuring");
         let mut elapsed = Duration::ZERO;
         let milliseconds = |time: Duration| usize::try_from(time.as_millis()).unwrap_or(usize::MAX);
 
-        // The bar is drawn between stretches, off the clock.
+        // The progress bar is drawn between timed intervals, so that it is not measured.
         loop {
             let start = Instant::now();
             let deadline = start + PROGRESS_INTERVAL.min(duration - elapsed);
 
-            // Reading the clock costs a tenth of the smallest op, so a burst starts on the
-            // reading that ended the one before.
+            // Reading the clock costs a tenth of the smallest op, so the reading that ends one
+            // burst also starts the next.
             let mut now = self.burst(start, &mut latencies)?;
             while now < deadline {
                 now = self.burst(now, &mut latencies)?;
@@ -55,7 +55,7 @@ impl Load {
         }
     }
 
-    /// Returns when the last op came back.
+    /// Runs one burst, and returns the time at which its last op was dequeued.
     #[inline]
     fn burst(&mut self, start: Instant, latencies: &mut Histogram<u64>) -> Result<Instant> {
         let burst = self.ops.len();

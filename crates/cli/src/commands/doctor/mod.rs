@@ -74,7 +74,7 @@ impl Finding {
     }
 }
 
-/// All that it can find absent is optional, so it fails only if models cannot run on the CPU.
+/// Fails only if models cannot run on the CPU. Everything else that it checks is optional.
 pub fn execute() -> Result<()> {
     print("Processor", &machine::processor()?)?;
     print("Virtual functions", &machine::virtual_functions())?;

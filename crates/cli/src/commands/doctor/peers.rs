@@ -26,7 +26,7 @@ pub fn examine() -> Vec<Finding> {
     ]
 }
 
-/// A package puts it in `lib/microtome`, and a build leaves it beside the program.
+/// A package puts a driver in `lib/microtome`, and a build leaves it beside the program.
 fn driver(subject: &str, file: &str) -> Finding {
     let program = env::current_exe().unwrap_or_default();
     let beside = program.parent().unwrap_or(Path::new("/"));

@@ -104,7 +104,7 @@ impl Profile {
         }
     }
 
-    /// In the device's order, however they were given.
+    /// The names of the groups to collect, in the device's order.
     fn groups<'a>(&'a self, known: &'a [Group]) -> Vec<&'a str> {
         let mut names = Vec::from_iter(self.groups.iter().map(|name| name.trim()));
         if names.is_empty() {

@@ -13,9 +13,9 @@ const SHORT_REPLAY: Duration = Duration::from_millis(2);
 
 /// One replay of a pass.
 pub struct Run {
-    /// From appending it until it had ended, as the caller saw it.
+    /// The time from appending the replay until the caller saw it end.
     pub duration: Duration,
-    /// For each group of the pass.
+    /// The records of each group of the pass.
     pub records: Vec<Vec<Record>>,
 }
 
@@ -90,7 +90,8 @@ impl<'a> Replayer<'a> {
         Ok(collected)
     }
 
-    /// The device lists its timers first, and they go innermost, away from the others' system calls.
+    /// Captures the launch inside nested queries. The groups that measure time come first in
+    /// `queries` and are nested innermost, so that they do not time the others' system calls.
     fn capture(&self, queries: &[Query]) -> Result<Command> {
         let begins = queries.iter().rev().map(Command::begin_query);
         let ends = queries.iter().map(Command::end_query);

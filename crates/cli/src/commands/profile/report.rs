@@ -64,7 +64,8 @@ impl<'a> Report<'a> {
         }
     }
 
-    /// Takes the replay of median length whole. Medians of each metric would not add up.
+    /// Reports every metric from the one replay of median length, since separate medians would not
+    /// add up.
     pub fn add_pass(&mut self, pass: &[&'a Group], mut runs: Vec<Run>) {
         runs.sort_by_key(|run| run.duration);
         let median = runs.swap_remove(runs.len() / 2);
@@ -113,7 +114,7 @@ impl<'a> Report<'a> {
     }
 }
 
-/// The node that a layer is known by, or for one of the back end's own, its kernel.
+/// A layer's name: that of its first node, or of its kernel if the back end added the layer.
 pub fn name(layer: &Layer) -> &str {
     layer.nodes.first().unwrap_or(&layer.kernel)
 }

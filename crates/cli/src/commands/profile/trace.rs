@@ -38,7 +38,7 @@ pub fn draw(report: &Report<'_>) -> Value {
         for &(metric, value) in &values.0 {
             if matches!(metric.unit, Unit::PerSecond | Unit::Percent) {
                 events.push(counter(&metric.name, start, value));
-                // Or the line would run on through layers that do not have the metric.
+                // Otherwise the counter's line would run on through layers that do not have the metric.
                 events.push(counter(&metric.name, start + duration, 0.0));
             }
         }

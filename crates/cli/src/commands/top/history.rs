@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, VecDeque};
 use microtome::operator::{VfActivity, VfInfo, Work};
 
 /// More readings than a terminal has columns.
-const KEPT_READINGS: usize = 512;
+const MAX_READINGS: usize = 512;
 
 /// By the VF's id.
 #[derive(Default)]
-pub struct History(pub BTreeMap<u32, Track>);
+pub struct History(pub BTreeMap<u32, VfHistory>);
 
-pub struct Track {
+pub struct VfHistory {
     latest: VfActivity,
     /// The share of each interval for which it was active, the newest last.
     pub utilisation: VecDeque<f64>,
@@ -31,13 +31,13 @@ impl History {
         let mut earlier = std::mem::take(&mut self.0);
         for latest in vfs {
             let id = latest.vf.id;
-            let mut track = Track {
+            let mut track = VfHistory {
                 latest,
                 utilisation: VecDeque::new(),
                 interval: None,
             };
-            // A VF whose time has not moved on was disabled meanwhile, and is another one.
-            let is_same = |before: &Track| before.vf().sampled_ns < track.vf().sampled_ns;
+            // If a VF's clock has not advanced, it was disabled and enabled again meanwhile.
+            let is_same = |before: &VfHistory| before.vf().sampled_ns < track.vf().sampled_ns;
             if let Some(before) = earlier.remove(&id).filter(is_same) {
                 track.follow(before);
             }
@@ -46,7 +46,7 @@ impl History {
     }
 }
 
-impl Track {
+impl VfHistory {
     pub fn vf(&self) -> &VfInfo {
         &self.latest.vf
     }
@@ -56,7 +56,7 @@ impl Track {
         let active = self.vf().active_ns.saturating_sub(before.vf().active_ns) as f64;
         self.utilisation = before.utilisation;
         self.utilisation.push_back(active / sampled);
-        if self.utilisation.len() > KEPT_READINGS {
+        if self.utilisation.len() > MAX_READINGS {
             self.utilisation.pop_front();
         }
 

@@ -20,10 +20,10 @@ use self::view::View;
 
 /// The first figures come after this, however long the interval is.
 const FIRST_INTERVAL: Duration = Duration::from_millis(200);
-/// Neither a signal nor a reading ends the wait for a key.
-const LONGEST_WAIT: Duration = Duration::from_millis(40);
+/// The wait for a key is this short, because neither a signal nor a new reading interrupts it.
+const KEY_POLL_INTERVAL: Duration = Duration::from_millis(40);
 /// A reading that is this late means that the daemon is stopped or stuck.
-const PATIENCE: Duration = Duration::from_secs(3);
+const READING_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long the process may outlive its terminal.
 const HANG_UP_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -68,7 +68,7 @@ impl Top {
         ended: &AtomicBool,
     ) -> io::Result<()> {
         let mut view = View::default();
-        let mut due = Instant::now() + PATIENCE;
+        let mut due = Instant::now() + READING_TIMEOUT;
         let mut is_stale = true;
 
         while !ended.load(Ordering::Relaxed) {
@@ -82,13 +82,13 @@ impl Top {
                 if view.problem.is_some() {
                     history = History::default();
                 }
-                (due, is_stale) = (Instant::now() + self.interval + PATIENCE, true);
+                (due, is_stale) = (Instant::now() + self.interval + READING_TIMEOUT, true);
             }
             if std::mem::take(&mut is_stale) {
                 terminal.draw(|frame| view.draw(frame, &history))?;
             }
 
-            if !event::poll(LONGEST_WAIT)? {
+            if !event::poll(KEY_POLL_INTERVAL)? {
                 continue;
             }
             is_stale = true;
@@ -119,8 +119,8 @@ fn exit_with_the_terminal() {
     });
 }
 
-/// Reads on a thread of its own, so that the keys work whatever the daemon does. One that has gone
-/// and comes back is found again.
+/// Reads on a thread of its own, so that the keys work whatever the daemon does. It reconnects
+/// to a daemon that has restarted.
 fn watch(mut daemon: PhysicalFunction, interval: Duration) -> Receiver<Reading> {
     let (sender, readings) = mpsc::sync_channel(1);
     let mut read = move || {

@@ -13,7 +13,7 @@ use ratatui::widgets::{
     Block, Borders, Cell, Paragraph, RenderDirection, Row, Sparkline, Table, TableState, Wrap,
 };
 
-use super::history::{History, Track};
+use super::history::{History, VfHistory};
 use crate::table;
 use crate::terminal::{Escaped, counted};
 
@@ -57,7 +57,7 @@ impl View {
         }
     }
 
-    fn draw_vfs(&mut self, frame: &mut Frame<'_>, area: Rect, tracks: &[&Track]) {
+    fn draw_vfs(&mut self, frame: &mut Frame<'_>, area: Rect, tracks: &[&VfHistory]) {
         let fixed = [4, 4, 11, 6, 8, 8];
         let spare = area.width.saturating_sub(fixed.iter().sum::<u16>() + 7);
         let tenant_width = (spare * 3 / 5).min(26);
@@ -74,7 +74,7 @@ impl View {
             p99,
         ];
 
-        let row = |track: &&Track| {
+        let row = |track: &&VfHistory| {
             let (vf, busy) = (track.vf(), track.utilisation.back().copied());
             let mut cells = vec![
                 right(format!("{} ", vf.id)),
@@ -114,8 +114,8 @@ impl View {
     }
 }
 
-fn draw_title(frame: &mut Frame<'_>, area: Rect, tracks: &[&Track]) {
-    let is_assigned = |track: &&&Track| track.vf().state == VfState::Assigned;
+fn draw_title(frame: &mut Frame<'_>, area: Rect, tracks: &[&VfHistory]) {
+    let is_assigned = |track: &&&VfHistory| track.vf().state == VfState::Assigned;
     let assigned = tracks.iter().filter(is_assigned).count();
     let intervals = tracks.iter().filter_map(|track| track.interval.as_ref());
     let rate = intervals.fold(0.0, |sum, it| sum + it.work.ops as f64 / it.seconds);
@@ -129,7 +129,7 @@ fn draw_title(frame: &mut Frame<'_>, area: Rect, tracks: &[&Track]) {
     frame.render_widget(Line::from_iter(["microtome".bold(), summary.into()]), area);
 }
 
-fn draw_detail(frame: &mut Frame<'_>, area: Rect, track: &Track) {
+fn draw_detail(frame: &mut Frame<'_>, area: Rect, track: &VfHistory) {
     let vf = track.vf();
     let mut facts = vec![format!("VF {}", vf.id), vf.address.clone()];
     facts.push(match vf.sms {
@@ -166,7 +166,7 @@ fn draw_detail(frame: &mut Frame<'_>, area: Rect, track: &Track) {
     draw_models(frame, list, track);
 }
 
-fn draw_models(frame: &mut Frame<'_>, area: Rect, track: &Track) {
+fn draw_models(frame: &mut Frame<'_>, area: Rect, track: &VfHistory) {
     let Some(interval) = &track.interval else {
         return;
     };
@@ -194,7 +194,7 @@ fn right(text: impl Into<String>) -> Cell<'static> {
     Line::from(text.into()).right_aligned().into()
 }
 
-/// The first process, whose name gives way to its id and to the count of the others.
+/// The first process's name and id, and the count of the others. The name is cut to fit.
 fn tenant(vf: &VfInfo, width: usize) -> Span<'static> {
     let Some(first) = vf.tenants.first() else {
         let state = vf.state.to_string();
@@ -253,8 +253,8 @@ fn bars(utilisation: &VecDeque<f64>, width: usize) -> Line<'static> {
     Line::from_iter(shown.map(bar)).right_aligned()
 }
 
-/// A share from 0 to 1, as the nearest number from 0 to `most`.
-#[allow(clippy::cast_possible_truncation, reason = "it is within `most`")]
-fn steps(share: f64, most: u16) -> usize {
-    (share.clamp(0.0, 1.0) * f64::from(most)).round() as usize
+/// A share from 0 to 1, as the nearest number from 0 to `max`.
+#[allow(clippy::cast_possible_truncation, reason = "it is within `max`")]
+fn steps(share: f64, max: u16) -> usize {
+    (share.clamp(0.0, 1.0) * f64::from(max)).round() as usize
 }

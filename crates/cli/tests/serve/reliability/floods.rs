@@ -14,7 +14,7 @@ use crate::support::{Daemon, WATCHDOG};
 
 const CROWD: usize = 1000;
 /// More than the daemon keeps of any kind of connection.
-const MOST_KEPT: u64 = 300;
+const MAX_KEPT: u64 = 300;
 
 /// The body of the daemon's answer, which must be a success.
 pub fn get(daemon: &Daemon, path: &str) -> String {
@@ -66,7 +66,7 @@ fn flood<S: Write>(stage: &mut Stage, connect: impl Fn(&Daemon) -> S) {
 
     let during = Footprint::of(stage.daemon.pid());
     assert!(
-        during.files < before.files + MOST_KEPT && during.threads < before.threads + MOST_KEPT,
+        during.files < before.files + MAX_KEPT && during.threads < before.threads + MAX_KEPT,
         "the daemon went from {before} to {during}"
     );
     operator.vfs().unwrap();

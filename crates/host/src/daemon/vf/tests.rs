@@ -1,15 +1,15 @@
-//! The VFs of a card, whose worker the tests play.
+//! The VFs of a GPU, with the tests standing in for its worker.
 
 use tempfile::TempDir;
 
-use super::super::listener::Reserve;
+use super::super::listener::SpareDescriptor;
 use super::*;
 use crate::Config;
 use crate::control::{CardOrder, Channel};
 use crate::partition::CardShare;
 
 /// A VF, and the worker's end of its tenancy.
-struct Played {
+struct FakeVf {
     vf: Vf,
     worker: Channel,
 }
@@ -22,7 +22,7 @@ struct Card {
 
 impl Card {
     fn new() -> Self {
-        let (spawner, orders) = Spawner::of_played_card();
+        let (spawner, orders) = Spawner::with_fake_card();
         Self {
             spawner: Rc::new(spawner),
             orders,
@@ -35,7 +35,7 @@ impl Card {
         Channel(file.unwrap())
     }
 
-    fn free_vf(&self, id: u8) -> Played {
+    fn free_vf(&self, id: u8) -> FakeVf {
         let partition = Partition {
             cores: vec![0],
             numa_node: None,
@@ -51,14 +51,14 @@ impl Card {
             groups: Vec::new(),
         };
         let path = self.folder.path().join(id.to_string());
-        let listener = Listener::bind(path, 0o600, Rc::new(Reserve::new())).unwrap();
+        let listener = Listener::bind(path, 0o600, Rc::new(SpareDescriptor::new())).unwrap();
         let pci = Config::parse("").unwrap().pci();
-        let mut played = Played {
+        let mut fake = FakeVf {
             vf: Vf::enable(VfId(id), partition, pci, listener, self.spawner.clone()),
             worker: self.next_tenancy(),
         };
-        played.report(&Report::Ready { landlock: true });
-        played
+        fake.report(&Report::Ready { landlock: true });
+        fake
     }
 
     fn is_running(&self) -> bool {
@@ -66,7 +66,7 @@ impl Card {
     }
 }
 
-impl Played {
+impl FakeVf {
     fn advance(&mut self) {
         self.vf.advance(&mut Refusals::default());
     }
@@ -144,7 +144,7 @@ fn a_card_that_fails_is_a_death_for_every_vf_even_one_that_was_clearing() {
     let mut tenant = assigned.take_tenant();
     clearing.vf.reset();
 
-    for Played { mut vf, worker } in [clearing, assigned, free] {
+    for FakeVf { mut vf, worker } in [clearing, assigned, free] {
         // Closing would not do: a child that another test is starting holds a copy for a moment.
         rustix::net::shutdown(&worker.0, rustix::net::Shutdown::Both).unwrap();
         vf.advance(&mut Refusals::default());

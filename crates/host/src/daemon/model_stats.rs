@@ -1,7 +1,7 @@
-//! A VF's ops by model, carried from each worker to the next.
+//! A VF's op counts by model, summed over all the workers that it has had.
 //!
 //! Tenants choose the names of their models, and every name becomes a series in somebody's
-//! monitoring. So a VF has only so many accounts, and each changes hands only so often.
+//! monitoring. So a VF keeps a limited number of names, and replaces one only after a long idle time.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -12,13 +12,13 @@ use microtome_engine::counters::{NAMED_SLOTS, SlotReading, Tally};
 use microtome_os::clock::to_nanoseconds;
 
 /// How long a name must have gone unused before a new one may take its place.
-const IDLE_LIMIT: Duration = Duration::from_secs(3600);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// The account of the models that have none of their own.
+/// The name under which models are counted once the VF has no room for theirs.
 const OTHER: &str = "(other)";
 const UNNAMED: &str = "(unnamed)";
 
-/// What a worker claims of one slot, or the change in that.
+/// What a worker reports for one slot of its counters, or the difference between two reports.
 #[derive(PartialEq)]
 struct Counts {
     tally: Tally,
@@ -33,7 +33,7 @@ impl Counts {
         }
     }
 
-    /// A count may have wrapped round. One that seems to have gone over half way has fallen.
+    /// A counter may wrap round. A rise of over half its range is taken as a fall, and ignored.
     fn since(&self, earlier: &Self) -> Self {
         let rise =
             |now: u64, then: u64| now.wrapping_sub(then).cast_signed().max(0).cast_unsigned();
@@ -44,11 +44,11 @@ impl Counts {
     }
 }
 
-/// Its times are in floating point, which no sum of waits can overflow.
+/// The sums for one name. Times are in floating point, so that they cannot overflow.
 #[derive(Default)]
-struct Account(Work);
+struct Totals(Work);
 
-impl Account {
+impl Totals {
     fn add(&mut self, Counts { tally, latencies }: &Counts) {
         let work = &mut self.0;
         work.latencies.resize(BUCKETS, 0);
@@ -78,19 +78,19 @@ impl Account {
 }
 
 #[derive(Default)]
-pub(super) struct Books {
-    total: Account,
-    other: Option<Account>,
+pub(super) struct ModelStats {
+    total: Totals,
+    other: Option<Totals>,
     /// Each with the time when it was last seen in use.
-    named: BTreeMap<String, (Account, Instant)>,
-    /// The name of each slot of the current worker, and what it last claimed there.
+    named: BTreeMap<String, (Totals, Instant)>,
+    /// The name of each slot of the current worker, and what it last reported there.
     slots: Vec<(Option<String>, Counts)>,
 }
 
-impl Books {
-    /// Enters what the worker has done since its last readings. It is not trusted, so a count that
-    /// falls and a name that changes are ignored.
-    pub(super) fn post(&mut self, readings: Vec<SlotReading>, now: Instant) {
+impl ModelStats {
+    /// Adds what the worker has done since its last readings. The worker is not trusted, so a count
+    /// that falls and a name that changes are ignored.
+    pub(super) fn update(&mut self, readings: Vec<SlotReading>, now: Instant) {
         for (position, reading) in readings.into_iter().enumerate() {
             let is_new = position == self.slots.len();
             if is_new {
@@ -99,17 +99,17 @@ impl Books {
             }
 
             let (name, last) = &mut self.slots[position];
-            let claimed = Counts {
+            let reported = Counts {
                 tally: reading.tally,
                 latencies: reading.latencies,
             };
-            let change = claimed.since(last);
-            *last = claimed;
+            let change = reported.since(last);
+            *last = reported;
 
             // A model's series start at zero when it is loaded, or a rate would miss its first ops.
             if change != Counts::zero() || (is_new && name.is_some()) {
                 let name = name.clone();
-                self.account(name, now).add(&change);
+                self.totals_for(name, now).add(&change);
                 self.total.add(&change);
             }
         }
@@ -120,13 +120,13 @@ impl Books {
         self.slots.clear();
     }
 
-    fn account(&mut self, name: Option<String>, now: Instant) -> &mut Account {
+    fn totals_for(&mut self, name: Option<String>, now: Instant) -> &mut Totals {
         match name.filter(|name| name != OTHER && self.make_room(name, now)) {
             None => self.other.get_or_insert_default(),
             Some(name) => {
-                let (account, used) = self.named.entry(name).or_insert((Account::default(), now));
+                let (totals, used) = self.named.entry(name).or_insert((Totals::default(), now));
                 *used = now;
-                account
+                totals
             }
         }
     }
@@ -136,7 +136,7 @@ impl Books {
             return true;
         }
         let stalest = self.named.iter().min_by_key(|(_, (_, used))| *used);
-        let stale = stalest.filter(|(_, (_, used))| now - *used >= IDLE_LIMIT);
+        let stale = stalest.filter(|(_, (_, used))| now - *used >= IDLE_TIMEOUT);
         let stale = stale.map(|(name, _)| name.clone());
         stale.is_some_and(|name| self.named.remove(&name).is_some())
     }
@@ -147,13 +147,13 @@ impl Books {
 
     pub(super) fn models(&self) -> Vec<Work> {
         let named = self.named.iter();
-        let named = named.map(|(name, (account, _))| account.describe(name));
-        let other = self.other.iter().map(|account| account.describe(OTHER));
+        let named = named.map(|(name, (totals, _))| totals.describe(name));
+        let other = self.other.iter().map(|totals| totals.describe(OTHER));
         named.chain(other).collect()
     }
 }
 
-/// A name that is safe to show. An empty label is no label to Prometheus.
+/// A name that is safe to show. Prometheus would treat an empty label as absent.
 fn label(name: &str) -> String {
     match name {
         "" => UNNAMED.to_owned(),
@@ -166,9 +166,9 @@ mod tests {
     use super::*;
 
     /// A whole tenancy, which runs `ops` ops of one model.
-    fn serve(books: &mut Books, name: &str, ops: u64, now: Instant) {
-        books.post(vec![reading(name, ops)], now);
-        books.forget_worker();
+    fn serve(stats: &mut ModelStats, name: &str, ops: u64, now: Instant) {
+        stats.update(vec![reading(name, ops)], now);
+        stats.forget_worker();
     }
 
     fn reading(name: &str, ops: u64) -> SlotReading {
@@ -182,47 +182,47 @@ mod tests {
         }
     }
 
-    fn ops(books: &Books, name: &str) -> Option<u64> {
-        let model = books.models().into_iter().find(|work| work.model == name);
+    fn ops(stats: &ModelStats, name: &str) -> Option<u64> {
+        let model = stats.models().into_iter().find(|work| work.model == name);
         model.map(|work| work.ops)
     }
 
     #[test]
-    fn a_new_name_in_every_tenancy_gets_an_account_only_when_one_has_gone_stale() {
-        let (mut books, start) = (Books::default(), Instant::now());
+    fn a_new_name_in_every_tenancy_is_kept_only_when_one_has_gone_stale() {
+        let (mut stats, start) = (ModelStats::default(), Instant::now());
         for tenancy in 0..100 {
-            serve(&mut books, &format!("m{tenancy}"), 1, start);
+            serve(&mut stats, &format!("m{tenancy}"), 1, start);
         }
-        assert_eq!(books.models().len(), NAMED_SLOTS + 1);
-        assert_eq!(ops(&books, OTHER), Some(100 - NAMED_SLOTS as u64));
+        assert_eq!(stats.models().len(), NAMED_SLOTS + 1);
+        assert_eq!(ops(&stats, OTHER), Some(100 - NAMED_SLOTS as u64));
 
-        serve(&mut books, "m0", 1, start + IDLE_LIMIT);
-        serve(&mut books, "late", 5, start + IDLE_LIMIT);
-        assert_eq!((ops(&books, "m0"), ops(&books, "late")), (Some(2), Some(5)));
-        assert_eq!(books.models().len(), NAMED_SLOTS + 1);
-        assert_eq!(books.total().ops, 106);
+        serve(&mut stats, "m0", 1, start + IDLE_TIMEOUT);
+        serve(&mut stats, "late", 5, start + IDLE_TIMEOUT);
+        assert_eq!((ops(&stats, "m0"), ops(&stats, "late")), (Some(2), Some(5)));
+        assert_eq!(stats.models().len(), NAMED_SLOTS + 1);
+        assert_eq!(stats.total().ops, 106);
     }
 
     #[test]
     fn waiting_goes_on_rising_when_the_workers_sum_wraps_round() {
         const STEP: u64 = 1 << 62;
 
-        let mut books = Books::default();
+        let mut stats = ModelStats::default();
         for steps in 1..=10 {
-            let mut claimed = reading("model", steps);
-            claimed.tally.waiting_ticks = STEP.wrapping_mul(steps);
-            books.post(vec![claimed], Instant::now());
+            let mut reported = reading("model", steps);
+            reported.tally.waiting_ticks = STEP.wrapping_mul(steps);
+            stats.update(vec![reported], Instant::now());
         }
-        let steps = books.total().waiting_seconds * 1e9 / to_nanoseconds(STEP) as f64;
+        let steps = stats.total().waiting_seconds * 1e9 / to_nanoseconds(STEP) as f64;
         assert!((steps - 10.0).abs() < 1e-9, "{steps}");
     }
 
     #[test]
     fn a_worker_cannot_lower_a_count_or_rename_a_slot() {
-        let mut books = Books::default();
-        for (name, claimed) in [("model", 10), ("model", 3), ("renamed", 5)] {
-            books.post(vec![reading(name, claimed)], Instant::now());
+        let mut stats = ModelStats::default();
+        for (name, reported) in [("model", 10), ("model", 3), ("renamed", 5)] {
+            stats.update(vec![reading(name, reported)], Instant::now());
         }
-        assert_eq!((books.models().len(), ops(&books, "model")), (1, Some(12)));
+        assert_eq!((stats.models().len(), ops(&stats, "model")), (1, Some(12)));
     }
 }

@@ -1,14 +1,15 @@
-//! A VF's active time and its ops, carried from each worker to the next.
+//! A VF's active time and its ops, summed over all the workers that it has had.
 
 use std::time::{Duration, Instant};
 
 use microtome_engine::counters::{Counters, Usage};
 use microtome_os::clock;
 
-use super::books::Books;
+use super::model_stats::ModelStats;
 
-/// How long the daemon waits, over the whole life of a worker, for it to count what it has completed.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// A worker counts an op just after completing it, and a reading waits for that. This limits the
+/// sum of those waits over a worker's life, so that no worker can hold up the daemon.
+const WAIT_BUDGET: Duration = Duration::from_millis(100);
 
 /// Times in ticks, averaged over the VF's threads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,61 +19,62 @@ pub(super) struct Times {
     pub sampled: u64,
 }
 
-pub(super) struct Ledger {
+pub(super) struct Accounting {
     enabled_at: u64,
     /// The counters that the current worker writes, and how many threads it has.
     current: Option<(Counters, u64)>,
-    /// What it has left of [`PATIENCE`].
-    patience: Duration,
-    /// The times when it began.
+    /// What the current worker has left of [`WAIT_BUDGET`].
+    wait_budget: Duration,
+    /// The times of the earlier workers.
     carried: Times,
     /// The times at the last reading.
     last: Times,
-    books: Books,
+    model_stats: ModelStats,
 }
 
-impl Ledger {
+impl Accounting {
     pub(super) fn new() -> Self {
         Self {
             enabled_at: clock::now(),
             current: None,
-            patience: Duration::ZERO,
+            wait_budget: Duration::ZERO,
             carried: Times::default(),
             last: Times::default(),
-            books: Books::default(),
+            model_stats: ModelStats::default(),
         }
     }
 
     pub(super) fn begin(&mut self, counters: Counters, threads: usize) {
         counters.ask_for_detail();
         self.current = Some((counters, threads as u64));
-        self.patience = PATIENCE;
+        self.wait_budget = WAIT_BUDGET;
     }
 
     /// Keeps what the current worker has used. A worker that died at work is charged until now.
     pub(super) fn end(&mut self) {
-        self.patience = Duration::ZERO;
+        self.wait_budget = Duration::ZERO;
         self.carried = self.read().1;
-        self.post();
-        self.books.forget_worker();
+        self.update_model_stats();
+        self.model_stats.forget_worker();
         self.current = None;
     }
 
-    pub(super) fn books(&mut self) -> &Books {
-        self.post();
-        &self.books
+    pub(super) fn model_stats(&mut self) -> &ModelStats {
+        self.update_model_stats();
+        &self.model_stats
     }
 
     fn settle(&mut self) {
         if let Some((counters, _)) = &self.current {
-            self.patience = counters.settle(self.patience);
+            self.wait_budget = counters.settle(self.wait_budget);
         }
     }
 
-    fn post(&mut self) {
+    fn update_model_stats(&mut self) {
         self.settle();
         if let Some((counters, _)) = &self.current {
-            self.books.post(counters.read_slots(), Instant::now());
+            self.model_stats
+                .update(counters.read_slots(), Instant::now());
         }
     }
 
@@ -84,7 +86,7 @@ impl Ledger {
             .map_or((Usage::default(), 1), |(counters, threads)| {
                 (counters.read(), *threads)
             });
-        let claimed = Times {
+        let reported = Times {
             compute: self
                 .carried
                 .compute
@@ -92,17 +94,17 @@ impl Ledger {
             copy: self.carried.copy.saturating_add(usage.copy_ticks / threads),
             sampled: clock::now().saturating_sub(self.enabled_at),
         };
-        self.last = believe(self.last, claimed);
+        self.last = clamp(self.last, reported);
         (usage, self.last)
     }
 }
 
-/// A reading races with the worker, which is not trusted either. So between any two readings no time
-/// falls, and the VF is active for no longer than it was sampled. What is held back shows in the next.
-fn believe(last: Times, claimed: Times) -> Times {
-    let elapsed = claimed.sampled.saturating_sub(last.sampled);
-    let copied = claimed.copy.saturating_sub(last.copy).min(elapsed);
-    let computed = claimed
+/// Limits a reading so that no time falls, and active time rises no faster than the clock. A reading
+/// races with the worker, which is also not trusted. Time that is cut off shows in the next reading.
+fn clamp(last: Times, reported: Times) -> Times {
+    let elapsed = reported.sampled.saturating_sub(last.sampled);
+    let copied = reported.copy.saturating_sub(last.copy).min(elapsed);
+    let computed = reported
         .compute
         .saturating_sub(last.compute)
         .min(elapsed - copied);
@@ -126,8 +128,8 @@ mod tests {
         };
         let last = times(50, 10, 100);
 
-        assert_eq!(believe(last, times(80, 20, 200)), times(80, 20, 200));
-        assert_eq!(believe(last, times(0, 0, 200)), times(50, 10, 200));
-        assert_eq!(believe(last, times(u64::MAX, 40, 200)), times(120, 40, 200));
+        assert_eq!(clamp(last, times(80, 20, 200)), times(80, 20, 200));
+        assert_eq!(clamp(last, times(0, 0, 200)), times(50, 10, 200));
+        assert_eq!(clamp(last, times(u64::MAX, 40, 200)), times(120, 40, 200));
     }
 }
