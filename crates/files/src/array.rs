@@ -124,10 +124,15 @@ impl TryFrom<Tensor> for Array {
 }
 
 impl TryFrom<Array> for Tensor {
-    type Error = microtome::Error;
+    type Error = anyhow::Error;
 
-    fn try_from(array: Array) -> microtome::Result<Self> {
-        Self::from_bytes(array.element_type, &array.shape, &array.bytes)
+    fn try_from(array: Array) -> Result<Self> {
+        memory::check(array.bytes.len())?;
+        Ok(Self::from_bytes(
+            array.element_type,
+            &array.shape,
+            &array.bytes,
+        )?)
     }
 }
 

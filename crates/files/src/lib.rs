@@ -19,7 +19,7 @@ pub mod value;
 pub mod wording;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -28,6 +28,7 @@ pub use destination::Destination;
 pub use replace::{check_target, replace};
 
 use crate::array::Array;
+use crate::memory::read_all;
 
 const FORMATS: &str = "an input must be a .npy, .npz, .csv or ONNX tensor (.pb) file";
 
@@ -77,13 +78,6 @@ fn parse(mut file: impl Read, path: &Path, words: Option<&csv::Words>) -> Result
             Contents::Array(Some(name).filter(|name| !name.is_empty()), array)
         }
     })
-}
-
-/// The standard library's readers report a refused allocation as an error.
-fn read_all(mut reader: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    reader.read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 fn check_size(subject: &str, bytes: u64) -> Result<()> {

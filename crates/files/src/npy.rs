@@ -10,8 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use microtome::ElementType;
 
 use crate::array::{Array, byte_count};
+use crate::memory::{self, read_all};
 use crate::texts::Texts;
-use crate::{memory, read_all};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -81,9 +81,7 @@ fn decode_text<'a>(bytes: &'a [u8], unit: ElementType, scratch: &'a mut String) 
     }
 
     scratch.clear();
-    scratch
-        .try_reserve(bytes.len())
-        .or(Err(memory::OutOfMemory))?;
+    memory::reserve_text(scratch, bytes.len())?;
     for &point in bytes.as_chunks().0 {
         scratch.push(char::from_u32(u32::from_le_bytes(point)).context(INVALID)?);
     }

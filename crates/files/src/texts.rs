@@ -14,7 +14,7 @@ pub struct Texts {
 impl Texts {
     /// Appends a string.
     pub fn push(&mut self, text: &str) -> Result<(), OutOfMemory> {
-        self.buffer.try_reserve(text.len()).or(Err(OutOfMemory))?;
+        memory::reserve_text(&mut self.buffer, text.len())?;
         memory::push(&mut self.ends, self.buffer.len() + text.len())?;
         self.buffer.push_str(text);
         Ok(())

@@ -113,7 +113,7 @@ impl Run {
         }
 
         let arrays = feed::read(&sources, inputs)?.into_iter();
-        Ok(arrays.map(Tensor::try_from).collect::<Result<_, _>>()?)
+        arrays.map(Tensor::try_from).collect()
     }
 
     fn outline(&self) -> Result<(Vec<u8>, Outline)> {
