@@ -9,7 +9,7 @@ from zoo.export.catalog import CATALOG
 
 def test_the_committed_models_are_those_of_the_catalog():
     exported = (entries for module, entries in CATALOG.items() if module != "published")
-    listed = {entry.name: entry.kept_aside for each in exported for entry in each if entry.small}
+    listed = {entry.name: entry.kept_aside for each in exported for entry in each}
     found = models.find(models.SMALL)
 
     assert {model.name: model.kept_aside for model in found} == listed

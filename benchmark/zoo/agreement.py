@@ -16,8 +16,6 @@ MIN_SHARED_DETECTIONS = 0.95
 BLOCK_LENGTH = 64
 MAX_BLOCK_EXCESS = 4
 
-FRAME_LENGTH = 512
-
 
 class Disagreement(AssertionError):
     pass
@@ -27,7 +25,7 @@ class Disagreement(AssertionError):
 class Agreement:
     """A rule of the README's table, and the error that it allows."""
 
-    rule: Literal["elements", "noise", "detections", "spectrum"] = "elements"
+    rule: Literal["elements", "noise", "detections"] = "elements"
     tolerance: float = 1e-4
 
     def check(self, actual: Tensors, expected: Tensors) -> None:
@@ -58,7 +56,7 @@ class Agreement:
         if not inexact.any():
             return
 
-        measure = {"elements": largest_error, "noise": noise, "spectrum": spectral_noise}[self.rule]
+        measure = noise if self.rule == "noise" else largest_error
         error = measure(found[inexact].astype(np.float64), wanted[inexact].astype(np.float64))
         if not error <= self.tolerance:
             raise Disagreement(f'"{name}" is off by {error:.2g}, more than {self.tolerance:.2g}')
@@ -100,14 +98,3 @@ def noise(found: Array, wanted: Array) -> float:
     worst_block = max(block.mean() for block in blocks)
     error = np.sqrt(np.maximum(squares.mean(), worst_block / MAX_BLOCK_EXCESS**2))
     return float(error / (wanted.std() or np.abs(wanted).max() or 1))
-
-
-def spectral_noise(found: Array, wanted: Array) -> float:
-    """Compares two sounds without their phases, which a vocoder sums over thousands of samples."""
-
-    def magnitudes(sound: Array) -> Array:
-        frames = np.lib.stride_tricks.sliding_window_view(sound, FRAME_LENGTH)[:: FRAME_LENGTH // 2]
-        return np.abs(np.fft.rfft(frames * np.hanning(FRAME_LENGTH)))
-
-    reference = magnitudes(wanted)
-    return float(np.linalg.norm(magnitudes(found) - reference) / np.linalg.norm(reference))

@@ -29,7 +29,7 @@ def main() -> int:
         (module, entry)
         for module, entries in CATALOG.items()
         for entry in entries
-        if (entry.full if given.full else entry.small)
+        if entry.full or not given.full
         if any(part in entry.name for part in given.names or [""])
     ]
     if not chosen:

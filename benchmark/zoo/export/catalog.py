@@ -12,7 +12,6 @@ class Entry:
     # Nobody tunes on these, so their figures show how a model that we have never seen would do.
     kept_aside: bool = False
     # A near twin of another model is only small, lest it count twice in the means.
-    small: bool = True
     full: bool = True
 
 
@@ -113,7 +112,6 @@ CATALOG = {
         Entry("regression.xgboost", full=False),
     ],
     "published": [
-        Entry("kokoro.published", small=False, kept_aside=True),
         Entry("ocr_detector.published"),
         Entry("ocr_direction.published", kept_aside=True),
         Entry("ocr_recognizer.published"),

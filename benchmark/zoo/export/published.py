@@ -106,21 +106,3 @@ def piper(job: Job) -> list[Tensors]:
         return {"input": ids, "input_lengths": np.array([ids.size]), "scales": scales}
 
     return [utterance(job.size(6, 30)), utterance(3)]
-
-
-def kokoro(job: Job) -> list[Tensors]:
-    from_hub(
-        job,
-        "onnx-community/Kokoro-82M-v1.0-ONNX",
-        "onnx/model.onnx",
-        "8fbea51ea711f2af382e88c833d9e288c6dc82ce5e98421ea61c058ce21a34cb",
-    )
-    job.agreement = Agreement("spectrum", 0.1)
-    return [
-        {
-            "input_ids": np.array([[0, *job.random.integers(43, 69, phonemes), 0]]),
-            "style": normal(job, 1, 256) / 10,
-            "speed": np.ones(1, np.float32),
-        }
-        for phonemes in (16, 5)
-    ]
