@@ -3,9 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+/// A larger charge is mostly a file's tensors, which do not grow.
+const MAX_DOUBLING_BYTES: usize = 32 << 20;
+
 /// A limit on bytes in use. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Budget(Arc<Account>);
+pub struct Budget {
+    account: Arc<Account>,
+    may_overdraw: bool,
+}
 
 #[derive(Debug)]
 struct Account {
@@ -32,28 +38,38 @@ pub struct OverBudget {
 impl Budget {
     /// A budget of `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self(Arc::new(Account {
-            limit,
-            used: AtomicUsize::new(0),
-        }))
+        let used = AtomicUsize::new(0);
+        Self {
+            account: Arc::new(Account { limit, used }),
+            may_overdraw: false,
+        }
+    }
+
+    /// The same account, for charges that must not fail. They may go past the limit.
+    pub(crate) fn overdrawing(&self) -> Self {
+        Self {
+            may_overdraw: true,
+            ..self.clone()
+        }
     }
 
     /// The whole quota in bytes.
     pub fn limit(&self) -> usize {
-        self.0.limit
+        self.account.limit
     }
 
-    /// Bytes that live charges hold.
+    /// Bytes that live charges hold, up to the limit.
     pub fn used(&self) -> usize {
-        self.0.used.load(Ordering::Relaxed)
+        self.account.used.load(Ordering::Relaxed).min(self.limit())
     }
 
     /// Reserves `bytes` until the returned charge is dropped.
     pub fn charge(&self, bytes: usize, purpose: &str) -> Result<Charge, OverBudget> {
-        let limit = self.0.limit;
-        let add = |used: usize| used.checked_add(bytes).filter(|&total| total <= limit);
+        let limit = self.account.limit;
+        let fits = |&total: &usize| total <= limit || self.may_overdraw;
+        let add = |used: usize| used.checked_add(bytes).filter(fits);
         match self
-            .0
+            .account
             .used
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, add)
         {
@@ -64,9 +80,26 @@ impl Budget {
             Err(used) => Err(OverBudget {
                 purpose: purpose.to_owned(),
                 needed: bytes,
-                free: limit - used,
+                free: limit.saturating_sub(used),
                 limit,
             }),
+        }
+    }
+
+    /// The same for collections on the heap, as [`Charge::grow`] describes.
+    pub fn charge_heap(&self, bytes: usize, purpose: &str) -> Result<Charge, OverBudget> {
+        let mut charge = self.charge(0, purpose)?;
+        charge.grow(bytes, purpose)?;
+        Ok(charge)
+    }
+
+    /// The error for bytes that the quota has room for, and that the system does not give.
+    pub fn refused(&self, bytes: usize, purpose: &str) -> OverBudget {
+        OverBudget {
+            purpose: format!("{purpose}, which the system refused,"),
+            needed: bytes,
+            free: self.limit() - self.used(),
+            limit: self.limit(),
         }
     }
 }
@@ -80,31 +113,35 @@ pub struct Charge {
 }
 
 impl Charge {
-    /// Reserves `bytes` more.
+    /// Reserves `bytes` more for collections on the heap. They abort the process if the system
+    /// refuses them, so this also checks that it has room, even for a vector that doubles.
     pub fn grow(&mut self, bytes: usize, purpose: &str) -> Result<(), OverBudget> {
         let mut more = self.budget.charge(bytes, purpose)?;
+        if !microtome_os::has_room(bytes, self.bytes.min(MAX_DOUBLING_BYTES)) {
+            drop(more);
+            return Err(self.budget.refused(bytes, purpose));
+        }
         self.bytes += std::mem::take(&mut more.bytes);
         Ok(())
     }
 
-    /// Moves all its bytes to another charge.
-    pub(crate) fn take(&mut self) -> Self {
-        Self {
-            budget: self.budget.clone(),
-            bytes: std::mem::take(&mut self.bytes),
-        }
+    pub(crate) fn budget(&self) -> &Budget {
+        &self.budget
     }
 
     /// Gives back up to `bytes`.
     pub fn shrink(&mut self, bytes: usize) {
         let bytes = bytes.min(self.bytes);
         self.bytes -= bytes;
-        self.budget.0.used.fetch_sub(bytes, Ordering::Relaxed);
+        self.budget.account.used.fetch_sub(bytes, Ordering::Relaxed);
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.budget.0.used.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.budget
+            .account
+            .used
+            .fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use microtome_os::Allocation;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::{Budget, Charge};
 
 /// Aligned bytes, charged to a budget for as long as they live.
@@ -15,7 +15,7 @@ pub struct Buffer {
 
 impl Buffer {
     /// What a buffer costs beyond its bytes: its constant's fields, a shape, and the allocator's headers.
-    pub(crate) const OVERHEAD: usize = 288;
+    const OVERHEAD: usize = 448;
 
     pub(crate) fn zeroed(length: usize, budget: &Budget, purpose: &str) -> Result<Self> {
         let mut buffer = Self::untouched(length, budget, purpose)?;
@@ -26,10 +26,10 @@ impl Buffer {
     /// Zeros that are all charged now, and take memory only as [`Self::part_mut`] reaches them.
     pub fn untouched(length: usize, budget: &Budget, purpose: &str) -> Result<Self> {
         let charge = budget.charge(length.saturating_add(Self::OVERHEAD), purpose)?;
-        let bytes = Allocation::zeroed(length).ok_or_else(|| {
-            let message = format!("out of memory: {purpose} needs {length} bytes");
-            Error::new(ErrorKind::OutOfMemory, message)
-        })?;
+        let Some(bytes) = Allocation::zeroed(length) else {
+            drop(charge);
+            return Err(budget.refused(length, purpose).into());
+        };
         Ok(Self { bytes, charge })
     }
 
@@ -48,9 +48,8 @@ impl Buffer {
         self.bytes.resident(range)
     }
 
-    /// Leaves the paying to whoever keeps the result.
-    pub(crate) fn take_charge(&mut self) -> Charge {
-        self.charge.take()
+    pub(crate) fn budget(&self) -> &Budget {
+        self.charge.budget()
     }
 
     /// Keeps at most `length` bytes, and pays back what that frees.

@@ -14,6 +14,7 @@ pub use self::open::OpenFile;
 pub use self::shapes::with_input_shapes;
 use crate::Budget;
 use crate::error::{Error, ErrorKind, Result, bail, ensure, quoted};
+use crate::onnx::wire::Holder;
 use crate::onnx::{self, proto, tensor, wire};
 
 /// The most bytes in a model, with its weights.
@@ -84,32 +85,6 @@ fn cannot_read(path: &Path, error: &io::Error) -> Error {
 
 fn damaged<E>(_: E) -> Error {
     Error::new(ErrorKind::InvalidModel, "the ONNX file is damaged")
-}
-
-/// A message that can hold a tensor.
-#[derive(Clone, Copy, PartialEq)]
-enum Holder {
-    Model,
-    Function,
-    Graph,
-    Node,
-    Attribute,
-    Tensor,
-}
-
-impl Holder {
-    fn child(self, field: u64) -> Option<(u32, Self)> {
-        match (self, field) {
-            (Self::Model, 7) => Some((7, Self::Graph)),
-            (Self::Model, 25) => Some((25, Self::Function)),
-            (Self::Function, 7) => Some((7, Self::Node)),
-            (Self::Attribute, 6) => Some((6, Self::Graph)),
-            (Self::Graph, 1) => Some((1, Self::Node)),
-            (Self::Node, 5) => Some((5, Self::Attribute)),
-            (Self::Graph | Self::Attribute, 5) => Some((5, Self::Tensor)),
-            _ => None,
-        }
-    }
 }
 
 struct ExternalWeights<'a> {

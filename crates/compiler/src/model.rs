@@ -112,7 +112,7 @@ impl Model {
             let (bytes, rest) = buffer.split_at(old.tensor_type.bytes());
             buffer = rest;
             // Sharing an entrusted weight would keep the old model's packed copy alive.
-            let is_kept = !old.contents.is_entrusted() && bytes == old.passing().bytes();
+            let is_kept = !old.contents.is_entrusted() && bytes == old.passing()?.bytes();
             weights.push(if is_kept {
                 old.clone()
             } else {

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use microtome_compiler::{Budget, Charge, Error, OverBudget};
+use microtome_compiler::{Budget, Charge, Error};
 use microtome_os::Allocation;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -47,12 +47,10 @@ impl<T: Plain> Buffer<T> {
         let count = length.saturating_mul(size_of::<T>()).div_ceil(LINE);
         let bytes = count.saturating_mul(LINE);
         let charge = budget.charge(bytes, purpose)?;
-        let mut lines = Allocation::zeroed(bytes).ok_or_else(|| OverBudget {
-            purpose: format!("{purpose}, which the system refused,"),
-            needed: bytes,
-            free: budget.limit() - budget.used() + bytes,
-            limit: budget.limit(),
-        })?;
+        let Some(mut lines) = Allocation::zeroed(bytes) else {
+            drop(charge);
+            return Err(budget.refused(bytes, purpose).into());
+        };
         lines.resident(0..bytes);
         Ok(Self {
             lines,

@@ -44,6 +44,8 @@ impl Allocation {
             let aligned = NonNull::new(ptr::without_provenance_mut(LINE))?;
             (aligned, Owner::Nobody)
         } else if length < Self::HUGE_PAGE {
+            // It must leave room for allocations that cannot fail. A mapping does, by aligning itself.
+            crate::has_room(length, 0).then_some(())?;
             // Shapes are folded by the hundred, and the allocator is slow to align beyond its habit.
             let alignment = if length < LINE { WORD } else { LINE };
             let layout = Layout::from_size_align(length, alignment)

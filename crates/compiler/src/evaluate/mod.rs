@@ -6,6 +6,7 @@
 mod cast;
 mod elementwise;
 mod forest;
+mod inverse;
 mod linear;
 mod movement;
 mod number;
@@ -22,8 +23,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use self::number::{with_float, with_number, with_width};
 use self::walk::Walk;
-use crate::Fault;
 use crate::ir::{Graph, Node, Op, TensorType};
+use crate::{Error, Fault};
 
 pub(crate) use self::quantized::{integer_range, quantize_one};
 
@@ -81,7 +82,7 @@ fn typed<T: FromBytes + IntoBytes>(bytes: &mut [u8]) -> &mut [T] {
 
 impl Evaluator {
     /// Prepares `node` of `graph`.
-    pub fn new(graph: &Graph, node: &Node) -> Self {
+    pub fn new(graph: &Graph, node: &Node) -> Result<Self, Error> {
         let weights = match &node.op {
             Op::Dense(layer) => vec![&layer.weights],
             Op::Convolution(layer) | Op::TransposedConvolution(layer) => vec![&layer.weights],
@@ -92,12 +93,16 @@ impl Evaluator {
             _ => Vec::new(),
         };
         // A run must not be the first to read them.
-        weights
-            .into_iter()
-            .for_each(|weights| drop(weights.settle()));
+        for weights in weights {
+            weights.settle()?;
+        }
 
         let output = graph.tensor_type(node.output).clone();
-        Self::of(node.op.clone(), graph.types_of(&node.inputs), output)
+        Ok(Self::of(
+            node.op.clone(),
+            graph.types_of(&node.inputs),
+            output,
+        ))
     }
 
     pub(crate) fn of(op: Op, inputs: Vec<TensorType>, output: TensorType) -> Self {
@@ -282,7 +287,7 @@ pub fn run_graph(graph: &Graph, inputs: &[&[u8]]) -> Result<Vec<Vec<u8>>, Fault>
     }
 
     for node in graph.nodes() {
-        let evaluator = Evaluator::new(graph, node);
+        let evaluator = Evaluator::new(graph, node).expect("the quota has room for the weights");
         let size = graph.tensor_type(node.output).bytes();
         let mut output = aligned(size);
         let input = |index: usize| {

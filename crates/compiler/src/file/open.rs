@@ -41,7 +41,9 @@ impl OpenFile {
         let file = File::open(path).ok()?;
         let layout = Layout::find(BufReader::new(&file), size).ok();
         let layout = layout.filter(|layout| layout.length <= size / 2)?;
-        let mut skeleton = vec![0; layout.length];
+        let mut skeleton = Vec::new();
+        skeleton.try_reserve_exact(layout.length).ok()?;
+        skeleton.resize(layout.length, 0);
         layout.write(&file, &mut skeleton).ok()?;
 
         onnx::check(&skeleton).ok()?;

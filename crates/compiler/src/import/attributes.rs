@@ -88,13 +88,14 @@ impl Attributes {
         self.0.iter().any(|(known, _)| *known == name)
     }
 
-    /// The number of elements in all lists and tensors.
+    /// The number of elements that an operator may copy freely: those of lists and of small tensors.
     pub fn elements(&self) -> usize {
+        const SMALL: usize = 64;
         let elements = self.0.iter().map(|(_, value)| match value {
             Value::Ints(list) => list.len(),
             Value::Floats(list) => list.len(),
             Value::Texts(list) => list.len(),
-            Value::Tensor(tensor) => tensor.tensor_type.elements(),
+            Value::Tensor(tensor) => tensor.tensor_type.elements().min(SMALL),
             _ => 1,
         });
         elements.sum()

@@ -84,34 +84,39 @@ impl Constant {
         &self.tensor_type.shape
     }
 
-    /// Its bytes. Those of a large matrix may be computed by the first call, and stay from then on.
-    /// So a plan that will read one while it runs must [`Self::settle`] it.
+    /// Its bytes. Those of a large weight may not exist yet, so call [`Self::settle`] or
+    /// [`Self::passing`] first, which can report a shortage of memory.
+    ///
+    /// # Panics
+    /// If it must make them itself, and the system has no memory for them.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         self.contents.bytes()
     }
 
-    /// Itself, with its bytes computed.
-    #[must_use]
-    pub fn settle(&self) -> Self {
-        self.bytes();
-        self.clone()
+    /// Itself, with its bytes made. They stay, for every clone, so a plan may read them as it runs.
+    pub fn settle(&self) -> Result<Self> {
+        self.contents.settle()?;
+        Ok(self.clone())
     }
 
     /// The same for reading once: the bytes go with the result, and the graph does not keep them.
-    #[must_use]
-    pub fn passing(&self) -> Self {
+    pub fn passing(&self) -> Result<Self> {
         let mut copy = self.clone();
-        if let Some(contents) = self.contents.passing() {
-            copy.contents = contents;
+        if let Some(contents) = self.contents.passing()? {
+            copy.contents = Arc::new(contents);
         }
-        copy
+        Ok(copy)
     }
 
     /// Lets a large weight free its bytes, unless somebody has asked to keep them. `restore` writes
-    /// them if they are needed again, so they stay charged.
+    /// them if they are needed again. If this constant is only a weight transposed or widened to
+    /// `F32`, that weight is freed.
     pub fn entrust(&self, restore: impl Fn(&mut [u8]) + Send + Sync + 'static) {
-        self.contents.entrust(restore);
+        self.contents.entrust(Box::new(move |bytes, _| {
+            restore(bytes);
+            Ok(())
+        }));
     }
 
     /// The transpose of this matrix, if that is at hand while its own bytes are not.

@@ -1,8 +1,8 @@
 //! The bytes of a constant, which may wait until somebody reads them.
 //!
-//! A back end packs a weight once and finds it again by its id, so for each later shape it would be
-//! a waste to transpose or convert that weight again. And once a large weight is packed, its bytes
-//! can go, since the back end can give them back.
+//! A back end packs a weight once and finds it again by its id, so it would be a waste to keep that
+//! weight transposed or converted too. And once a large weight is packed, its bytes can go, since
+//! the back end can give them back. Only bytes that exist are charged to the quota.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
@@ -10,71 +10,84 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use microtome_os::thread::lock;
 
 use super::{Binary, Constant, Op, TensorType};
-use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::evaluate::Evaluator;
-use crate::{Budget, Charge};
+use crate::{Budget, Buffer};
 
 /// Anything smaller is computed sooner than it could be put off.
-const LEAST_DEFERRED_BYTES: usize = 64 << 10;
+const MIN_DEFERRED_BYTES: usize = 64 << 10;
 
 /// The longest chain of waiting constants, which bounds both recursion and repeated work.
-const MOST_DEPTH: usize = 3;
+const MAX_DEPTH: usize = 3;
 
 /// A smaller weight is never given up.
-const LEAST_ENTRUSTED_BYTES: usize = 1 << 20;
+const MIN_ENTRUSTED_BYTES: usize = 128 << 10;
 
 pub(crate) struct Contents {
-    buffer: OnceLock<Buffer>,
+    buffer: OnceLock<Arc<Buffer>>,
     /// Present until the buffer is, so that its sources can then go.
     pending: Mutex<Option<Pending>>,
     depth: usize,
-    /// Pays in advance for a buffer that waits, so that reading cannot exceed the quota.
-    _reserved: Option<Charge>,
 }
 
-/// Writes the bytes of a weight.
-type Restore = dyn Fn(&mut [u8]) + Send + Sync;
+/// Writes the bytes of a weight, and charges the budget for what it needs meanwhile.
+pub(super) type Restore = Box<dyn Fn(&mut [u8], &Budget) -> Result<()> + Send + Sync>;
 
-/// Where bytes are that nobody has asked to keep.
-#[derive(Clone)]
-enum Pending {
-    Derived(Recipe),
+/// Bytes that nobody has asked to keep.
+struct Pending {
+    origin: Origin,
+    length: usize,
+    budget: Budget,
+}
+
+enum Origin {
+    Derived {
+        evaluator: Box<Evaluator>,
+        sources: Vec<Constant>,
+    },
     /// A large weight, as the file had it.
-    Held(Arc<Contents>),
-    /// Such a weight of so many bytes, of which only a back end has a copy.
-    Entrusted(usize, Arc<Restore>),
-}
-
-#[derive(Clone)]
-struct Recipe {
-    evaluator: Arc<Evaluator>,
-    sources: Vec<Constant>,
-    bytes: usize,
+    Held(Arc<Buffer>),
+    /// Such a weight, of which only a back end has a copy.
+    Entrusted(Restore),
 }
 
 impl From<Buffer> for Contents {
     fn from(buffer: Buffer) -> Self {
-        Self {
-            buffer: buffer.into(),
-            pending: Mutex::default(),
-            depth: 0,
-            _reserved: None,
-        }
+        Self::ready(Arc::new(buffer))
     }
 }
 
 impl Contents {
-    pub fn of_weight(mut buffer: Buffer) -> Self {
-        if buffer.bytes().len() < LEAST_ENTRUSTED_BYTES {
-            return buffer.into();
-        }
+    fn ready(buffer: Arc<Buffer>) -> Self {
         Self {
-            _reserved: Some(buffer.take_charge()),
-            buffer: OnceLock::new(),
-            pending: Mutex::new(Some(Pending::Held(Arc::new(buffer.into())))),
+            buffer: buffer.into(),
+            pending: Mutex::default(),
             depth: 0,
         }
+    }
+
+    fn waiting(pending: Pending, depth: usize) -> Self {
+        Self {
+            buffer: OnceLock::new(),
+            pending: Mutex::new(Some(pending)),
+            depth,
+        }
+    }
+
+    pub fn of_weight(buffer: Buffer) -> Self {
+        let (length, budget) = (buffer.bytes().len(), buffer.budget().clone());
+        if length < MIN_ENTRUSTED_BYTES {
+            return buffer.into();
+        }
+        let origin = Origin::Held(Arc::new(buffer));
+        Self::waiting(
+            Pending {
+                origin,
+                length,
+                budget,
+            },
+            0,
+        )
     }
 
     /// Whether `op` is a step on the way from a weight in a file to a layer's. None of them can fault.
@@ -83,8 +96,8 @@ impl Contents {
             op,
             Op::Copy(_) | Op::Cast | Op::Binary(Binary::Sub | Binary::Mul)
         ) && output.shape.len() > 1
-            && output.bytes() >= LEAST_DEFERRED_BYTES
-            && Self::depth_over(sources) <= MOST_DEPTH
+            && output.bytes() >= MIN_DEFERRED_BYTES
+            && Self::depth_over(sources) <= MAX_DEPTH
     }
 
     fn depth_over(sources: &[&Constant]) -> usize {
@@ -95,56 +108,110 @@ impl Contents {
         1 + waiting.map(|contents| contents.depth).max().unwrap_or(0)
     }
 
+    /// What `evaluator` makes of `sources`. It is refused now if it could not even be made now.
     pub fn deferred(
         evaluator: Evaluator,
         sources: &[&Constant],
-        bytes: usize,
+        length: usize,
         budget: &Budget,
     ) -> Result<Self> {
-        let recipe = Recipe {
-            evaluator: evaluator.into(),
-            sources: sources.iter().copied().cloned().collect(),
-            bytes,
-        };
-        Ok(Self {
-            buffer: OnceLock::new(),
-            pending: Mutex::new(Some(Pending::Derived(recipe))),
-            depth: Self::depth_over(sources),
-            _reserved: Some(
-                budget.charge(bytes.saturating_add(Buffer::OVERHEAD), "a folded constant")?,
-            ),
-        })
+        drop(budget.charge(length, "a folded constant")?);
+        let (evaluator, depth) = (Box::new(evaluator), Self::depth_over(sources));
+        let sources = sources.iter().copied().cloned().collect();
+        let (origin, budget) = (Origin::Derived { evaluator, sources }, budget.clone());
+        Ok(Self::waiting(
+            Pending {
+                origin,
+                length,
+                budget,
+            },
+            depth,
+        ))
     }
 
     fn pending(&self) -> MutexGuard<'_, Option<Pending>> {
         lock(&self.pending)
     }
 
+    /// If the bytes must first be made, that may overdraw the quota, which fails the next charge.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        let compute = || {
-            let pending = self.pending().take();
-            pending.expect("a constant's bytes are somewhere").fetch()
-        };
-        self.buffer.get_or_init(compute).bytes()
+        let buffer = self.buffer.get().unwrap_or_else(|| {
+            let made = self.make(Budget::overdrawing);
+            made.unwrap_or_else(|error| panic!("{error}"))
+        });
+        buffer.bytes()
     }
 
-    pub fn entrust(&self, restore: impl Fn(&mut [u8]) + Send + Sync + 'static) {
+    pub fn settle(&self) -> Result<()> {
+        if self.buffer.get().is_none() {
+            self.make(Budget::clone)?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn make(&self, terms: fn(&Budget) -> Budget) -> Result<&Arc<Buffer>> {
         let mut pending = self.pending();
-        if let Some(Pending::Held(held)) = &*pending {
-            *pending = Some(Pending::Entrusted(held.bytes().len(), Arc::new(restore)));
+        if let Some(waiting) = &*pending {
+            let buffer = waiting.fetch(&terms(&waiting.budget))?;
+            self.buffer.get_or_init(|| buffer);
+            *pending = None;
+        }
+        Ok(self.buffer.wait())
+    }
+
+    /// The bytes for as long as the result lives, if nobody has asked to keep them.
+    pub fn passing(&self) -> Result<Option<Self>> {
+        let pending = self.pending();
+        let fetch = |waiting: &Pending| waiting.fetch(&waiting.budget).map(Self::ready);
+        pending.as_ref().map(fetch).transpose()
+    }
+
+    /// The same, charged to `budget`.
+    fn fetch(&self, budget: &Budget) -> Result<Arc<Buffer>> {
+        match &*self.pending() {
+            Some(waiting) => waiting.fetch(budget),
+            None => Ok(self.buffer.wait().clone()),
+        }
+    }
+
+    /// Frees the weight that these bytes are, or that they can be turned back into.
+    pub(super) fn entrust(&self, restore: Restore) {
+        let Some(Pending { origin, length, .. }) = &mut *self.pending() else {
+            return;
+        };
+        match origin {
+            Origin::Held(_) => *origin = Origin::Entrusted(restore),
+            Origin::Derived { evaluator, sources } if let Some(inverse) = evaluator.inverse() => {
+                let length = *length;
+                sources[0].contents.entrust(Box::new(move |bytes, budget| {
+                    let mut derived = Buffer::zeroed(length, budget, "a weight")?;
+                    restore(derived.bytes_mut(), budget)?;
+                    evaluate(&inverse, &[Arc::new(derived)], bytes);
+                    Ok(())
+                }));
+            }
+            _ => {}
         }
     }
 
     pub fn is_entrusted(&self) -> bool {
-        matches!(*self.pending(), Some(Pending::Entrusted(..)))
+        matches!(
+            *self.pending(),
+            Some(Pending {
+                origin: Origin::Entrusted(_),
+                ..
+            })
+        )
     }
 
     /// What it waits to be made from, if it is the transpose of all of that and has this shape.
     pub fn transposed(&self, shape: &[usize]) -> Option<Constant> {
-        let Some(Pending::Derived(Recipe {
-            evaluator, sources, ..
-        })) = &*self.pending()
+        let Some(Pending {
+            origin: Origin::Derived { evaluator, sources },
+            ..
+        }) = &*self.pending()
         else {
             return None;
         };
@@ -159,54 +226,31 @@ impl Contents {
             ..sources[0].clone()
         })
     }
-
-    /// The bytes for as long as the result lives, if nobody has asked to keep them.
-    pub fn passing(&self) -> Option<Arc<Self>> {
-        let pending = self.pending().clone()?;
-        Some(match pending {
-            Pending::Held(held) => held,
-            other => Arc::new(other.fetch().into()),
-        })
-    }
 }
 
 impl Pending {
-    fn fetch(self) -> Buffer {
-        match self {
-            Self::Derived(recipe) => recipe.run(),
-            Self::Held(held) => match Arc::try_unwrap(held) {
-                Ok(held) => held.buffer.into_inner().expect("it was made of a buffer"),
-                Err(held) => prepaid(held.bytes().len(), |new| new.copy_from_slice(held.bytes())),
-            },
-            Self::Entrusted(length, restore) => prepaid(length, &*restore),
+    fn fetch(&self, budget: &Budget) -> Result<Arc<Buffer>> {
+        let zeroed = |purpose| Buffer::zeroed(self.length, budget, purpose);
+        match &self.origin {
+            Origin::Held(buffer) => Ok(buffer.clone()),
+            Origin::Entrusted(restore) => {
+                let mut buffer = zeroed("a weight")?;
+                restore(buffer.bytes_mut(), budget)?;
+                Ok(Arc::new(buffer))
+            }
+            Origin::Derived { evaluator, sources } => {
+                let inputs = sources.iter().map(|source| source.contents.fetch(budget));
+                let inputs = inputs.collect::<Result<Vec<_>>>()?;
+                let mut buffer = zeroed("a folded constant")?;
+                evaluate(evaluator, &inputs, buffer.bytes_mut());
+                Ok(Arc::new(buffer))
+            }
         }
     }
 }
 
-/// A buffer that its [`Contents`] have reserved the quota for.
-fn prepaid(length: usize, fill: impl FnOnce(&mut [u8])) -> Buffer {
-    let mut buffer = Buffer::zeroed(length, &Budget::new(usize::MAX), "a constant")
-        .expect("the system has the quota's memory");
-    fill(buffer.bytes_mut());
-    buffer
-}
-
-impl Recipe {
-    fn run(&self) -> Buffer {
-        let passing: Vec<_> = self
-            .sources
-            .iter()
-            .map(|source| source.contents.passing())
-            .collect();
-        let input = |index: usize| {
-            passing[index]
-                .as_ref()
-                .map_or_else(|| self.sources[index].bytes(), |contents| contents.bytes())
-        };
-
-        prepaid(self.bytes, |output| {
-            let result = (self.evaluator).run(&input, output, &mut [], &AtomicBool::new(false));
-            assert!(result.is_ok(), "only what cannot fault waits");
-        })
-    }
+fn evaluate(evaluator: &Evaluator, inputs: &[Arc<Buffer>], output: &mut [u8]) {
+    let input = |index: usize| inputs[index].bytes();
+    let result = evaluator.run(&input, output, &mut [], &AtomicBool::new(false));
+    assert!(result.is_ok(), "only what cannot fault waits");
 }

@@ -202,7 +202,7 @@ impl<'a> Emitter<'a> {
         // Only a layer's weights have several axes, so no other part of an op waits for its bytes.
         let keep = |constant: &Constant| match self.rank(value) {
             0 | 1 => constant.settle(),
-            _ => constant.clone(),
+            _ => Ok(constant.clone()),
         };
         self.graph.constant(value).map(keep).ok_or_else(|| {
             let mut error = Error::unsupported(format!(
@@ -210,7 +210,7 @@ impl<'a> Emitter<'a> {
             ));
             error.unknown = Some(value);
             error
-        })
+        })?
     }
 
     /// A short constant list of any numeric type, converted to `T`.

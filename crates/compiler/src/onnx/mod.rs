@@ -1,5 +1,6 @@
 //! The ONNX file format: from bytes to messages and tensors, within a budget.
 
+pub mod columns;
 mod diagnose;
 mod lift;
 pub mod proto;
@@ -58,11 +59,16 @@ pub fn charge_copy<P: Part>(part: &P, charge: &mut Charge) -> Result<()> {
 pub fn decode(mut file: File, budget: &Budget) -> Result<Decoded> {
     let mut footprint = check(file.bytes())?;
     let lifted = file.lift_weights(budget)?;
-    if !lifted.is_empty() {
+    let narrowed = columns::narrow(file.bytes(), budget)?;
+    let has_changed = narrowed.is_some() || !lifted.is_empty();
+    if let Some(narrowed) = narrowed {
+        file = File::Owned(narrowed);
+    }
+    if has_changed {
         footprint = check(file.bytes())?;
     }
 
-    let charge = budget.charge(footprint.kept + footprint.passing, "parsing the model")?;
+    let charge = budget.charge_heap(footprint.kept + footprint.passing, "parsing the model")?;
     let model = proto::Model::decode(file.bytes()).map_err(|error| {
         Error::new(
             ErrorKind::InvalidModel,

@@ -18,8 +18,37 @@ pub struct Field<'a> {
     pub number: u64,
     /// The contents, if the field is a message, a string or a packed list.
     pub delimited: Option<&'a [u8]>,
+    /// The same, or else the bytes of its one number. A list has the same ones, packed or not.
+    pub payload: &'a [u8],
     /// The field as it stands in the file, key included.
     pub encoded: &'a [u8],
+}
+
+/// A message that can hold a tensor.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holder {
+    Model,
+    Function,
+    Graph,
+    Node,
+    Attribute,
+    Tensor,
+}
+
+impl Holder {
+    /// The number and the kind of a field that is such a message too.
+    pub fn child(self, field: u64) -> Option<(u32, Self)> {
+        match (self, field) {
+            (Self::Model, 7) => Some((7, Self::Graph)),
+            (Self::Model, 25) => Some((25, Self::Function)),
+            (Self::Function, 7) => Some((7, Self::Node)),
+            (Self::Attribute, 6) => Some((6, Self::Graph)),
+            (Self::Graph, 1) => Some((1, Self::Node)),
+            (Self::Node, 5) => Some((5, Self::Attribute)),
+            (Self::Graph | Self::Attribute, 5) => Some((5, Self::Tensor)),
+            _ => None,
+        }
+    }
 }
 
 /// The fields of `message`, in order. The first flaw ends them.
@@ -37,6 +66,7 @@ fn first_field(message: &[u8]) -> Result<Field<'_>, Flaw> {
     let mut rest = message;
     let key = varint(&mut rest)?;
     let (number, wire_type) = (key >> 3, key & 7);
+    let after_key = rest;
     let length = match wire_type {
         _ if number == 0 => return Err(Flaw::Malformed),
         0 => varint(&mut rest).map(|_| 0)?,
@@ -52,6 +82,10 @@ fn first_field(message: &[u8]) -> Result<Field<'_>, Flaw> {
     Ok(Field {
         number,
         delimited: (wire_type == 2).then_some(contents),
+        payload: match wire_type {
+            0 => &after_key[..after_key.len() - rest.len()],
+            _ => contents,
+        },
         encoded: &message[..message.len() - rest.len() + contents.len()],
     })
 }

@@ -158,7 +158,7 @@ fn the_evaluator_allocates_nothing() {
     for case in cases::all() {
         let graph = bind(&case.file);
         for node in graph.nodes() {
-            let evaluator = Evaluator::new(&graph, node);
+            let evaluator = Evaluator::new(&graph, node).unwrap();
             let (zeros, mut output, mut scratch) = ([0u64; 64], [0u64; 64], [u64::MAX; 64]);
             let input =
                 |index: usize| &zeros.as_bytes()[..graph.tensor_type(node.inputs[index]).bytes()];

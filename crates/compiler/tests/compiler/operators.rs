@@ -252,7 +252,7 @@ fn bad_data_is_a_fault() {
 #[test]
 fn a_long_kernel_gives_up_when_cancelled() {
     let graph = bind(&model(17, &[2, 2]).op("y = MatMul x x", &[]).file());
-    let evaluator = Evaluator::new(&graph, &graph.nodes()[0]);
+    let evaluator = Evaluator::new(&graph, &graph.nodes()[0]).unwrap();
     let (x, mut y) = (wave(4), [0f32; 4]);
 
     let outcome = evaluator.run(

@@ -46,7 +46,7 @@ pub fn lower(
     weights: &mut WeightStore,
 ) -> Result<CpuPlan, Error> {
     let operands: usize = graph.nodes().iter().map(|node| node.inputs.len()).sum();
-    let charge = budget.charge((graph.values().len() + operands) * ENTRY_BYTES, "a plan")?;
+    let charge = budget.charge_heap((graph.values().len() + operands) * ENTRY_BYTES, "a plan")?;
     let mut lowering = Lowering::new(graph, options, budget, weights);
 
     let mut inputs = Vec::new();
@@ -70,6 +70,7 @@ pub fn lower(
     }
     let outputs = slots.split_off(inputs.len());
 
+    lowering.schedule.settle_constants()?;
     Ok(CpuPlan {
         lone_row: LoneRow::new(graph, budget),
         ..lowering.schedule.finish(options, &inputs, &outputs, charge)

@@ -23,7 +23,7 @@ impl Lowering<'_> {
     pub fn placement(&self, value: ValueId) -> Placement {
         match self.graph.constant(value) {
             Some(constant) => Placement {
-                source: Source::Constant(constant.settle()),
+                source: Source::Constant(constant.clone()),
                 layout: Layout::dense(self.elements(value)),
             },
             None => (self.placements(value).first().cloned())
@@ -100,7 +100,7 @@ impl Lowering<'_> {
     /// The same for any packed layout.
     pub fn read_as(&mut self, value: ValueId, layout: &Layout) -> Source {
         if let Some(constant) = self.graph.constant(value).filter(|_| layout.is_dense()) {
-            return Source::Constant(constant.settle());
+            return Source::Constant(constant.clone());
         }
         if let Some(source) = self.written_as(value, layout) {
             return source;

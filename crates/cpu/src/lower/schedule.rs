@@ -155,6 +155,16 @@ impl Schedule {
         output
     }
 
+    /// Makes the bytes of every constant that a step reads as it runs.
+    pub fn settle_constants(&self) -> Result<(), microtome_compiler::Error> {
+        for source in self.drafts.iter().flat_map(|(draft, ..)| &draft.inputs) {
+            if let Source::Constant(constant) = source {
+                constant.settle()?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn finish(
         mut self,
         Options { set, team, .. }: Options,

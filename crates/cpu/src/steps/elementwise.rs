@@ -173,7 +173,7 @@ impl Chain {
             };
             let sizes = lowering.graph.tensor_type(node.output).around(axis);
             let placement = Placement {
-                source: Source::Constant(constant.settle()),
+                source: Source::Constant(constant.clone()),
                 layout: Layout::new(0, sizes.into_iter().zip([0, 1, 0])),
             };
             self.operand(lowering, placement, element_type)

@@ -1,13 +1,14 @@
 //! Any node at all, row by row, through the compiler's evaluator.
 
+use microtome_compiler::Error;
 use microtome_compiler::evaluate::{Evaluator, Stop};
 use microtome_compiler::ir::Node;
 
 use crate::batch::{Batch, Step};
 use crate::lower::{Draft, Lowering, Order};
 
-pub fn lower(lowering: &mut Lowering, node: &Node) {
-    let evaluator = Evaluator::new(lowering.graph, node);
+pub fn lower(lowering: &mut Lowering, node: &Node) -> Result<(), Error> {
+    let evaluator = Evaluator::new(lowering.graph, node)?;
     let scratch_bytes = evaluator.scratch_bytes();
     let step = Evaluate {
         evaluator,
@@ -20,6 +21,7 @@ pub fn lower(lowering: &mut Lowering, node: &Node) {
         node.output,
         Order::Standard,
     );
+    Ok(())
 }
 
 struct Evaluate {

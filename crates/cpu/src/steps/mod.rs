@@ -76,11 +76,11 @@ pub fn lower(lowering: &mut Lowering, node: &Node) -> Result<(), Error> {
         Op::Gather { axis } => movement::gather(lowering, node, *axis),
         Op::Softmax { axis, log } => reduce::softmax(lowering, node, *axis, *log),
         Op::Reduce { reduction, axis } => reduce::reduce(lowering, node, *reduction, *axis),
-        Op::Standardize { epsilon } => standardize::lower(lowering, node, *epsilon),
+        Op::Standardize { epsilon } => standardize::lower(lowering, node, *epsilon)?,
         _ => Lowered::Declined,
     };
     if let Lowered::Declined = lowered {
-        fallback::lower(lowering, node);
+        fallback::lower(lowering, node)?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Layer normalisation: a standardization, and the gain and shift that follow it.
 
+use microtome_compiler::Error;
 use microtome_compiler::ir::{Binary, Constant, Node, Op, Reduction, Unary, ValueId};
 use microtome_convert::ElementType;
 use rten_vecmath::{Sum, SumSquareSub};
@@ -10,12 +11,12 @@ use crate::buffer::view_mut;
 use crate::lower::{Draft, Lowering, Order};
 use crate::simd::{LANES, Simd, dispatch};
 
-pub(super) fn lower(lowering: &mut Lowering, node: &Node, epsilon: f32) -> Lowered {
+pub(super) fn lower(lowering: &mut Lowering, node: &Node, epsilon: f32) -> Result<Lowered, Error> {
     if lowering.element_type(node.output) != ElementType::F32 {
-        return Lowered::Declined;
+        return Ok(Lowered::Declined);
     }
-    write(lowering, node.inputs[0], node.output, epsilon);
-    Lowered::Done
+    write(lowering, node.inputs[0], node.output, epsilon)?;
+    Ok(Lowered::Done)
 }
 
 /// Claims a standardization as exporters spell it before opset 17, given its division.
@@ -56,13 +57,17 @@ pub(super) fn claim<'a>(lowering: &mut Lowering<'a>, divide: &'a Node) -> Option
 
     let nodes = vec![average, subtract, square, variance, add, root, divide];
     lowering.claim(nodes, move |lowering| {
-        write(lowering, input, divide.output, epsilon);
-        Ok(())
+        write(lowering, input, divide.output, epsilon)
     });
     Some(())
 }
 
-fn write(lowering: &mut Lowering, input: ValueId, mut output: ValueId, epsilon: f32) {
+fn write(
+    lowering: &mut Lowering,
+    input: ValueId,
+    mut output: ValueId,
+    epsilon: f32,
+) -> Result<(), Error> {
     let length = lowering.shape(input).last().copied().unwrap_or(1);
     let [gain, shift] = [Binary::Mul, Binary::Add].map(|function| {
         let (next, operand) = lowering.followed_by(output, function)?;
@@ -77,8 +82,8 @@ fn write(lowering: &mut Lowering, input: ValueId, mut output: ValueId, epsilon: 
     let step = Normalize {
         length,
         epsilon,
-        gain,
-        shift,
+        gain: gain.transpose()?,
+        shift: shift.transpose()?,
     };
     let draft = Draft::new(
         step,
@@ -86,6 +91,7 @@ fn write(lowering: &mut Lowering, input: ValueId, mut output: ValueId, epsilon: 
         vec![lowering.read(input, Order::Standard)],
     );
     lowering.write(draft, output, Order::Standard);
+    Ok(())
 }
 
 struct Normalize {

@@ -56,6 +56,7 @@ pub(super) fn lower(
         .is_some_and(|state| is_zero(state.elements()))
         && layer
             .hidden_weights
+            .settle()?
             .elements::<f32>()
             .iter()
             .all(|weight| weight.is_finite());
@@ -127,6 +128,7 @@ impl Projection {
         budget: &Budget,
     ) -> Result<Self, Error> {
         let (depth, width) = (weights.shape()[1], units.next_multiple_of(LANES));
+        let weights = weights.passing()?;
         let (weights, bias) = (weights.elements::<f32>(), bias.elements::<f32>());
         let source = |column: usize| {
             (column % width < units)

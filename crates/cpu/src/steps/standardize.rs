@@ -1,6 +1,7 @@
 //! Instance and group norms, in any layout: one step finds the means and deviations, and the maps
 //! that follow start by applying them.
 
+use microtome_compiler::Error;
 use microtome_compiler::ir::{Binary, Node, Op, TensorType};
 use microtome_convert::ElementType;
 
@@ -14,12 +15,12 @@ use crate::lower::{Around, Draft, Layout, Lowering, Placement};
 /// A longer line would leave the L1 cache between the passes of a layer norm.
 const MAX_LAYER_LENGTH: usize = 8192;
 
-pub(super) fn lower(lowering: &mut Lowering, node: &Node, epsilon: f32) -> Lowered {
+pub(super) fn lower(lowering: &mut Lowering, node: &Node, epsilon: f32) -> Result<Lowered, Error> {
     const F32: ElementType = ElementType::F32;
 
     let input = node.inputs[0];
     if lowering.element_type(input) != F32 {
-        return Lowered::Declined;
+        return Ok(Lowered::Declined);
     }
     let length = lowering.shape(input).last().copied().unwrap_or(1);
     let transposed = (lowering.transposed_layout(input)).and_then(|it| groups(&it, length));
@@ -53,7 +54,7 @@ pub(super) fn lower(lowering: &mut Lowering, node: &Node, epsilon: f32) -> Lower
     let result = chain.apply(&Op::Binary(Binary::Mul), &[centred, scale], F32);
     chain.define(lowering, node.output, result);
     chain.write(lowering, vec![node.op.name().to_owned()], node.output);
-    Lowered::Done
+    Ok(Lowered::Done)
 }
 
 /// Sees runs of `length` elements as groups of adjacent channels: their positions, and their size.

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 
+use half::f16;
 use microtome_compiler::builder::ModelBuilder;
 use microtome_compiler::ir::Op;
 use microtome_compiler::{Budget, ErrorKind, Graph, ImportOptions, Model};
@@ -11,12 +12,12 @@ use microtome_engine::backend::{Backend, Outcome};
 
 use crate::support::{Network, prepare, unlimited};
 
-const WEIGHT_BYTES: usize = 256 * 256 * 4;
+const WEIGHT_BYTES: usize = 176 * 176 * 4;
 
 fn model() -> Model {
     let file = ModelBuilder::new(17)
-        .input("x", ElementType::F32, &[-1, 256])
-        .initializer("w", &[256, 256], &vec![0.5_f32; 256 * 256])
+        .input("x", ElementType::F32, &[-1, 176])
+        .initializer("w", &[176, 176], &vec![0.5_f32; 176 * 176])
         .node("MatMul", &["x", "w"], &["y"], &[])
         .output("y", ElementType::F32)
         .build();
@@ -24,7 +25,7 @@ fn model() -> Model {
 }
 
 fn graph(model: &Model, batch: usize) -> Graph {
-    model.bind(&[vec![batch, 256]]).unwrap()
+    model.bind(&[vec![batch, 176]]).unwrap()
 }
 
 #[test]
@@ -44,7 +45,7 @@ fn plans_share_packed_weights_and_the_last_one_frees_them() {
 
 #[test]
 fn large_weights_come_back_from_their_packed_copies() {
-    for kind in 0..3 {
+    for kind in 0..4 {
         let mut network = Network::new(kind);
         let x = network.input(&[1, 64, 3, 3]);
         let image = network.convolution(&x, &[64, 64, 1, 1], &[]);
@@ -55,6 +56,17 @@ fn large_weights_come_back_from_their_packed_copies() {
                 let weights = network.weights(&[576, 500]);
                 network.node("MatMul", &[&flat, &weights], &[])
             }
+            2 => {
+                let halves: Vec<_> = (0..576 * 500)
+                    .map(|_| f16::from_f32(network.random.f32()))
+                    .collect();
+                let halves = network.constant(&[2, 576, 250], &halves);
+                let turned = network.node("Transpose", &[&halves], &[("perm", [1, 2, 0].into())]);
+                let shape = network.constant(&[2], &[576_i64, 500]);
+                let matrix = network.node("Reshape", &[&turned, &shape], &[]);
+                let weights = network.node("Cast", &[&matrix], &[("to", 1.into())]);
+                network.node("MatMul", &[&flat, &weights], &[])
+            }
             _ => {
                 let weights = network.weights(&[500, 576]);
                 network.node("Gemm", &[&flat, &weights], &[("transB", 1.into())])
@@ -62,8 +74,8 @@ fn large_weights_come_back_from_their_packed_copies() {
         };
         let case = network.finish(&[&y]);
         let weights = |graph: Graph| match &graph.nodes().last().unwrap().op {
-            Op::Dense(layer) => layer.weights.passing(),
-            Op::Convolution(layer) => layer.weights.passing(),
+            Op::Dense(layer) => layer.weights.passing().unwrap(),
+            Op::Convolution(layer) => layer.weights.passing().unwrap(),
             other => panic!("{other:?}"),
         };
         let (before, budget) = (weights(case.graph()), unlimited());
@@ -97,7 +109,7 @@ fn small_rows_come_in_large_batches_and_huge_rows_alone() {
     let (backend, model) = (CpuBackend::new(), model());
 
     assert!(prepare(&backend, graph(&model, 1)).max_rows() >= 32);
-    assert_eq!(prepare(&backend, graph(&model, 10_000)).max_rows(), 1);
+    assert_eq!(prepare(&backend, graph(&model, 20_000)).max_rows(), 1);
 }
 
 #[test]

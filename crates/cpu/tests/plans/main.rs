@@ -8,6 +8,7 @@ mod lifecycle;
 mod maps;
 mod not_a_number;
 mod quantized;
+mod quota;
 mod recurrent;
 mod support;
 mod tensors;

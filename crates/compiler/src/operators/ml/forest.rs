@@ -1,10 +1,12 @@
-//! Checks a draft of linked tree nodes, and writes it in the IR's one form.
+//! Checks drafts of linked tree nodes, and writes them in the IR's one form.
 
 use std::ops::Range;
 
-use crate::Budget;
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Aggregate, Branch, Child, ConstantId, Forest, Test, Tree};
+use crate::{Budget, Charge};
+
+pub const PURPOSE: &str = "a tree ensemble";
 
 /// A node's comparison of a feature with its value.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,6 +19,21 @@ pub enum Mode {
     NotEqual,
 }
 
+impl Mode {
+    /// The mode that `TreeEnsemble` numbers `code`.
+    pub fn numbered(code: i64) -> Result<Self> {
+        Ok(match code {
+            0 => Self::LessOrEqual,
+            1 => Self::Less,
+            2 => Self::GreaterOrEqual,
+            3 => Self::Greater,
+            4 => Self::Equal,
+            5 => Self::NotEqual,
+            _ => bail!(Unsupported, "node mode {code} is not supported"),
+        })
+    }
+}
+
 pub struct Vote {
     pub target: usize,
     pub weight: f64,
@@ -24,115 +41,71 @@ pub struct Vote {
 
 pub enum DraftNode {
     Branch {
-        feature: i64,
+        feature: u32,
         mode: Mode,
         value: f64,
         missing_passes: bool,
         /// Positions in [`Draft::nodes`]: where to go if the test passes, and where if not.
-        children: [usize; 2],
+        children: [u32; 2],
     },
     /// A range of [`Draft::votes`].
-    Leaf(Range<usize>),
+    Leaf(Range<u32>),
 }
 
-/// An ensemble as a file links it. Positions of nodes and votes are in range; nothing else is checked.
-#[derive(Default)]
+/// Trees as a file links them. Positions of nodes and votes are in range; nothing else is checked.
 pub struct Draft {
-    pub roots: Vec<usize>,
+    pub roots: Vec<u32>,
     pub nodes: Vec<DraftNode>,
     pub votes: Vec<Vote>,
-}
-
-#[derive(Clone, Copy)]
-enum Visit {
-    Unseen,
-    Open,
-    Done { tree: usize, depth: usize },
+    _charge: Charge,
 }
 
 impl Draft {
-    /// `single` says that features are `f32`, so that thresholds and votes are too.
-    pub fn finish(
-        &self,
-        id: ConstantId,
-        base: &[f64],
-        aggregate: Aggregate,
-        single: bool,
-        budget: &Budget,
-    ) -> Result<Forest> {
-        ensure!(!self.roots.is_empty(), InvalidModel, "it has no trees");
-        for vote in &self.votes {
-            ensure!(
-                vote.target < base.len(),
-                InvalidModel,
-                "a leaf votes for target {} of {}",
-                vote.target,
-                base.len()
-            );
-        }
-        let branches = self
-            .nodes
-            .iter()
-            .filter(|node| matches!(node, DraftNode::Branch { .. }))
-            .count();
-        let bytes = branches * size_of::<Branch>()
-            + self.roots.len() * size_of::<Tree>()
-            + size_of_val(base);
-        let charge = budget.charge(bytes, "a tree ensemble")?;
-        let mut forest = Forest {
-            id,
-            trees: Vec::with_capacity(self.roots.len()),
-            branches: Vec::with_capacity(branches),
-            votes: Vec::new(),
-            base: base.iter().map(|&base| rounded(base, single)).collect(),
-            aggregate,
-            charge,
-        };
+    /// With room for so many of each, and for what [`ForestBuilder::add`] needs to walk them.
+    pub fn with_capacity([roots, nodes, votes]: [usize; 3], budget: &Budget) -> Result<Self> {
+        position(nodes.max(votes))?;
+        // A node's visit, its place, its entry in the order, and its entries on a stack that doubles.
+        let walking = size_of::<Visit>() + size_of::<Child>() + 4 + 24;
+        let bytes =
+            4 * roots + nodes * (size_of::<DraftNode>() + walking) + votes * size_of::<Vote>();
+        let charge = budget.charge_heap(bytes, PURPOSE)?;
+        Ok(Self {
+            roots: Vec::with_capacity(roots),
+            nodes: Vec::with_capacity(nodes),
+            votes: Vec::with_capacity(votes),
+            _charge: charge,
+        })
+    }
 
-        let mut visits = vec![Visit::Unseen; self.nodes.len()];
-        let mut places = vec![Child::Leaf(0); self.nodes.len()];
-        for (tree, &root) in self.roots.iter().enumerate() {
-            let (order, depth) = self.parents_first(tree, root, &mut visits)?;
-            let targets = self.place_leaves(&order, &mut places, single, &mut forest)?;
-            self.place_branches(&order, &mut places, single, &mut forest)?;
-            forest.trees.push(Tree {
-                root: places[root],
-                depth,
-                targets,
-            });
-        }
-        Ok(forest)
+    fn node(&self, position: u32) -> &DraftNode {
+        &self.nodes[position as usize]
     }
 
     /// The nodes of one tree, each before its children, and the tree's depth.
     fn parents_first(
         &self,
-        tree: usize,
-        root: usize,
+        tree: u32,
+        root: u32,
         visits: &mut [Visit],
-    ) -> Result<(Vec<usize>, usize)> {
-        let depth_of = |visit: Visit| {
-            if let Visit::Done { depth, .. } = visit {
-                depth
-            } else {
-                0
-            }
+    ) -> Result<(Vec<u32>, usize)> {
+        let depth_of = |visit: Visit| match visit {
+            Visit::Done { depth, .. } => depth,
+            _ => 0,
         };
         let mut order = Vec::new();
         let mut stack = vec![(root, false)];
         while let Some((node, children_done)) = stack.pop() {
-            let children = match &self.nodes[node] {
+            let children = match self.node(node) {
                 DraftNode::Branch { children, .. } => &children[..],
                 DraftNode::Leaf(_) => &[],
             };
-            match visits[node] {
+            match visits[node as usize] {
                 Visit::Open if children_done => {
-                    let depth = children
+                    let depths = children
                         .iter()
-                        .map(|&child| 1 + depth_of(visits[child]))
-                        .max()
-                        .unwrap_or(0);
-                    visits[node] = Visit::Done { tree, depth };
+                        .map(|&child| 1 + depth_of(visits[child as usize]));
+                    let depth = depths.max().unwrap_or(0);
+                    visits[node as usize] = Visit::Done { tree, depth };
                     order.push(node);
                 }
                 Visit::Open => bail!(InvalidModel, "tree {tree} has a cycle"),
@@ -141,26 +114,103 @@ impl Draft {
                     bail!(Unsupported, "tree {tree} shares a branch with another tree")
                 }
                 Visit::Unseen | Visit::Done { .. } => {
-                    visits[node] = Visit::Open;
+                    visits[node as usize] = Visit::Open;
                     stack.push((node, true));
                     stack.extend(children.iter().map(|&child| (child, false)));
                 }
             }
         }
         order.reverse();
-        Ok((order, depth_of(visits[root])))
+        Ok((order, depth_of(visits[root as usize]) as usize))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Visit {
+    Unseen,
+    Open,
+    Done { tree: u32, depth: u32 },
+}
+
+/// A forest that takes its trees a few at a time, so that no draft of them all need exist.
+pub struct ForestBuilder {
+    forest: Forest,
+    /// Whether the features are `f32`, so that thresholds and votes are too.
+    single: bool,
+}
+
+impl ForestBuilder {
+    pub fn new(
+        id: ConstantId,
+        base: &[f64],
+        aggregate: Aggregate,
+        single: bool,
+        budget: &Budget,
+    ) -> Result<Self> {
+        let charge = budget.charge_heap(size_of_val(base), PURPOSE)?;
+        let forest = Forest {
+            id,
+            trees: Vec::new(),
+            branches: Vec::new(),
+            votes: Vec::new(),
+            base: base.iter().map(|&base| rounded(base, single)).collect(),
+            aggregate,
+            charge,
+        };
+        Ok(Self { forest, single })
+    }
+
+    pub fn add(&mut self, draft: &Draft) -> Result<()> {
+        let targets = self.forest.base.len();
+        if let Some(Vote { target, .. }) = draft.votes.iter().find(|vote| vote.target >= targets) {
+            bail!(
+                InvalidModel,
+                "a leaf votes for target {target} of {targets}"
+            );
+        }
+        reserve(
+            &mut self.forest.trees,
+            draft.roots.len(),
+            &mut self.forest.charge,
+        )?;
+
+        let mut visits = vec![Visit::Unseen; draft.nodes.len()];
+        let mut places = vec![Child::Leaf(0); draft.nodes.len()];
+        for &root in &draft.roots {
+            let tree = position(self.forest.trees.len())?;
+            let (order, depth) = draft.parents_first(tree, root, &mut visits)?;
+            let targets = self.place_leaves(draft, &order, &mut places)?;
+            self.place_branches(draft, &order, &mut places)?;
+            let root = places[root as usize];
+            self.forest.trees.push(Tree {
+                root,
+                depth,
+                targets,
+            });
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Forest> {
+        let mut forest = self.forest;
+        ensure!(!forest.trees.is_empty(), InvalidModel, "it has no trees");
+        trim(&mut forest.branches, &mut forest.charge);
+        trim(&mut forest.votes, &mut forest.charge);
+        Ok(forest)
     }
 
     /// Writes the votes of one tree's leaves, and gives the targets that they span.
     fn place_leaves(
-        &self,
-        order: &[usize],
+        &mut self,
+        draft: &Draft,
+        order: &[u32],
         places: &mut [Child],
-        single: bool,
-        forest: &mut Forest,
     ) -> Result<Range<usize>> {
-        let leaves = order.iter().filter_map(|&node| match &self.nodes[node] {
-            DraftNode::Leaf(votes) => Some((node, &self.votes[votes.clone()])),
+        let forest = &mut self.forest;
+        let leaves = order.iter().filter_map(|&node| match draft.node(node) {
+            DraftNode::Leaf(votes) => {
+                Some((node, &draft.votes[votes.start as usize..votes.end as usize]))
+            }
             DraftNode::Branch { .. } => None,
         });
         let voted = leaves
@@ -168,65 +218,62 @@ impl Draft {
             .flat_map(|(_, votes)| votes)
             .map(|vote| vote.target);
         let targets = voted.clone().min().unwrap_or(0)..voted.max().unwrap_or(0) + 1;
-        // The vector of votes may double as it grows.
-        let bytes = leaves
-            .clone()
-            .count()
-            .saturating_mul(targets.len())
-            .saturating_mul(2 * size_of::<f64>());
-        forest.charge.grow(bytes, "a tree ensemble")?;
+        reserve(
+            &mut forest.votes,
+            leaves.clone().count() * targets.len(),
+            &mut forest.charge,
+        )?;
 
         for (node, votes) in leaves {
-            let complete = votes
-                .iter()
-                .map(|vote| vote.target)
-                .eq(0..forest.base.len());
+            let complete = || {
+                votes
+                    .iter()
+                    .map(|vote| vote.target)
+                    .eq(0..forest.base.len())
+            };
             ensure!(
-                complete || forest.aggregate == Aggregate::Sum,
+                forest.aggregate == Aggregate::Sum || complete(),
                 Unsupported,
                 "MIN and MAX are supported only where every leaf votes for every target"
             );
             let start = forest.votes.len();
-            places[node] = Child::Leaf(position(start)?);
+            places[node as usize] = Child::Leaf(position(start)?);
             forest.votes.resize(start + targets.len(), 0.0);
             for vote in votes {
                 let total = &mut forest.votes[start + vote.target - targets.start];
-                *total = rounded(*total + vote.weight, single);
+                *total = rounded(*total + vote.weight, self.single);
             }
         }
         Ok(targets)
     }
 
-    fn place_branches(
-        &self,
-        order: &[usize],
-        places: &mut [Child],
-        single: bool,
-        forest: &mut Forest,
-    ) -> Result<()> {
+    fn place_branches(&mut self, draft: &Draft, order: &[u32], places: &mut [Child]) -> Result<()> {
+        let forest = &mut self.forest;
         let branches = order
             .iter()
-            .filter(|&&node| matches!(self.nodes[node], DraftNode::Branch { .. }));
+            .filter(|&&node| matches!(draft.node(node), DraftNode::Branch { .. }));
+        reserve(
+            &mut forest.branches,
+            branches.clone().count(),
+            &mut forest.charge,
+        )?;
         for (index, &node) in (forest.branches.len()..).zip(branches) {
-            places[node] = Child::Branch(position(index)?);
+            places[node as usize] = Child::Branch(position(index)?);
         }
         for &node in order {
-            let DraftNode::Branch {
+            let &DraftNode::Branch {
                 feature,
                 mode,
                 value,
                 missing_passes,
                 children,
-            } = self.nodes[node]
+            } = draft.node(node)
             else {
                 continue;
             };
-            let Ok(feature) = u32::try_from(feature) else {
-                bail!(InvalidModel, "a tree tests feature {feature}");
-            };
-            let [yes, no] = children.map(|child| places[child]);
+            let [yes, no] = children.map(|child| places[child as usize]);
             let nan_says_yes = missing_passes || mode == Mode::NotEqual;
-            let (test, threshold, inverted) = normalise(mode, value, single);
+            let (test, threshold, inverted) = normalise(mode, value, self.single);
             let (pass, fail) = if inverted { (no, yes) } else { (yes, no) };
             forest.branches.push(Branch {
                 feature,
@@ -241,6 +288,24 @@ impl Draft {
     }
 }
 
+/// Makes room for `more`. The list grows in small steps, since it is most of the model.
+fn reserve<T>(list: &mut Vec<T>, more: usize, charge: &mut Charge) -> Result<()> {
+    let (length, capacity) = (list.len(), list.capacity());
+    if length + more > capacity {
+        let wanted = (length + more).max(capacity + capacity / 8);
+        let bytes = (wanted - capacity) * size_of::<T>();
+        charge.grow(bytes, PURPOSE)?;
+        list.try_reserve_exact(wanted - length)
+            .map_err(|_| charge.budget().refused(bytes, PURPOSE))?;
+    }
+    Ok(())
+}
+
+fn trim<T>(list: &mut Vec<T>, charge: &mut Charge) {
+    charge.shrink((list.capacity() - list.len()) * size_of::<T>());
+    list.shrink_to_fit();
+}
+
 #[allow(clippy::cast_possible_truncation, reason = "rounding is the purpose")]
 fn rounded(number: f64, single: bool) -> f64 {
     if single {
@@ -250,7 +315,7 @@ fn rounded(number: f64, single: bool) -> f64 {
     }
 }
 
-fn position(index: usize) -> Result<u32> {
+pub fn position(index: usize) -> Result<u32> {
     u32::try_from(index).or_else(|_| bail!(Unsupported, "the ensemble is too large"))
 }
 

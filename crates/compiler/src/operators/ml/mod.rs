@@ -1,5 +1,7 @@
 //! The operators of `ai.onnx.ml`: classical models and their preprocessing.
 
+mod columns;
+mod drafts;
 mod forest;
 pub mod linear;
 pub mod preprocess;

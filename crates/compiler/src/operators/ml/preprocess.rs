@@ -215,6 +215,8 @@ fn positions(graph: &mut Emitter, x: ValueId, keys: ValueId, strict: bool) -> Re
     let (x, keys) = (graph.cast(x, working)?, graph.cast(keys, working)?);
     let keys = graph.reshape(keys, &[count])?;
     let known = graph.known(keys, "keys")?;
+    let _order = graph.budget.charge_heap(count * 24, "sorting keys")?;
+    graph.spend(count)?;
     let order = match working {
         ElementType::F64 => ascending::<f64>(known.elements()),
         _ => ascending::<i64>(known.elements()),

@@ -81,7 +81,7 @@ pub fn claim<'a>(lowering: &mut Lowering<'a>, product: &'a Node) -> Result<(), E
     };
     let Found { depth, columns, .. } = found;
     let budget = lowering.budget;
-    let pack = || Weights::new(found.weights.passing().elements(), columns, budget);
+    let pack = || Weights::new(found.weights.passing()?.elements(), columns, budget);
     let weights = lowering
         .weights
         .share(vec![found.weights.id()], vec![columns], pack)?;
@@ -111,7 +111,7 @@ pub fn claim<'a>(lowering: &mut Lowering<'a>, product: &'a Node) -> Result<(), E
             rows: Patches::matrix(lines, words * WORD, words, budget)?,
             lines,
             is_staged,
-            bias: found.bias.map(Constant::settle),
+            bias: found.bias.map(Constant::settle).transpose()?,
             has_residual: tail.has_residual,
             epilogue: tail.epilogue,
         };

@@ -159,7 +159,7 @@ impl Packing {
 
         // Only a dense layer's weights are a matrix. `MatMul` has them as the kernels want them.
         let mut filters = if let Some(lines) = weights.transposed() {
-            let (lines, columns) = (lines.passing(), self.geometry.filters);
+            let (lines, columns) = (lines.passing()?, self.geometry.filters);
             let (words, _) = lines.bytes().as_chunks();
             self.gather(Format::Floats, bias, |_| {
                 let mut packed = Packed::zeroed(columns, size, &self.budget)?;
@@ -167,7 +167,7 @@ impl Packing {
                 Ok(packed)
             })?
         } else {
-            let weights = weights.passing();
+            let weights = weights.passing()?;
             let (words, _) = weights.bytes().as_chunks();
             self.pack(Format::Floats, bias, |filter, depth| {
                 words[filter * size + places[depth]]
@@ -182,7 +182,8 @@ impl Packing {
         reason = "each format is chosen to hold its weights"
     )]
     fn integers(&self, source: &QuantizedWeights, input_zero_point: u8) -> Result<Filters, Error> {
-        let weights = source.weights.elements::<i8>();
+        let weights = source.weights.passing()?;
+        let weights = weights.elements::<i8>();
         let (zero_points, bias) = (
             source.zero_points.elements::<i32>(),
             source.bias.elements::<i32>(),

@@ -73,7 +73,7 @@ pub(super) fn lower(lowering: &mut Lowering, node: &Node) -> Result<Lowered, Err
             }
             Terms::new(
                 options.set,
-                layer.weights.passing().elements(),
+                layer.weights.passing()?.elements(),
                 bias,
                 budget,
             )
