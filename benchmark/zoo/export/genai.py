@@ -9,7 +9,7 @@ import tokenizers
 import torch
 import transformers
 
-from ..agreement import Tensors
+from ..agreement import Agreement, Tensors
 from . import configs
 from .job import Job, Unavailable
 from .pytorch import initialize
@@ -48,6 +48,9 @@ def build(job: Job, model: Any, precision: str) -> list[Tensors]:
 
 
 def llama_int4(job: Job) -> list[Tensors]:
+    # Its products may round their activations to 8 bits, or not. In ONNX Runtime that choice moves
+    # the answer by 0.014 in the small model, and by 0.085 after the full one's 30 layers.
+    job.agreement = Agreement("noise", job.size(0.05, 0.15))
     return build(job, transformers.LlamaForCausalLM(configs.llama(job)), "int4")
 
 
