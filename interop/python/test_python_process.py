@@ -141,8 +141,7 @@ def test_a_thousand_sessions_hold_no_file_and_no_thread(python, tmp_path):
         sessions = [microtome.InferenceSession("small.onnx") for _ in range(1000)]
         for number, session in enumerate(sessions):
             assert session.run(None, {{"x": [[number] * 3]}})[0].tolist() == [[2 * number] * 3]
-        print(threads(), len(os.listdir("/proc/self/fd")) - len(files), flush=True)
-        os._exit(0)
+        print(threads(), len(os.listdir("/proc/self/fd")) - len(files))
     """
 
     assert python.run(script) == "0 0\n"

@@ -10,6 +10,7 @@ from ._records import DeviceInfo, NodeArg, Placement, Stats, VfInfo
 _PathOrBytes: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 __all__ = [
+    "Codebook",
     "CommandList",
     "Completion",
     "Device",
@@ -23,6 +24,7 @@ __all__ = [
     "QueuePair",
     "Session",
     "Source",
+    "Vocabulary",
     "__version__",
     "list_vfs",
     "locate",
