@@ -37,7 +37,7 @@ CASE(threads_stay_off_the_lcores) {
     CHECK(serves_pair(serve("pair.onnx"), "pair.output"));
 
     EQUAL(threads_off_the_lcore("microtome-0"), way == THREAD);
-    EQUAL(threads_off_the_lcore("microtome-admin"), way != VF);
+    EQUAL(threads_off_the_lcore("microtome-admin"), way == THREAD);
     EQUAL(threads_off_the_lcore("microtome-watch"), way == VF);
 
     rte_cpuset_t lcore = rte_lcore_cpuset(rte_lcore_id()), own;
