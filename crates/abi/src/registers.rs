@@ -78,6 +78,8 @@ pub enum State {
     BadAdminRing = 3,
     /// The function has failed and must be reset.
     Failed = 4,
+    /// A reset is still dropping models and queues. The function cannot be enabled until it is over.
+    Resetting = 5,
 }
 
 /// A version of the device interface. A device serves drivers of its major version that are no newer.

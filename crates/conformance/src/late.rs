@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 
 use microtome_compiler::{Budget, Error, Fault, Graph};
 use microtome_cpu::CpuBackend;
-use microtome_engine::backend::{Backend, Lane, Outcome, Plan, Program};
+use microtome_engine::backend::{Backend, Extents, Lane, Outcome, Plan, Program};
 use microtome_engine::probe::{Layer, Observer, Probe};
 
 use crate::rig::wait_until;
@@ -23,6 +23,22 @@ struct Controls {
     broken: AtomicBool,
     failed: AtomicBool,
     in_flight: AtomicUsize,
+    stalls: AtomicBool,
+    stalled: AtomicUsize,
+    uses_dma: AtomicBool,
+}
+
+impl Controls {
+    /// Keeps the calling thread for as long as the back end stalls, and returns whether it did.
+    fn stall(&self) -> bool {
+        let stalls = self.stalls.load(SeqCst);
+        if stalls {
+            self.stalled.fetch_add(1, SeqCst);
+            wait_until(|| !self.stalls.load(SeqCst));
+            self.stalled.fetch_sub(1, SeqCst);
+        }
+        stalls
+    }
 }
 
 impl LateBackend {
@@ -36,6 +52,21 @@ impl LateBackend {
     /// While held, no batch ends unless it is cancelled.
     pub fn hold(&self, held: bool) {
         self.0.held.store(held, SeqCst);
+    }
+
+    /// While it stalls, a batch or a compilation keeps the thread that began it, even if it is cancelled.
+    pub fn stall(&self, stalls: bool) {
+        self.0.stalls.store(stalls, SeqCst);
+    }
+
+    /// The threads that it keeps by stalling.
+    pub fn stalled(&self) -> usize {
+        self.0.stalled.load(SeqCst)
+    }
+
+    /// Makes its lanes accept the large inputs that they are offered for their own DMA.
+    pub fn use_dma(&self) {
+        self.0.uses_dma.store(true, SeqCst);
     }
 
     /// Makes the next poll of any lane panic.
@@ -64,7 +95,10 @@ impl Backend for LateBackend {
     }
 
     fn program(&self, budget: &Budget) -> Box<dyn Program> {
-        Box::new(LateProgram(CpuBackend::new().program(budget)))
+        Box::new(LateProgram(
+            CpuBackend::new().program(budget),
+            self.0.clone(),
+        ))
     }
 
     fn lane(&self, bytes: usize, budget: &Budget) -> Result<Box<dyn Lane>, Error> {
@@ -77,10 +111,11 @@ impl Backend for LateBackend {
     }
 }
 
-struct LateProgram(Box<dyn Program>);
+struct LateProgram(Box<dyn Program>, Arc<Controls>);
 
 impl Program for LateProgram {
     fn prepare(&mut self, graph: Graph) -> Result<Arc<dyn Plan>, Error> {
+        self.1.stall();
         Ok(Arc::new(LatePlan(self.0.prepare(graph)?)))
     }
 }
@@ -162,8 +197,12 @@ impl Lane for LateLane {
         lane.input(&**cpu_plan(plan), index)
     }
 
-    fn submit(&mut self, plan: &dyn Plan, rows: usize, _: &AtomicBool) {
+    fn submit(&mut self, plan: &dyn Plan, rows: usize, cancelled: &AtomicBool) {
         assert!((1..=plan.max_rows()).contains(&rows));
+        if self.controls.stall() {
+            let lane = self.lane.as_mut().expect(BUSY);
+            return lane.submit(&**cpu_plan(plan), rows, cancelled);
+        }
         let job = Job {
             lane: self.lane.take().expect(BUSY),
             plan: cpu_plan(plan).clone(),
@@ -212,6 +251,19 @@ impl Lane for LateLane {
 
     fn fault(&self, row: usize) -> Option<Fault> {
         self.lane.as_ref().expect(BUSY).fault(row)
+    }
+
+    fn load(&mut self, plan: &dyn Plan, index: usize, _: usize, from: Extents) -> bool {
+        if !self.controls.uses_dma.load(SeqCst) {
+            return false;
+        }
+        let mut room = self.input(plan, index);
+        for extent in from {
+            let Some(extent) = extent else { return false };
+            let rows = room.split_off_mut(..extent.length).expect("the rows fit");
+            (extent.memory.window().part(extent.offset, extent.length)).read(rows);
+        }
+        true
     }
 }
 

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use microtome_abi::QueueId;
 use microtome_compiler::{Budget, Error};
@@ -17,6 +18,10 @@ use crate::crew::{self, Crew, Pool};
 use crate::data::Runner;
 use crate::floating_point::DefaultMode;
 use crate::lock;
+use crate::quiescence::Quiescence;
+
+/// How often an unmap that waits for a thread looks whether that has become quiescent.
+const QUIESCENCE_POLL: Duration = Duration::from_micros(200);
 
 type Change = Box<dyn FnOnce(&mut Runner) + Send>;
 
@@ -32,6 +37,7 @@ enum Driver {
     Thread {
         changes: Sender<Option<Change>>,
         has_changes: Arc<AtomicBool>,
+        quiescence: Arc<Quiescence>,
         thread: Option<JoinHandle<()>>,
     },
     Inline {
@@ -76,6 +82,7 @@ impl Executor {
         let (changes, inbox) = mpsc::channel();
         let has_changes = Arc::new(AtomicBool::new(false));
         let flag = has_changes.clone();
+        let quiescence = runner.quiescence().clone();
         let thread = microtome_os::thread::spawn(name, move || {
             settle();
             crew.serve(seat, || serve(runner, &inbox, &flag, never_sleep));
@@ -83,6 +90,7 @@ impl Executor {
         Ok(Self::new(Driver::Thread {
             changes,
             has_changes,
+            quiescence,
             thread: Some(thread),
         }))
     }
@@ -139,6 +147,28 @@ impl Executor {
         };
         self.dead.fetch_or(result.is_none(), Ordering::Relaxed);
         result
+    }
+
+    /// Returns once the runner is sure to use no DMA table but the newest. Unlike a change, that
+    /// does not wait for a batch that is only computing.
+    pub(crate) fn revoke_old_dma(&self) {
+        let Driver::Thread { quiescence, .. } = &self.driver else {
+            self.change(Runner::refresh);
+            return;
+        };
+        if quiescence.invalidate() {
+            return;
+        }
+
+        // The channel closes when the change has run, or when the thread has died.
+        let (pending, done) = mpsc::channel::<()>();
+        self.post(Some(Box::new(move |runner| {
+            runner.refresh();
+            drop(pending);
+        })));
+        while done.recv_timeout(QUIESCENCE_POLL) == Err(RecvTimeoutError::Timeout)
+            && !quiescence.invalidate()
+        {}
     }
 
     /// Sends the thread a change, or with `None` tells it to end.

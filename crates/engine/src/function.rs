@@ -3,7 +3,8 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use microtome_abi::doorbell::PAGE_BYTES;
 use microtome_abi::registers::{
@@ -16,8 +17,11 @@ use crate::admin::{Admin, Kick};
 use crate::data::Ring;
 use crate::dma::{MapError, Mapping};
 use crate::executor::InlineQueue;
-use crate::link::{Link, Signals};
+use crate::link::{Link, Signals, View};
 use crate::{Engine, lock};
+
+/// How long a reset may keep its caller. QEMU waits 5 s for the reply to the write that asked for it.
+const MAX_RESET_WAIT: Duration = Duration::from_secs(2);
 
 /// An attachment to an [`Engine`]. Dropping it drops its models, queues and mappings.
 pub struct Function {
@@ -34,6 +38,8 @@ struct Registers {
     admin_depth: u32,
     /// Set once the driver has tried to enable the function.
     enabled: Option<Result<Admin, State>>,
+    /// What a reset has stopped waiting for, as when it compiles a large model.
+    stopping: Option<Admin>,
 }
 
 impl Function {
@@ -59,13 +65,14 @@ impl Function {
 
     /// Reads a register.
     pub fn read(&self, register: Register) -> u32 {
-        let registers = lock(&self.registers);
+        let registers = self.current_registers();
         match register {
             Register::Magic => MAGIC,
             Register::Version => Version::CURRENT.0,
             Register::DriverVersion => registers.driver_version,
             Register::Control => u32::from(registers.enabled.is_some()) * CONTROL_ENABLE,
             Register::Status => match &registers.enabled {
+                _ if registers.stopping.is_some() => State::Resetting as u32,
                 _ if self.link.has_failed() => State::Failed as u32,
                 None => State::Disabled as u32,
                 Some(Ok(_)) => State::Ready as u32,
@@ -112,8 +119,8 @@ impl Function {
     }
 
     fn enable(&self) {
-        let mut registers = lock(&self.registers);
-        if let Some(Ok(_)) = registers.enabled {
+        let mut registers = self.current_registers();
+        if matches!(registers.enabled, Some(Ok(_))) || registers.stopping.is_some() {
             return;
         }
 
@@ -132,11 +139,38 @@ impl Function {
     }
 
     /// Cancels all work and drops every queue and model. Mappings stay, as an IOMMU's would.
+    ///
+    /// When it returns, the device no longer touches tenant memory. If the rest takes long, it goes on
+    /// in the background, and until it is over the status is [`State::Resetting`].
     pub fn reset(&self) {
         let mut registers = lock(&self.registers);
-        *registers = Registers::default();
-        self.link.recover();
-        self.link.doorbells.window().write(&[0; PAGE_BYTES]);
+        let Registers {
+            enabled, stopping, ..
+        } = std::mem::take(&mut *registers);
+        registers.stopping = stopping.or(enabled.and_then(Result::ok));
+        if !self.finish_reset(&mut registers, MAX_RESET_WAIT) {
+            self.link.suspend_dma();
+        }
+    }
+
+    /// Returns whether the reset was over within `timeout`.
+    fn finish_reset(&self, registers: &mut Registers, timeout: Duration) -> bool {
+        let is_over = (registers.stopping.as_ref()).is_none_or(|admin| admin.stop(timeout));
+        if is_over {
+            registers.stopping = None;
+            self.link.recover();
+            self.link.doorbells.window().write(&[0; PAGE_BYTES]);
+        }
+        is_over
+    }
+
+    /// The registers, with a reset that has ended in the background taken into account.
+    fn current_registers(&self) -> MutexGuard<'_, Registers> {
+        let mut registers = lock(&self.registers);
+        if registers.stopping.is_some() {
+            self.finish_reset(&mut registers, Duration::ZERO);
+        }
+        registers
     }
 
     /// Lets the device reach a range of tenant memory.
@@ -156,7 +190,8 @@ impl Function {
         })
     }
 
-    /// Removes every mapping in a range. When it returns, the device no longer touches them.
+    /// Removes every mapping in a range. When it returns, the device no longer touches them,
+    /// though a batch that is computing may keep them mapped in this process until it ends.
     pub fn unmap(&self, address: Iova, length: usize) -> Result<(), MapError> {
         let (removed, old) = self.link.publish(|view| {
             let (dma, bytes) = view.dma.without(address, length)?;
@@ -164,12 +199,18 @@ impl Function {
             Ok(bytes)
         });
         let bytes = removed?;
-        self.link.retire(old);
+        self.link.revoke_old_dma();
+        drop(old);
         self.engine
             .counters
             .mapped_bytes()
             .fetch_sub(bytes, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// Waits until no batch keeps memory that has been unmapped.
+    pub fn release_unmapped(&self) {
+        self.link.retire(View::default());
     }
 
     /// The engine's half of a queue pair that was created inline.
@@ -183,7 +224,8 @@ impl Function {
 
 impl Drop for Function {
     fn drop(&mut self) {
-        self.reset();
+        // Dropping the admin thread waits for it, however long that takes.
+        *lock(&self.registers) = Registers::default();
         // The whole address space cuts no mapping in two, so this cannot fail.
         let _ = self.unmap(Iova(0), usize::MAX);
     }

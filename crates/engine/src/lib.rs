@@ -19,6 +19,7 @@ mod list;
 mod memory;
 mod metrics;
 pub mod probe;
+mod quiescence;
 pub mod screen;
 mod team;
 

@@ -2,7 +2,8 @@
 //!
 //! Each queue reads from a private snapshot, a [`View`]. Whoever adds a mapping or a model
 //! publishes a new view and goes on: a queue compares generations after it fetches a descriptor, so
-//! it is never behind the tenant. Whoever removes one also waits until every queue has let go.
+//! it is never behind the tenant. Whoever removes one also waits until every queue has let go,
+//! or, for a mapping, until its thread is [quiescent](crate::quiescence).
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 use std::sync::{Arc, Mutex};
@@ -51,6 +52,8 @@ pub(crate) struct Link {
     cancelled: [AtomicBool; QueueId::COUNT],
     failed: AtomicBool,
     resetting: AtomicBool,
+    /// Set while a slow reset goes on in the background. The data path then finds nothing mapped.
+    dma_suspended: AtomicBool,
     on_failure: Mutex<Box<dyn Fn() + Send>>,
     generation: AtomicU64,
     view: Mutex<View>,
@@ -73,6 +76,7 @@ impl Link {
             cancelled: [const { AtomicBool::new(true) }; QueueId::COUNT],
             failed: AtomicBool::new(false),
             resetting: AtomicBool::new(false),
+            dma_suspended: AtomicBool::new(false),
             on_failure: Mutex::new(Box::new(|| {})),
             generation: AtomicU64::new(0),
             view: Mutex::default(),
@@ -149,6 +153,7 @@ impl Link {
     pub(crate) fn recover(&self) {
         self.failed.store(false, Ordering::Relaxed);
         self.resetting.store(false, Ordering::Relaxed);
+        self.dma_suspended.store(false, Ordering::Relaxed);
     }
 
     #[inline]
@@ -158,7 +163,21 @@ impl Link {
 
     pub(crate) fn snapshot(&self) -> (u64, View) {
         let view = lock(&self.view);
-        (self.generation(), view.clone())
+        let mut copy = view.clone();
+        copy.dma = self.reachable(&view.dma);
+        (self.generation(), copy)
+    }
+
+    /// The newest DMA table.
+    pub(crate) fn dma(&self) -> DmaTable {
+        self.reachable(&lock(&self.view).dma)
+    }
+
+    fn reachable(&self, dma: &DmaTable) -> DmaTable {
+        match self.dma_suspended.load(Ordering::Relaxed) {
+            true => DmaTable::default(),
+            false => dma.clone(),
+        }
     }
 
     /// Changes the view. Returns the old one, so that its last owner is not a polling thread.
@@ -179,11 +198,26 @@ impl Link {
         drop(old);
     }
 
+    /// Waits until nothing can touch memory that the newest DMA table lacks. A thread that is
+    /// computing may hold an older table for longer, but will not use it.
+    pub(crate) fn revoke_old_dma(&self) {
+        drop(lock(&self.admin_dma));
+        for executor in self.executors() {
+            executor.revoke_old_dma();
+        }
+    }
+
+    /// Puts all tenant memory out of reach until [`Self::recover`], and keeps its mappings.
+    pub(crate) fn suspend_dma(&self) {
+        // The view's lock orders the flag before the next look at the table.
+        self.publish(|_| self.dma_suspended.store(true, Ordering::Relaxed));
+        self.revoke_old_dma();
+    }
+
     /// Lets the admin thread touch tenant memory. Unmapping waits for it.
     pub(crate) fn with_dma<R>(&self, access: impl FnOnce(&DmaTable) -> R) -> R {
         let _in_use = lock(&self.admin_dma);
-        let dma = lock(&self.view).dma.clone();
-        access(&dma)
+        access(&self.dma())
     }
 
     /// Interrupts the driver if it sleeps on this queue. Call it after writing completions.

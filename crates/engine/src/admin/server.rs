@@ -1,8 +1,10 @@
 //! Who runs admin commands: a thread of their own or, on an inline device, the driver that kicks.
 
 use std::io;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::thread::{JoinHandle, Thread};
+use std::time::Duration;
 
 use microtome_abi::QueueId;
 use microtome_abi::doorbell::SleepFlag;
@@ -22,6 +24,8 @@ pub(crate) struct Admin {
     server: Arc<Server>,
     /// Absent on an inline device.
     thread: Option<JoinHandle<()>>,
+    /// Open for as long as the thread has models and queues.
+    ended: Receiver<()>,
 }
 
 /// How to have the commands in the admin ring answered.
@@ -44,6 +48,7 @@ impl Admin {
             state: Mutex::new(Some((tenancy, ring))),
         });
 
+        let (running, ended) = mpsc::channel();
         if let Drivers::Inline { .. } = engine.settings.drivers {
             let weak = Arc::downgrade(&server);
             link.on_failure(move || weak.upgrade().into_iter().for_each(Server::report_failure));
@@ -51,6 +56,7 @@ impl Admin {
             return Ok(Self {
                 server,
                 thread: None,
+                ended,
             });
         }
 
@@ -62,11 +68,21 @@ impl Admin {
             while theirs.serve() {
                 std::thread::park();
             }
+            drop(running);
         })?;
         Ok(Self {
             server,
             thread: Some(thread),
+            ended,
         })
+    }
+
+    /// Cancels all work, and returns whether the models and queues were dropped within `timeout`.
+    pub(crate) fn stop(&self, timeout: Duration) -> bool {
+        // The command in hand may be waiting for a long batch.
+        self.server.link.begin_reset();
+        self.kicker().deliver();
+        self.ended.recv_timeout(timeout) != Err(RecvTimeoutError::Timeout)
     }
 
     pub(crate) fn kicker(&self) -> Kick {
@@ -79,9 +95,7 @@ impl Admin {
 
 impl Drop for Admin {
     fn drop(&mut self) {
-        // The command in hand may be waiting for a long batch.
-        self.server.link.begin_reset();
-        self.kicker().deliver();
+        self.stop(Duration::ZERO);
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }

@@ -166,18 +166,21 @@ impl Batch {
     }
 
     /// Copies the inputs into the lane. The rows of an op that fails here run, and are thrown away.
+    /// Returns whether the lane fetches any by its own DMA, which may last as long as the batch.
     #[inline(always)]
-    pub(super) fn gather(&mut self, queue: &mut Queue) {
+    pub(super) fn gather(&mut self, queue: &mut Queue) -> bool {
         let Some((lane, plan)) = Self::active(&mut self.lane, &self.plan, self.rows) else {
-            return;
+            return false;
         };
 
+        let mut uses_dma = false;
         let mut earlier_tensors = 0;
         for (index, &row_bytes) in plan.inputs.iter().enumerate() {
             if self.rows * row_bytes >= OFFERED_BYTES {
                 let place = (earlier_tensors, row_bytes);
                 let from = &mut extents(&self.slices, &queue.view.dma, Access::READ, place);
                 if lane.load(&*plan.plan, index, self.rows, from) {
+                    uses_dma = true;
                     earlier_tensors += row_bytes;
                     continue;
                 }
@@ -204,6 +207,7 @@ impl Batch {
             }
             earlier_tensors += row_bytes;
         }
+        uses_dma
     }
 
     /// Asks for the lines that the results will go to, which then arrive while the batch runs.

@@ -112,6 +112,11 @@ impl Queue {
         }
     }
 
+    /// Takes the newest DMA table alone, which a batch in flight allows.
+    pub(super) fn refresh_dma(&mut self) {
+        self.view.dma = self.link.dma();
+    }
+
     /// The next op in the ring. It comes after the pending one.
     #[inline(always)]
     pub(super) fn fetch(&mut self, now: u64) -> Option<Work> {

@@ -1,5 +1,7 @@
 //! The scheduler of one thread: it serves its queues and lists in turn, a batch at a time.
 
+use std::sync::Arc;
+
 use microtome_abi::QueueId;
 use microtome_abi::doorbell::{SleepFlag, sleep_unless};
 use microtome_os::wait::Backoff;
@@ -9,6 +11,7 @@ use super::batch::Batch;
 use crate::backend::Lane;
 use crate::counters::{Activity, Meter};
 use crate::list::{List, Turn};
+use crate::quiescence::Quiescence;
 
 pub(crate) struct Runner {
     queues: Vec<Queue>,
@@ -20,6 +23,9 @@ pub(crate) struct Runner {
     batches: Vec<Batch>,
     oldest: usize,
     in_flight: usize,
+    /// A bit for each batch in flight whose lane reads tenant memory by its own DMA.
+    dma_batches: u64,
+    quiescence: Arc<Quiescence>,
     meter: Meter,
 }
 
@@ -33,8 +39,14 @@ impl Runner {
             batches,
             oldest: 0,
             in_flight: 0,
+            dma_batches: 0,
+            quiescence: Arc::default(),
             meter,
         }
+    }
+
+    pub(crate) fn quiescence(&self) -> &Arc<Quiescence> {
+        &self.quiescence
     }
 
     /// Gives each queue and list one turn. Returns whether any work started or finished.
@@ -71,9 +83,11 @@ impl Runner {
         let slot = wrap(self.oldest + self.in_flight, self.batches.len());
         let batch = &mut self.batches[slot];
         batch.owner = position;
-        if list.run(&mut batch.lane, &mut self.meter) == Turn::InFlight {
+        let quiescence = (self.dma_batches == 0).then_some(&*self.quiescence);
+        if list.run(&mut batch.lane, &mut self.meter, quiescence) == Turn::InFlight {
             self.in_flight += 1;
         }
+        self.follow_unmaps();
         self.rest();
         true
     }
@@ -96,9 +110,32 @@ impl Runner {
     pub(crate) fn assist(&mut self) -> bool {
         crate::crew::help(|part| {
             self.meter.switch(Some(Activity::Compute));
-            part();
+            self.quiescent(part);
             self.rest();
         })
+    }
+
+    /// Runs `work`, which touches no tenant memory, without holding up an unmap.
+    fn quiescent(&mut self, work: impl FnOnce()) {
+        let period = (self.dma_batches == 0).then(|| self.quiescence.enter());
+        work();
+        drop(period);
+        self.follow_unmaps();
+    }
+
+    /// Lets go of the memory that was unmapped during a quiescent period.
+    #[inline(always)]
+    fn follow_unmaps(&mut self) {
+        if self.quiescence.is_stale() {
+            self.refresh_dma();
+        }
+    }
+
+    #[cold]
+    fn refresh_dma(&mut self) {
+        self.quiescence.clear_stale();
+        self.queues.iter_mut().for_each(Queue::refresh_dma);
+        self.lists.iter_mut().for_each(List::refresh_dma);
     }
 
     fn rest(&mut self) {
@@ -113,12 +150,16 @@ impl Runner {
 
         let now = self.meter.switch(Some(Activity::Copy));
         batch.fill(queue, now);
-        batch.gather(queue);
+        self.dma_batches |= u64::from(batch.gather(queue)) << slot;
         batch.prefetch_results(queue);
         batch.began = now;
         batch.submitted = self.meter.switch(Some(Activity::Compute));
+        // An inline queue's unmaps come from its own process, which sets them no time limit.
+        let period = (self.dma_batches == 0 && !queue.inline).then(|| self.quiescence.enter());
         batch.submit(queue);
+        drop(period);
         self.in_flight += 1;
+        self.follow_unmaps();
     }
 
     fn finish_ready(&mut self) -> bool {
@@ -135,6 +176,7 @@ impl Runner {
                 break;
             };
             self.in_flight -= 1;
+            self.dma_batches &= !(1 << self.oldest);
 
             let computed = self.meter.switch(Some(Activity::Copy));
             batch.scatter(queue, outcome);
@@ -167,7 +209,7 @@ impl Runner {
         let mut backoff = Backoff::default();
         while self.is_waiting_for_backend() {
             if !self.finish_ready() {
-                backoff.pause_awake();
+                self.quiescent(|| backoff.pause_awake());
             }
         }
     }
@@ -213,6 +255,7 @@ impl Runner {
 
     /// Lets go of every old view and plan.
     pub(crate) fn refresh(&mut self) {
+        self.quiescence.clear_stale();
         self.queues.iter_mut().for_each(Queue::refresh);
         self.lists.iter_mut().for_each(List::refresh);
         self.batches.iter_mut().for_each(|batch| batch.plan = None);
@@ -257,6 +300,7 @@ impl Runner {
 impl Drop for Runner {
     /// A runner that still has queues is being unwound by a panic. Their drivers must not wait for ever.
     fn drop(&mut self) {
+        self.follow_unmaps();
         self.meter.switch(None);
         self.meter.catch_up();
         self.queues.iter().for_each(|queue| queue.link.fail());

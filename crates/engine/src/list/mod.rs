@@ -31,6 +31,7 @@ use crate::data::{INVALID, NOT_PROCESSED, Ring};
 use crate::dma::Hint;
 use crate::link::{Link, View};
 use crate::metrics::Collector;
+use crate::quiescence::Quiescence;
 
 /// After this many ticks, some tens of microseconds, a list lets the others have their turn.
 const TURN_TICKS: u64 = 100_000;
@@ -150,6 +151,11 @@ impl List {
         }
     }
 
+    /// Takes the newest DMA table alone, which work in flight allows.
+    pub(crate) fn refresh_dma(&mut self) {
+        self.view.dma = self.link.dma();
+    }
+
     fn check_served(&self) -> Result<(), Completion> {
         let stopped = |model: u32| Err(Completion::new(Status::MODEL_NOT_STARTED, model.into()));
         // Something new under the same id means new parameters, so its model was stopped in between.
@@ -171,7 +177,12 @@ impl List {
     }
 
     /// Runs commands until none can go on, the back end has taken one, or the turn is used up.
-    pub(crate) fn run(&mut self, lane: &mut Option<Box<dyn Lane>>, meter: &mut Meter) -> Turn {
+    pub(crate) fn run(
+        &mut self,
+        lane: &mut Option<Box<dyn Lane>>,
+        meter: &mut Meter,
+        quiescence: Option<&Quiescence>,
+    ) -> Turn {
         let mut activity = Some(Activity::Compute);
         let mut now = meter.switch(activity);
         let end = now + TURN_TICKS;
@@ -192,6 +203,7 @@ impl List {
                 collector: &mut self.collector,
                 meter,
                 activity,
+                quiescence,
             };
             let mut state = self.walk.step(&mut bench, &mut now);
             while state == State::Going && now < end && !self.link.is_halted() {
@@ -218,6 +230,7 @@ impl List {
             collector: &mut self.collector,
             meter,
             activity: Some(Activity::Compute),
+            quiescence: None,
         };
         let state = self.walk.step(&mut bench, &mut 0);
         self.settle(state)

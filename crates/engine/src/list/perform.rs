@@ -15,6 +15,7 @@ use crate::counters::{Activity, Meter};
 use crate::data::{NOT_PROCESSED, explain_fault};
 use crate::dma::Access;
 use crate::metrics::Collector;
+use crate::quiescence::Quiescence;
 
 /// The most bytes that one step moves.
 pub(super) const SCRATCH_BYTES: usize = 256 << 10;
@@ -33,6 +34,8 @@ pub(super) struct Workbench<'a> {
     pub collector: &'a mut Collector,
     /// What the meter was last told, if that is known.
     pub activity: Option<Activity>,
+    /// Present if the thread is quiescent while it computes.
+    pub quiescence: Option<&'a Quiescence>,
 }
 
 /// How far an action has got.
@@ -187,9 +190,16 @@ impl Workbench<'_> {
             }
             self.enter(Activity::Compute);
             let (lane, halted) = (sized(self.lane), &space.link.halted);
+            let period = self.quiescence.map(Quiescence::enter);
             match self.collector.is_idle() {
                 true => lane.submit(plan, rows, halted),
                 false => self.collector.submit(lane, served, rows, halted),
+            }
+            drop(period);
+            // The runner replaces the DMA table, and then polls for the results.
+            if self.quiescence.is_some_and(Quiescence::is_stale) {
+                progress.in_flight = true;
+                return Ok(State::InFlight);
             }
         }
 

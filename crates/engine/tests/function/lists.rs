@@ -11,7 +11,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::driver::*;
 
 /// The numbers that the first two lists get.
-const FIRST: u32 = 63;
+pub const FIRST: u32 = 63;
 const SECOND: u32 = 62;
 
 const WORD: u64 = LIST + PAGE;
@@ -19,7 +19,10 @@ const GRAPH: u64 = LIST + 2 * PAGE;
 const INVALID: Completion = Completion::new(Status::INVALID_DESCRIPTOR, 0);
 
 fn with_lists() -> Driver {
-    let mut driver = Driver::started(&engine(1).0);
+    add_lists(Driver::started(&engine(1).0))
+}
+
+pub fn add_lists(mut driver: Driver) -> Driver {
     for queue in [FIRST, SECOND] {
         let list = CreateList {
             address: rings(QueueId::new(queue).unwrap()),
@@ -54,7 +57,7 @@ fn copy(from: u64, to: u64, length: u64) -> Descriptor {
 }
 
 /// Starts [`models::affine`], and returns a launch of it from [`INPUT`] to [`OUTPUT`].
-fn serve_launch(driver: &mut Driver) -> Descriptor {
+pub fn serve_launch(driver: &mut Driver) -> Descriptor {
     let op = driver.serve_affine(1.0);
     driver.at(LIST).write([op.input, op.output].as_bytes());
     plain(Operation::Launch {

@@ -4,6 +4,7 @@ mod admin;
 mod descriptors;
 mod driver;
 mod lists;
+mod long_work;
 mod mappings;
 mod registers;
 mod sharing;

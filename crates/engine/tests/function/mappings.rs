@@ -1,11 +1,7 @@
 //! The DMA table, also while it changes under running work.
 
-use std::sync::Arc;
-use std::time::Duration;
-
+use microtome_abi::Iova;
 use microtome_abi::ring::Descriptor;
-use microtome_abi::{Iova, to_usize};
-use microtome_conformance::late::LateBackend;
 use microtome_engine::{Access, MapError};
 
 use crate::driver::*;
@@ -62,37 +58,6 @@ fn a_mapping_allows_only_its_access() {
 
     assert_eq!(driver.read(readable.address, 16), input());
     assert_eq!(driver.read(writable.address, 12), output(1.0));
-}
-
-#[test]
-fn unmapping_waits_for_work_that_completes_late() {
-    let (engine, backend) = engine(1);
-    let mut driver = Driver::started(&engine);
-    let op = Descriptor {
-        output: segment(ELSEWHERE, 12),
-        ..driver.serve_affine(1.0)
-    };
-    driver.map(ELSEWHERE, PAGE, Access::READ_WRITE);
-    backend.hold(true);
-    for in_flight in 1..=LateBackend::LANES {
-        driver.submit(1, op);
-        wait(|| (backend.in_flight() == in_flight).then_some(()));
-    }
-
-    std::thread::scope(|scope| {
-        let unmapping = scope.spawn(|| driver.function.unmap(Iova(ELSEWHERE), to_usize(PAGE)));
-        std::thread::sleep(Duration::from_millis(20));
-        let returned_early = unmapping.is_finished();
-        backend.hold(false);
-        assert_eq!((returned_early, unmapping.join().unwrap()), (false, Ok(())));
-    });
-
-    for _ in 0..LateBackend::LANES {
-        assert_eq!(driver.poll(1), Some(SUCCESS));
-    }
-    assert_eq!(driver.read(ELSEWHERE, 12), output(1.0));
-    assert_eq!(Arc::strong_count(&driver.mappings[1].memory), 1);
-    assert_eq!(driver.run(1, op), bad_address(ELSEWHERE));
 }
 
 #[test]

@@ -73,7 +73,7 @@ impl Session {
 
         // QEMU also announces ROMs and other devices' memory, which it cannot share, and stops if
         // they are refused. They are accepted, and an op that names one fails.
-        let memory = match files.first().map(|file| self.files.map(file)) {
+        let memory = match files.first().map(|file| self.map_file(file)) {
             None => return Ok(Reply::default()),
             Some(Err(Errno::ACCESS | Errno::PERM)) if !access.write => return Ok(Reply::default()),
             Some(memory) => memory?,
@@ -93,6 +93,17 @@ impl Session {
             })
             .map_err(errno)?;
         Ok(Reply::default())
+    }
+
+    fn map_file(&mut self, file: &OwnedFd) -> Result<Arc<SharedMemory>, Errno> {
+        match self.files.map(file) {
+            // The room may be taken by files that the client has unmapped during a batch.
+            Err(Errno::NOSPC) => {
+                self.function.release_unmapped();
+                self.files.map(file)
+            }
+            mapped => mapped,
+        }
     }
 
     pub(super) fn unmap(&self, body: &[u8]) -> Result<Reply, Errno> {

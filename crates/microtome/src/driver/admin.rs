@@ -1,6 +1,7 @@
 //! The driver's end of the admin queue: one command at a time.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use microtome_abi::admin::{Command, MAX_MESSAGE_BYTES, Reply, Request, Response};
 use microtome_abi::registers::{CONTROL_ENABLE, MAGIC, Register, State, Version};
@@ -13,6 +14,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// The rings come first. A request and then its response take turns in the bytes after them.
 const MESSAGE_OFFSET: usize = 128;
+
+/// How often the status is read while a slow reset goes on.
+const RESET_POLL: Duration = Duration::from_millis(10);
 
 pub(super) struct AdminQueue {
     region: Region,
@@ -35,8 +39,11 @@ impl AdminQueue {
         let region = Region::new(port, MESSAGE_OFFSET + MAX_MESSAGE_BYTES)?;
         let [low, high]: [u32; 2] = zerocopy::transmute!(region.address().0);
         port.enable_interrupt_for_waits(QueueId::ADMIN)?;
+        transport.write(Register::Control, 0)?;
+        while transport.read(Register::Status)? == State::Resetting as u32 {
+            std::thread::sleep(RESET_POLL);
+        }
         for (register, value) in [
-            (Register::Control, 0),
             (Register::DriverVersion, Version::CURRENT.0),
             (Register::AdminRingLow, low),
             (Register::AdminRingHigh, high),
