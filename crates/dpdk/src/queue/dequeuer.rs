@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::{Carrier, Context, Delivery, Errand, Ticket};
+use super::{Carrier, Context, Delivery, OpState, Ticket};
 use crate::chain::{self, Run};
 use crate::eal::{self, Level};
 use crate::fault::{Fault, Kind};
@@ -14,7 +14,7 @@ use crate::sys;
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Dequeuer {
-    pub receiver: microtome::Dequeuer<Errand>,
+    pub receiver: microtome::Dequeuer<OpState>,
     pub tickets: rtrb::Consumer<Ticket>,
     pub returning: rtrb::Producer<Carrier>,
     pub burst: Vec<Carrier>,
@@ -80,7 +80,7 @@ impl Dequeuer {
 fn deliver(carrier: &Carrier, op: &mut sys::Op) {
     (op.status, op.impl_opaque) = (sys::status::SUCCESS, 0);
 
-    let Errand {
+    let OpState {
         model, delivery, ..
     } = carrier.user_data();
     let staged = || &*carrier.outputs().segments()[0];

@@ -7,7 +7,7 @@ use arc_swap::{ArcSwap, Cache};
 use microtome::{Buffer, Buffers, ErrorKind};
 
 use super::staging::Ring;
-use super::{Carrier, Context, Delivery, MOST_RUNS_IN_PLACE, Ticket};
+use super::{Carrier, Context, Delivery, MAX_RUNS_IN_PLACE, Ticket};
 use crate::chain::{self, MAX_SEGMENTS, Misfit, Run};
 use crate::fault::{Fault, Kind};
 use crate::served::{Catalog, Served, Side};
@@ -18,7 +18,7 @@ use crate::sys::{self, Chains};
 const PART: usize = 8;
 
 pub(super) struct Enqueuer {
-    pub sender: microtome::Enqueuer<super::Errand>,
+    pub sender: microtome::Enqueuer<super::OpState>,
     pub tickets: rtrb::Producer<Ticket>,
     pub returned: rtrb::Consumer<Carrier>,
     /// Until the carriers have been collected from there.
@@ -215,9 +215,9 @@ impl Stage {
             carrier.set_plan(&model.plan);
             carrier.user_data_mut().model = model.clone();
         }
-        let errand = carrier.user_data_mut();
-        errand.marks = [input_ring.mark(), output_ring.mark()];
-        errand.delivery = match (staged_output, output.only_run) {
+        let state = carrier.user_data_mut();
+        state.marks = [input_ring.mark(), output_ring.mark()];
+        state.delivery = match (staged_output, output.only_run) {
             (None, _) => Delivery::InPlace,
             (Some(_), Some(run)) => Delivery::CopyTo(run.cast()),
             (Some(_), None) => Delivery::Scatter,
@@ -252,7 +252,7 @@ impl Stage {
                     Misfit::TooShort(bytes) => too_short.with(bytes),
                 })
             })?;
-            in_heap && (1..=MOST_RUNS_IN_PLACE).contains(&runs)
+            in_heap && (1..=MAX_RUNS_IN_PLACE).contains(&runs)
         };
         Ok(Located {
             chains,
@@ -319,7 +319,7 @@ unsafe fn repack(
     batches: usize,
     only: Option<Run>,
 ) {
-    let mut runs = [None; MOST_RUNS_IN_PLACE];
+    let mut runs = [None; MAX_RUNS_IN_PLACE];
     let mut slots = runs.iter_mut();
     let mut keep = |run, _| {
         if let Some(slot) = slots.next() {

@@ -19,13 +19,13 @@ use microtome_os::thread::lock;
 
 use self::dequeuer::Dequeuer;
 use self::enqueuer::Enqueuer;
-use self::staging::{Ladder, Mark, Ring};
+use self::staging::{Mark, Ring, RingSizes};
 use crate::heap::Heap;
 use crate::served::{Catalog, Served};
 use crate::sys;
 
 /// The most runs of an op's inputs, or outputs, that are used where they lie. More are copied.
-const MOST_RUNS_IN_PLACE: usize = 8;
+const MAX_RUNS_IN_PLACE: usize = 8;
 
 /// What a device's queue pairs share with it.
 pub struct Context {
@@ -39,10 +39,10 @@ pub struct Context {
     pub refused_dequeued: AtomicU64,
 }
 
-type Carrier = microtome::Op<Errand>;
+type Carrier = microtome::Op<OpState>;
 
 /// What a carrier knows of the op that it carries.
-struct Errand {
+struct OpState {
     /// The owner of the carrier's plan. It is what keeps a plan's last drop, which waits for the
     /// device, off the data path: the device frees a model only when no carrier has it.
     model: Arc<Served>,
@@ -97,7 +97,7 @@ pub struct Queue {
     new_carriers: Arc<Mutex<Vec<Carrier>>>,
     has_carriers: AtomicBool,
     /// After the halves, so that the device has let go of the memory when it is freed.
-    ladders: [Arc<Ladder>; 2],
+    ring_sizes: [Arc<RingSizes>; 2],
     pub flush: Option<sys::Flush>,
 }
 
@@ -116,7 +116,7 @@ impl Queue {
     ) -> microtome::Result<Self> {
         let depth = config.nb_desc as usize;
         let (sender, receiver) = device.setup_queue_pair(id.into(), depth)?.split();
-        let ladders = [Ladder::new(device)?, Ladder::new(device)?];
+        let ring_sizes = [RingSizes::new(device)?, RingSizes::new(device)?];
         let (issued, presented) = rtrb::RingBuffer::new(depth);
         let (returning, returned) = rtrb::RingBuffer::new(depth);
         let new_carriers = Arc::new(Mutex::default());
@@ -130,7 +130,7 @@ impl Queue {
             burst: Vec::with_capacity(depth),
             burst_tickets: Vec::with_capacity(depth),
             stage: enqueuer::Stage {
-                rings: ladders.clone().map(Ring::new),
+                rings: ring_sizes.clone().map(Ring::new),
                 context: context.clone(),
             },
             catalog: arc_swap::Cache::new(context.catalog.clone()),
@@ -149,15 +149,15 @@ impl Queue {
             depth,
             new_carriers,
             has_carriers: AtomicBool::new(false),
-            ladders,
+            ring_sizes,
             flush: config.cb,
         })
     }
 
     /// Allocates all that a model's ops need. Call it before the model enters the catalog.
     pub fn make_room(&self, device: &Device, model: &Arc<Served>) -> microtome::Result<()> {
-        for (ladder, side) in self.ladders.iter().zip([&model.inputs, &model.outputs]) {
-            ladder.reserve(
+        for (sizes, side) in self.ring_sizes.iter().zip([&model.inputs, &model.outputs]) {
+            sizes.reserve(
                 device,
                 self.depth,
                 side.bytes * usize::from(model.max_batches),
@@ -174,14 +174,14 @@ impl Queue {
 
         // SAFETY: an empty buffer has no bytes to be invalid.
         let empty = |_| unsafe { Buffer::from_raw_parts(NonNull::dangling(), 0) };
-        let buffers = || Buffers::packed((0..MOST_RUNS_IN_PLACE).map(empty));
+        let buffers = || Buffers::packed((0..MAX_RUNS_IN_PLACE).map(empty));
         let carrier = |_| {
-            let errand = Errand {
+            let state = OpState {
                 model: model.clone(),
                 delivery: Delivery::InPlace,
                 marks: Default::default(),
             };
-            Carrier::new(&model.plan, 1, buffers(), buffers(), errand)
+            Carrier::new(&model.plan, 1, buffers(), buffers(), state)
         };
 
         let carriers = (0..self.depth).map(carrier).collect();

@@ -1,8 +1,8 @@
 //! Memory that the device can reach, for the inputs or the outputs of ops whose own it cannot.
 //!
-//! Ops complete in order, so it is a ring. A large ring would sweep the caches, so there is a ladder
-//! of them: a queue pair starts on the smallest, and climbs when that is full. Pages of a rung that
-//! it never reaches are never touched.
+//! Ops complete in order, so it is a ring. A large ring would sweep the caches, so there are several
+//! sizes: a queue pair starts on the smallest, and moves to a larger one when that is full. The pages of
+//! a size that it never needs are never touched.
 
 use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
@@ -13,51 +13,48 @@ use crate::chain::Run;
 
 const CACHE_LINE: usize = 64;
 
-/// The lowest rung has 2 to this power of bytes.
-const LOWEST_RUNG: usize = 16;
+/// The smallest ring has 2 to this power of bytes.
+const SMALLEST_ORDER: usize = 16;
 
 /// Beyond this, a queue pair takes fewer large ops than it has descriptors.
-const MOST_WAITING_BYTES: usize = 16 << 20;
+const MAX_WAITING_BYTES: usize = 16 << 20;
 
-/// Rung `n` has 2^n bytes. Rungs are added while the queue pair runs, and never taken away.
-pub struct Ladder([OnceLock<Rung>; usize::BITS as usize]);
+/// The memory for each size of ring. Entry `n` has 2^n bytes. Entries are added while the queue pair runs, and never taken away.
+pub struct RingSizes([OnceLock<RingMemory>; usize::BITS as usize]);
 
-struct Rung {
+struct RingMemory {
     start: NonNull<u8>,
     _memory: Buffer,
 }
 
 // SAFETY: `start` is the buffer's, and the ring gives each of its bytes to one op at a time.
-unsafe impl Send for Rung {}
+unsafe impl Send for RingMemory {}
 // SAFETY: as above.
-unsafe impl Sync for Rung {}
+unsafe impl Sync for RingMemory {}
 
-impl Ladder {
+impl RingSizes {
     pub fn new(device: &Device) -> microtome::Result<Arc<Self>> {
-        let ladder = Self([const { OnceLock::new() }; _]);
-        ladder.add(device, LOWEST_RUNG)?;
-        Ok(Arc::new(ladder))
+        let sizes = Self([const { OnceLock::new() }; _]);
+        sizes.add(device, SMALLEST_ORDER)?;
+        Ok(Arc::new(sizes))
     }
 
     /// Makes room for `depth` ops of up to `bytes` bytes.
     pub fn reserve(&self, device: &Device, depth: usize, bytes: usize) -> microtome::Result<()> {
         // An op does not wrap round the end, which can waste the room of one.
         let wanted = bytes.next_multiple_of(CACHE_LINE).saturating_mul(depth + 1);
-        let top = wanted
-            .min(MOST_WAITING_BYTES)
-            .max(bytes)
-            .next_power_of_two();
+        let top = wanted.min(MAX_WAITING_BYTES).max(bytes).next_power_of_two();
 
         let top = top.ilog2() as usize;
-        let mut rungs = (LOWEST_RUNG..=top).rev().step_by(2);
-        rungs.try_for_each(|rung| self.add(device, rung))
+        let mut orders = (SMALLEST_ORDER..=top).rev().step_by(2);
+        orders.try_for_each(|order| self.add(device, order))
     }
 
-    fn add(&self, device: &Device, rung: usize) -> microtome::Result<()> {
-        if self.0[rung].get().is_none() {
-            let mut memory = device.allocate(1 << rung)?;
+    fn add(&self, device: &Device, order: usize) -> microtome::Result<()> {
+        if self.0[order].get().is_none() {
+            let mut memory = device.allocate(1 << order)?;
             let start = NonNull::from(&mut *memory).cast();
-            self.0[rung].get_or_init(|| Rung {
+            self.0[order].get_or_init(|| RingMemory {
                 start,
                 _memory: memory,
             });
@@ -70,9 +67,9 @@ impl Ladder {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mark(usize);
 
-/// The enqueuer's view of a ladder.
+/// The ring that the enqueuer fills at present.
 pub struct Ring {
-    ladder: Arc<Ladder>,
+    sizes: Arc<RingSizes>,
     start: NonNull<u8>,
     /// A power of two.
     size: usize,
@@ -82,16 +79,16 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn new(ladder: Arc<Ladder>) -> Self {
-        let lowest = ladder.0[LOWEST_RUNG]
+    pub fn new(sizes: Arc<RingSizes>) -> Self {
+        let smallest = sizes.0[SMALLEST_ORDER]
             .get()
-            .expect("a ladder has its lowest rung");
+            .expect("there is always a smallest ring");
         Self {
-            start: lowest.start,
-            size: 1 << LOWEST_RUNG,
+            start: smallest.start,
+            size: 1 << SMALLEST_ORDER,
             head: 0,
             tail: 0,
-            ladder,
+            sizes,
         }
     }
 
@@ -114,23 +111,23 @@ impl Ring {
 
         let head = self.head + skipped + bytes;
         if head - self.tail > self.size {
-            return self.climb(bytes);
+            return self.grow(bytes);
         }
         self.head = head;
-        // SAFETY: the bytes from `offset` lie within the rung.
+        // SAFETY: the bytes from `offset` lie within the ring.
         Some(Run::slice_from_raw_parts(
             unsafe { self.start.add(offset) },
             bytes,
         ))
     }
 
-    /// Moves to a larger rung. The ops that are on this one finish there.
+    /// Moves to a larger ring. The ops that are in this one finish there.
     #[cold]
-    fn climb(&mut self, bytes: usize) -> Option<Run> {
+    fn grow(&mut self, bytes: usize) -> Option<Run> {
         let least = bytes.max(self.size + 1).next_power_of_two().ilog2() as usize;
-        let mut rungs = self.ladder.0.iter().enumerate().skip(least);
+        let mut larger = self.sizes.0.iter().enumerate().skip(least);
         (self.start, self.size) =
-            rungs.find_map(|(power, rung)| Some((rung.get()?.start, 1 << power)))?;
+            larger.find_map(|(order, memory)| Some((memory.get()?.start, 1 << order)))?;
 
         self.tail = self.head.next_multiple_of(self.size);
         self.head = self.tail + bytes;
@@ -169,9 +166,9 @@ mod tests {
         const LARGEST: usize = 50_000;
 
         let device = Device::open(&DeviceOptions::embedded()).unwrap();
-        let ladder = Ladder::new(&device).unwrap();
-        ladder.reserve(&device, DEPTH, LARGEST).unwrap();
-        let mut ring = Ring::new(ladder);
+        let sizes = RingSizes::new(&device).unwrap();
+        sizes.reserve(&device, DEPTH, LARGEST).unwrap();
+        let mut ring = Ring::new(sizes);
 
         let mut random = fastrand::Rng::with_seed(1);
         let mut waiting = VecDeque::<(Run, Mark)>::new();
@@ -181,7 +178,7 @@ mod tests {
                 continue;
             }
 
-            // The ops grow, so that each rung goes round before the next is needed.
+            // The ops grow, so that each ring goes round before the next is needed.
             ring.begin_burst(waiting.is_empty());
             let run = ring
                 .take(random.usize(1..=LARGEST.min(3 * step + 1)))
@@ -194,6 +191,6 @@ mod tests {
             }
             waiting.push_back((run, ring.mark()));
         }
-        assert!(ring.size > 1 << LOWEST_RUNG);
+        assert!(ring.size > 1 << SMALLEST_ORDER);
     }
 }
