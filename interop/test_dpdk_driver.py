@@ -49,6 +49,19 @@ def data(executable, tmp_path_factory):
             save_tensors(f"{each_name}.output", Oracle(each).run(inputs))
         pack(updated_name, f"{updated_name}.params", "--params")
 
+    for name, (model, draw_inputs) in {
+        "batch_first": models.sum_of(["batch", 4], ["batch", 1]),
+        "shared_input": models.sum_of(["batch", 4], [4]),
+        "shared_output": models.shared_output(),
+        "time_major": models.sum_of([5, "batch", 4], [5, "batch", 4]),
+    }.items():
+        save(name, model)
+        for batches in (1, 3):
+            inputs = draw_inputs(batches)
+            for side, tensors in [("inputs", inputs), ("outputs", Oracle(model).run(inputs))]:
+                packed = b"".join(tensor.tobytes() for tensor in tensors.values())
+                (folder / f"{name}.{batches}.{side}").write_bytes(packed)
+
     for dtype in [*ZERO_POINTS, *PLAIN_TYPES]:
         save(np.dtype(dtype).name, models.passing(dtype, ZERO_POINTS.get(dtype)))
 
@@ -107,7 +120,15 @@ def test_a_version_between_those_tested_is_served(probe):
     assert "the device was created" in probe("25.07").stdout
 
 
-@pytest.mark.parametrize("version", ["23.11", "24.07", "26.07"])
+def test_the_bus_of_26_07_finds_the_driver_and_its_devargs(executable, data):
+    program = compile_c("25.11", SOURCES / "bus_26_07.c", data / "bus_26_07", "-rdynamic")
+    result = Eal(executable).run(program)
+
+    assert result.returncode == 0, result.stdout
+    assert 'ml_microtome7: cannot create the device: devarg "layout=diagonal"' in result.stdout
+
+
+@pytest.mark.parametrize("version", ["23.11", "24.07", "27.03"])
 def test_other_versions_are_refused_by_name(probe, version):
     result = probe(version)
     assert result.returncode == 1

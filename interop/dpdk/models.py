@@ -72,6 +72,21 @@ def negation(*shape):
     return graph.finish(graph.node("Neg", graph.input(shape)))
 
 
+def sum_of(shape, other_shape):
+    graph = new_graph()
+    x = graph.integer_input(shape, -99, 99, name="x", dtype=np.float32)
+    other = graph.integer_input(other_shape, -99, 99, name="other", dtype=np.float32)
+    return graph.finish(graph.node("Add", x, other)), graph.draw_inputs
+
+
+def shared_output():
+    """Its second output, the sums of the batch's columns, has no batch axis."""
+    graph = new_graph()
+    x = graph.integer_input(["batch", 4], -99, 99, dtype=np.float32)
+    sums = graph.node("ReduceSum", x, graph.integers([0]), keepdims=0)
+    return graph.finish(graph.node("Neg", x), sums), graph.draw_inputs
+
+
 def slow():
     """A batch of one number takes milliseconds."""
     graph = new_graph()

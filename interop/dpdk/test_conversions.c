@@ -150,3 +150,39 @@ CASE(a_buffer_may_be_quantized_onto_itself) {
     OK(rte_ml_io_quantize(DEVICE, model, &both, &both));
     OK(memcmp(values, expected, ELEMENTS));
 }
+
+CASE(a_target_of_unset_length_gets_one_batch_and_its_length) {
+    enum { COUNT = ELEMENTS / BATCHES };
+    start_device("", NULL);
+    uint16_t model = load("int8.onnx");
+    float* values = values_in_range(describe(model).input_info, INT8_MIN, INT8_MAX);
+    void *narrow = allocate(MALLOC, COUNT), *wide = allocate(MALLOC, COUNT * sizeof(float));
+    OK(rte_ml_io_float32_to_int8(values, narrow, COUNT, 0.37f, -5));
+    OK(rte_ml_io_int8_to_float32(narrow, wide, COUNT, 0.37f, -5));
+
+    struct rte_ml_buff_seg* source = new_segment(values, 7);
+    struct rte_ml_buff_seg* tensor = new_segment(allocate(MALLOC, ELEMENTS), 0);
+    struct rte_ml_buff_seg* target = new_segment(allocate(MALLOC, FLOAT_BYTES), 0);
+    REFUSED(rte_ml_io_quantize(DEVICE, model, &source, &tensor), EINVAL, "one batch takes");
+    EQUAL(tensor->length, 0);
+
+    source->length = FLOAT_BYTES;
+    OK(rte_ml_io_quantize(DEVICE, model, &source, &tensor));
+    EQUAL(tensor->length, COUNT);
+    CHECK(chain_holds(tensor, narrow, COUNT));
+
+    OK(rte_ml_io_dequantize(DEVICE, model, &tensor, &target));
+    EQUAL(target->length, COUNT * sizeof(float));
+    CHECK(chain_holds(target, wide, COUNT * sizeof(float)));
+}
+
+CASE(a_target_that_is_too_long_keeps_its_length_for_a_larger_op) {
+    start_device("", NULL);
+    uint16_t model = load("int8.onnx");
+    float* values = values_in_range(describe(model).input_info, INT8_MIN, INT8_MAX);
+    struct rte_ml_buff_seg* source = new_segment(values, FLOAT_BYTES / BATCHES);
+    struct rte_ml_buff_seg* tensor = new_chain(MALLOC, ELEMENTS, 0, 0);
+
+    OK(rte_ml_io_quantize(DEVICE, model, &source, &tensor));
+    EQUAL(tensor->length, ELEMENTS);
+}

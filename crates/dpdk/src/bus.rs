@@ -5,9 +5,9 @@ use std::ptr;
 
 use crate::devargs::Devargs;
 use crate::driver::Driver;
-use crate::eal::{self, Level, dpdk};
+use crate::eal::{self, Level, Version, dpdk};
 use crate::failure::{Failure, Result, answer};
-use crate::sys::{InitParams, MlDevice, VdevDevice, VdevDriver};
+use crate::sys::{InitParams, Link, MlDevice, VdevDevice, VdevDriver};
 use crate::{entry, placement};
 
 pub const DRIVER_NAME: &CStr = c"ml_microtome";
@@ -20,21 +20,27 @@ pub extern "C" fn register() {
     placement::remember_process_cores();
 
     match eal::connect() {
-        Ok(dpdk) => {
-            let driver = Box::leak(Box::new(VdevDriver {
-                links: Default::default(),
-                name: DRIVER_NAME.as_ptr(),
-                alias: ptr::null(),
-                probe,
-                remove,
-                dma_hooks: Default::default(),
-                drv_flags: 0,
-            }));
-            // SAFETY: the structure lives for ever, and is DPDK's from now on.
-            unsafe { (dpdk.vdev_register)(driver) }
-        }
+        // Up to 26.03 the bus keeps lists of its own. Then it uses EAL's, and a driver names its bus.
+        Ok(version) if version < Version(26, 7) => register_driver::<Link, ()>(),
+        Ok(_) => register_driver::<(), usize>(),
         Err(cause) => eal::log(Level::Error, cause),
     }
+}
+
+fn register_driver<Next: Default, Bus: Default>() {
+    let driver = Box::new(VdevDriver {
+        next: Next::default(),
+        link: Link::default(),
+        name: DRIVER_NAME.as_ptr(),
+        alias: ptr::null(),
+        bus: Bus::default(),
+        probe,
+        remove,
+        dma_hooks: Default::default(),
+        drv_flags: 0,
+    });
+    // SAFETY: the structure has this release's layout, lives for ever, and is DPDK's from now on.
+    unsafe { (dpdk().vdev_register)(Box::into_raw(driver).cast()) }
 }
 
 /// # Safety
@@ -50,7 +56,7 @@ unsafe fn owned(text: *const c_char) -> String {
         .into_owned()
 }
 
-unsafe extern "C" fn probe(vdev: *mut VdevDevice) -> c_int {
+unsafe extern "C" fn probe<Next>(vdev: *mut VdevDevice<Next>) -> c_int {
     // SAFETY: the bus gives a whole device. Its devargs, and their text, may be null.
     let (name, arguments) = unsafe {
         let device = &(*vdev).device;
@@ -73,7 +79,7 @@ unsafe extern "C" fn probe(vdev: *mut VdevDevice) -> c_int {
 }
 
 /// Makes the ML device, whose private data is a pointer to the driver's state.
-unsafe fn create(vdev: *mut VdevDevice, driver: Driver) -> Result<()> {
+unsafe fn create<Next>(vdev: *mut VdevDevice<Next>, driver: Driver) -> Result<()> {
     let socket = driver
         .info
         .numa_node
@@ -104,7 +110,7 @@ unsafe fn create(vdev: *mut VdevDevice, driver: Driver) -> Result<()> {
     Ok(())
 }
 
-unsafe extern "C" fn remove(vdev: *mut VdevDevice) -> c_int {
+unsafe extern "C" fn remove<Next>(vdev: *mut VdevDevice<Next>) -> c_int {
     // SAFETY: the bus gives a device that `probe` accepted.
     let name = unsafe { (*vdev).device.name };
 

@@ -1,6 +1,7 @@
 //! `rte_ml_io_quantize` and `rte_ml_io_dequantize`, over chains of segments.
 //!
 //! Neither call says how many batches it is given, so they convert as many as both sides hold.
+//! A target whose length is unset gets one batch, and that batch's length.
 
 use std::ptr::NonNull;
 
@@ -10,7 +11,7 @@ use zerocopy::IntoBytes;
 use crate::chain::{Cursor, MAX_SEGMENTS, Misfit, Run};
 use crate::failure::{Failure, Result};
 use crate::served::{Group, Side};
-use crate::sys::Chains;
+use crate::sys::{Chains, Segment};
 
 /// Elements that are converted at a time where they cannot be used as they lie.
 const CHUNK: usize = 128;
@@ -43,16 +44,24 @@ pub unsafe fn convert(
     floats: Chains,
     tensors: Chains,
 ) -> Result<()> {
+    let targets = match direction {
+        Direction::Quantize => tensors,
+        Direction::Dequantize => floats,
+    };
     for (index, group) in side.groups.iter().enumerate() {
-        // SAFETY: the caller's promise.
-        let (floats, tensors) =
-            unsafe { (Cursor::new(floats, index)?, Cursor::new(tensors, index)?) };
-        Conversion {
-            direction,
-            floats,
-            tensors,
+        // SAFETY: the caller's promise. Making a cursor checks that its chain has a first segment.
+        unsafe {
+            let mut conversion = Conversion {
+                direction,
+                floats: Cursor::new(floats, index)?,
+                tensors: Cursor::new(tensors, index)?,
+            };
+            let target = (*targets.add(index)).cast_mut();
+            match (*target).length == 0 && (*target).next.is_null() {
+                true => conversion.one_batch_into(target, group)?,
+                false => conversion.group(group)?,
+            }
         }
-        .group(group)?;
     }
     Ok(())
 }
@@ -81,9 +90,28 @@ impl Conversion {
         self.walk_group(group)
     }
 
+    /// Serves a program that leaves its target's length unset, as Marvell's driver lets it. That driver
+    /// converts one batch, so there is room for one and perhaps for no more.
+    ///
+    /// # Safety
+    ///
+    /// `target` is the only segment of the chain that is written, which no cursor has read yet.
+    #[cold]
+    unsafe fn one_batch_into(&mut self, target: *mut Segment, group: &Group) -> Result<()> {
+        let bytes = match self.direction {
+            Direction::Quantize => group.bytes,
+            Direction::Dequantize => float_bytes(group),
+        };
+        // SAFETY: the caller's promise.
+        unsafe {
+            (*target).length = bytes.try_into().map_err(|_| Misfit::TooShort(bytes))?;
+            self.walk_group(group).inspect_err(|_| (*target).length = 0)
+        }
+    }
+
     #[inline(never)]
     fn walk_group(&mut self, group: &Group) -> Result<()> {
-        let float_bytes = FLOAT_BYTES * group.tensors.iter().map(|(_, count)| count).sum::<usize>();
+        let float_bytes = float_bytes(group);
         if float_bytes == 0 {
             return Ok(());
         }
@@ -164,6 +192,11 @@ impl Conversion {
         }
         Ok(())
     }
+}
+
+/// Bytes in one batch of a group as floats.
+fn float_bytes(group: &Group) -> usize {
+    FLOAT_BYTES * group.tensors.iter().map(|(_, count)| count).sum::<usize>()
 }
 
 /// Converts `count` elements, unless the floats are misaligned or the two forms overlap.

@@ -6,17 +6,17 @@ use std::io::{self, Write};
 use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
-use crate::sys::{Device, InitParams, Memseg, MlDevice, VdevDriver};
+use crate::sys::{Device, InitParams, Memseg, MlDevice};
 
-/// The releases that `sys` describes. 26.07 changes the structures of the virtual bus.
-const KNOWN: RangeInclusive<Version> = Version(24, 11)..=Version(26, 3);
+/// The releases that `sys` describes.
+const KNOWN: RangeInclusive<Version> = Version(24, 11)..=Version(26, 11);
 
 /// Those of EAL that are looked for. One that is not known is found so that it can be named.
 const SONAMES: RangeInclusive<c_uint> = 22..=32;
 
 /// A year and a month.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Version(c_uint, c_uint);
+pub struct Version(pub c_uint, pub c_uint);
 
 impl Version {
     /// The number in its libraries' names, which rises each November.
@@ -75,7 +75,7 @@ functions!(Dpdk {
     mem_event_callback_register:
         unsafe extern "C" fn(*const c_char, MemoryCallback, *mut c_void) -> c_int,
     mem_event_callback_unregister: unsafe extern "C" fn(*const c_char, *mut c_void) -> c_int,
-    vdev_register: unsafe extern "C" fn(*mut VdevDriver),
+    vdev_register: unsafe extern "C" fn(*mut c_void),
     ml_dev_pmd_create:
         unsafe extern "C" fn(*const c_char, *mut Device, *mut InitParams) -> *mut MlDevice,
     ml_dev_pmd_get_named_dev: unsafe extern "C" fn(*const c_char) -> *mut MlDevice,
@@ -92,8 +92,8 @@ pub fn dpdk() -> &'static Dpdk {
         .expect("the driver is registered after `connect`")
 }
 
-/// Finds DPDK in this process, and refuses a version that is not known.
-pub fn connect() -> Result<&'static Dpdk, String> {
+/// Finds DPDK in this process, and returns its version. One that is not known is refused.
+pub fn connect() -> Result<Version, String> {
     let mut scope = Scope(vec![libc::RTLD_DEFAULT]);
     let is_shared = SONAMES
         .into_iter()
@@ -128,7 +128,8 @@ pub fn connect() -> Result<&'static Dpdk, String> {
     }
 
     let functions = Dpdk::find(&scope)?;
-    Ok(DPDK.get_or_init(|| functions))
+    DPDK.get_or_init(|| functions);
+    Ok(version)
 }
 
 fn c_string(text: &str) -> CString {
@@ -193,8 +194,9 @@ mod tests {
             Version(24, 11),
             Version(25, 7),
             Version(25, 11),
-            Version(26, 3),
+            Version(26, 7),
+            Version(26, 11),
         ];
-        assert_eq!(versions.map(Version::soname), [25, 25, 26, 26]);
+        assert_eq!(versions.map(Version::soname), [25, 25, 26, 26, 27]);
     }
 }

@@ -67,9 +67,14 @@ impl Served {
             )));
         }
         let fitting = u16::try_from(DEFAULT_OP_BYTES / bytes).unwrap_or(u16::MAX);
-        let max_batches = settings
-            .max_batches
-            .unwrap_or(fitting.clamp(1, DEFAULT_BATCHES));
+        let is_ambiguous = settings.layout == Layout::Packed
+            && [plan.inputs(), plan.outputs()]
+                .into_iter()
+                .any(packs_ambiguously);
+        let max_batches = match is_ambiguous {
+            true => 1,
+            false => (settings.max_batches).unwrap_or(fitting.clamp(1, DEFAULT_BATCHES)),
+        };
 
         Ok(Self {
             plan,
@@ -79,6 +84,17 @@ impl Served {
             outputs,
         })
     }
+}
+
+/// Whether a client could pack several batches of these tensors otherwise than we do, unnoticed.
+///
+/// DPDK does not say which axis is the batch. OpenDataPlane takes a tensor's first axis of length 1 for
+/// it, passes a tensor that has none once for all batches, and always gives the length of its largest op.
+/// If no tensor has such an axis, that length is one batch's, and a larger op is refused as too short.
+fn packs_ambiguously(tensors: &[RowTensor]) -> bool {
+    let batch_axes =
+        || (tensors.iter()).map(|row| row.shape.iter().position(|&length| length == 1));
+    batch_axes().any(|axis| axis.is_some()) && batch_axes().any(|axis| axis != Some(0))
 }
 
 impl Side {

@@ -1,4 +1,4 @@
-//! DPDK's structures, as every version that `eal` accepts lays them out.
+//! DPDK's structures. Only those of the virtual bus differ between the releases that `eal` accepts.
 //!
 //! The names of fields are DPDK's. Of a structure that only DPDK makes, the end may be left out.
 
@@ -246,24 +246,26 @@ pub struct ModelInfo {
 }
 
 /// The two pointers of a `TAILQ_ENTRY`.
-type Link = [usize; 2];
+pub type Link = [usize; 2];
 
-/// `rte_vdev_driver`
+/// `rte_vdev_driver`. Of `next` and `bus`, the one that a release lacks has the type `()`.
 #[repr(C)]
-pub struct VdevDriver {
-    pub links: [Link; 2],
+pub struct VdevDriver<Next, Bus> {
+    pub next: Next,
+    pub link: Link,
     pub name: *const c_char,
     pub alias: *const c_char,
-    pub probe: unsafe extern "C" fn(*mut VdevDevice) -> c_int,
-    pub remove: unsafe extern "C" fn(*mut VdevDevice) -> c_int,
+    pub bus: Bus,
+    pub probe: unsafe extern "C" fn(*mut VdevDevice<Next>) -> c_int,
+    pub remove: unsafe extern "C" fn(*mut VdevDevice<Next>) -> c_int,
     pub dma_hooks: [usize; 2],
     pub drv_flags: u32,
 }
 
-/// `rte_vdev_device`
+/// `rte_vdev_device`. `Next` is a [`Link`] up to 26.03, and `()` from 26.07 on.
 #[repr(C)]
-pub struct VdevDevice {
-    link: Link,
+pub struct VdevDevice<Next> {
+    next: Next,
     pub device: Device,
 }
 
@@ -332,7 +334,9 @@ const _: () = {
     assert!(offset_of!(MlDevice, dev_ops) == 32);
     assert!(offset_of!(DeviceData, dev_private) == 32);
     assert!(size_of::<Operations>() == 23 * 8);
-    assert!(size_of::<VdevDriver>() == 88);
-    assert!(offset_of!(VdevDevice, device.devargs) == 72);
+    assert!(offset_of!(VdevDevice<Link>, device.devargs) == 72);
+    assert!(offset_of!(VdevDevice<()>, device.devargs) == 56);
     assert!(offset_of!(Devargs, args) == 88);
 };
+layout!(VdevDriver<Link, ()>, 88, probe, 48);
+layout!(VdevDriver<(), usize>, 80, probe, 40);

@@ -14,7 +14,7 @@ pub fn examine() -> Vec<Finding> {
         library(
             "DPDK",
             ("librte_mldev.so", DPDK_VERSIONS),
-            "install DPDK, from 24.11 to 26.03, with its mldev library",
+            "install DPDK, from 24.11 to 26.11, with its mldev library",
         ),
         driver("Level Zero driver", "libmicrotome_ze.so"),
         library(
