@@ -196,6 +196,23 @@ def test_a_vf_is_assigned_from_boot_to_power_off(executable, host, tmp_path, ass
         wait_until(lambda: host.status(OTHER_VF)["state"] == "free", "the VF is free")
 
 
+def test_a_migrated_guest_loses_its_ops_and_can_open_the_vf_that_it_finds(
+    executable, host, guest, tmp_path, assert_classifies
+):
+    state = tmp_path / "state"
+    with endless_bench(guest):
+        guest.save(state)
+
+        # The guest that stays with its VF has lost nothing.
+        seen = interrupts(guest, FIRST_QUEUE)
+        wait_until(lambda: interrupts(guest, FIRST_QUEUE) >= seen + 2, "its ops go on")
+        assert not bench_has_ended(guest)
+
+    with Guest(executable, host.socket(OTHER_VF), tmp_path, state) as moved:
+        assert "lost" in bench_failure(moved)
+        assert_classifies(moved)
+
+
 # Last, because QEMU does not reconnect.
 def test_the_death_of_the_worker_fails_the_ops_of_a_guest(host, guest):
     start_bench(guest)

@@ -13,6 +13,12 @@ const DOORBELL_BYTES: usize = 64;
 /// Bytes in the doorbell page.
 pub const PAGE_BYTES: usize = DOORBELL_BYTES * QueueId::COUNT;
 
+/// A word that is the driver's own. The device only zeroes it, with the rest of the page, at a reset.
+#[inline]
+pub fn driver_word(page: &SharedMemory) -> &AtomicU32 {
+    page.window().word32(8)
+}
+
 /// One side's announcement that it sleeps.
 #[derive(Clone, Copy, Debug)]
 pub struct SleepFlag<'a>(&'a AtomicU32);

@@ -52,6 +52,7 @@ impl AdminQueue {
         ] {
             transport.write(register, value)?;
         }
+        port.mark_device();
 
         match transport.read(Register::Status)? {
             status if status == State::Ready as u32 => Ok(Self {

@@ -2,11 +2,12 @@
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use microtome_abi::QueueId;
-use microtome_abi::doorbell::{SleepFlag, sleep_unless};
-use microtome_abi::registers::Register;
+use microtome_abi::doorbell::{SleepFlag, driver_word, sleep_unless};
+use microtome_abi::registers::{MAGIC, Register};
 use microtome_os::SharedMemory;
 use microtome_os::wait::Backoff;
 use microtome_pci::PciAddress;
@@ -24,8 +25,8 @@ pub(crate) struct Port {
     doorbells: Arc<SharedMemory>,
     interrupts: Arc<Interrupts>,
     pub process: Process,
-    /// False in a guest, whose clock starts elsewhere than the device's.
-    pub shares_clock: bool,
+    /// A guest's clock starts elsewhere than the device's, and a guest may be migrated away from it.
+    pub is_guest: bool,
 }
 
 impl Port {
@@ -37,8 +38,7 @@ impl Port {
             transport,
             interrupts,
             process: Process::current(),
-            shares_clock: (options.vf.as_ref())
-                .is_none_or(|name| name.parse::<PciAddress>().is_err()),
+            is_guest: (options.vf.as_ref()).is_some_and(|name| name.parse::<PciAddress>().is_ok()),
         })
     }
 
@@ -61,6 +61,23 @@ impl Port {
     #[inline]
     pub(crate) fn is_lost(&self) -> bool {
         self.interrupts.is_lost()
+    }
+
+    /// Leaves a mark in the device for [`Self::confirm`]. Call it after enabling the function.
+    pub(super) fn mark_device(&self) {
+        driver_word(&self.doorbells).store(MAGIC, Ordering::Relaxed);
+    }
+
+    /// Fails if a result that has just been seen cannot be believed.
+    ///
+    /// QEMU does not track what the device writes, so a guest that was migrated or restored may have
+    /// an op's completion without its outputs. The mark is in the device, which does not go with it.
+    #[inline]
+    pub(crate) fn confirm(&self) -> Result<()> {
+        if self.is_guest && driver_word(&self.doorbells).load(Ordering::Relaxed) != MAGIC {
+            return Err(self.interrupts.lose(transport::RESET_OR_MIGRATED));
+        }
+        Ok(())
     }
 
     pub(crate) fn interrupts(&self) -> &Interrupts {
@@ -128,7 +145,7 @@ impl Port {
         let mut polls = 0_u32;
         loop {
             if let Some(found) = poll() {
-                return Ok(Some(found));
+                return self.confirm().map(|()| Some(found));
             }
             self.interrupts.check()?;
 
@@ -144,7 +161,7 @@ impl Port {
                 return Ok(None);
             }
             if should_sleep && let Some(found) = sleep(left, &mut poll)? {
-                return Ok(Some(found));
+                return self.confirm().map(|()| Some(found));
             }
         }
     }
@@ -191,5 +208,26 @@ impl Drop for Port {
         if !self.process.is_current() {
             std::mem::forget(self.transport.clone());
         }
+    }
+}
+
+#[cfg(all(test, feature = "embedded"))]
+mod tests {
+    use super::*;
+    use crate::ErrorKind;
+
+    #[test]
+    fn a_guest_believes_no_result_once_its_device_has_lost_the_mark() {
+        let mut port = Port::open(&DeviceOptions::embedded()).unwrap();
+        port.is_guest = true;
+        port.mark_device();
+        let result = || port.wait(QueueId::ADMIN, None, || Some("done"));
+        assert_eq!(result().unwrap(), Some("done"));
+
+        // That leaves the function as a guest finds it after a migration.
+        port.transport().write(Register::Control, 0).unwrap();
+
+        assert_eq!(result().unwrap_err().kind(), ErrorKind::DeviceLost);
+        assert!(port.is_lost());
     }
 }

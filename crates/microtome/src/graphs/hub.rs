@@ -93,8 +93,10 @@ impl Hub {
     ) -> Result<Option<T>> {
         self.port.check_process()?;
         if timeout == Some(Duration::ZERO) {
-            return poll()
-                .map_or_else(|| self.port.check().map(|()| None), |found| Ok(Some(found)));
+            return match poll() {
+                None => self.port.check().map(|()| None),
+                found => self.port.confirm().map(|()| found),
+            };
         }
         self.port
             .wait_with(timeout, poll, |left, poll| self.sleep(left, poll))

@@ -85,7 +85,7 @@ impl Rings {
             .region
             .window()
             .part(self.layout.completion(cursor), Completion::BYTES);
-        Completion::fetch(entry.words(), cursor)
+        Completion::fetch(entry.words(), cursor).filter(|_| self.driver.port.confirm().is_ok())
     }
 
     /// Starts the cache misses on some entries, so that they overlap.

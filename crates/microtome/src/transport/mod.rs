@@ -16,6 +16,10 @@ use microtome_os::{SharedMemory, paths};
 use crate::driver::Interrupts;
 use crate::{DeviceOptions, Error, ErrorKind, Result};
 
+/// Why a guest has lost a device that is no longer enabled. It cannot tell these causes apart.
+pub(crate) const RESET_OR_MIGRATED: &str =
+    "it has been reset, or this guest has been migrated or restored";
+
 /// Does one step of an inline queue's work, and says whether anything happened.
 pub(crate) type InlineStep = Arc<dyn Fn() -> bool + Send + Sync>;
 

@@ -19,7 +19,7 @@ use rustix::process::Resource;
 use vfio_bindings::bindings::vfio::{VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_REQ_IRQ_INDEX};
 
 use self::function::Function;
-use super::{Transport, mapping_limit};
+use super::{RESET_OR_MIGRATED, Transport, mapping_limit};
 use crate::driver::Interrupts;
 use crate::{Error, ErrorKind, Result, lock};
 
@@ -116,16 +116,16 @@ impl Shared {
     }
 
     fn fault(&self) -> Option<&'static str> {
+        let is_reset = |status| [State::Disabled as u32, State::Resetting as u32].contains(&status);
         let enabled = lock(&self.enabled);
         match self.with_function(|function| function.read(Register::Status)) {
             Err(_) => Some(CLOSED),
-            Ok(Err(_) | Ok(u32::MAX)) => {
-                Some("it does not answer: its worker has ended, or the host has reset the VF")
-            }
+            Ok(Err(_) | Ok(u32::MAX)) => Some(
+                "it does not answer: its worker has ended, the host has reset the VF, \
+                     or this guest has been migrated or restored",
+            ),
             Ok(Ok(status)) if status == State::Failed as u32 => Some("its engine has failed"),
-            Ok(Ok(status)) if status == State::Disabled as u32 && *enabled => {
-                Some("it has been reset")
-            }
+            Ok(Ok(status)) if *enabled && is_reset(status) => Some(RESET_OR_MIGRATED),
             Ok(Ok(_)) => None,
         }
     }
