@@ -18,7 +18,7 @@ constexpr unsigned TAGGED_WORDS = 2 * WARP;
 // The host writes all of it at once.
 struct Request {
     unsigned sequence;
-    unsigned short visit;  // Which launch is to serve. Any other leaves.
+    unsigned short launch_id;  // Which launch is to serve. Any other exits.
     unsigned short rows;
 };
 
@@ -36,13 +36,13 @@ struct DenseLayer {
 struct Resident {
     const u64* request;
     volatile unsigned* served;
-    volatile unsigned* departed;
+    volatile unsigned* exited;
     const volatile float* input;
     volatile float* output;
     const volatile u64* tagged_input;
     volatile u64* tagged_output;
     const float4* parameters;
-    unsigned visit;
+    unsigned launch_id;
     unsigned last_served;
     unsigned parameter_packs;
     unsigned buffer_floats;
@@ -77,7 +77,7 @@ __device__ inline Request await_request(const Resident& p, unsigned served, u64 
         const u64 now = nanoseconds();
         const bool overdue = served != p.last_served && now - arrival > LIFE_NANOSECONDS;
         const bool is_idle = request.sequence == served && now - idle_since > IDLE_NANOSECONDS;
-        if (__any_sync(ALL_LANES, request.visit != p.visit || overdue || is_idle)) return {};
+        if (__any_sync(ALL_LANES, request.launch_id != p.launch_id || overdue || is_idle)) return {};
         if (request.sequence == served) continue;
         if (!has_tagged_input(p, request.rows)) return request;
 
@@ -186,6 +186,6 @@ KERNEL(resident, Resident) {
 
     if (threadIdx.x == 0) {
         __threadfence_system();
-        *p.departed = p.visit;
+        *p.exited = p.launch_id;
     }
 }

@@ -13,9 +13,9 @@ use crate::nvidia::{cublas, cudnn, nvrtc};
 use crate::{Slice, lock};
 
 /// cuDNN and cuBLASLt fail in a smaller slice.
-const LEAST_GROUP_SMS: u32 = 8;
+const MIN_GROUP_SMS: u32 = 8;
 /// Hopper, the first on which a kernel can start before the one ahead of it ends.
-const LEAST_CAPABILITY: u32 = 90;
+const MIN_CAPABILITY: u32 = 90;
 /// Plans are refused if a batch might take a third as long.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -59,7 +59,7 @@ impl Card {
     pub fn open_with(ordinal: u32, drill: Option<Drill>) -> Result<Arc<Self>> {
         let device = Device::open(ordinal)?;
         let (name, capability) = (device.name()?, device.capability()?);
-        if capability < LEAST_CAPABILITY {
+        if capability < MIN_CAPABILITY {
             return Err(Error::Refused(format!(
                 "{name} has compute capability {}.{}, and the GPU back end needs 9.0 or later",
                 capability / 10,
@@ -73,10 +73,10 @@ impl Card {
         cudnn::Api::get()?;
 
         let primary = Arc::new(Context::primary(device)?);
-        let resources = device.split(LEAST_GROUP_SMS)?;
+        let resources = device.split(MIN_GROUP_SMS)?;
         let group_sms = resources
             .first()
-            .map_or(LEAST_GROUP_SMS, |group| group.sm_count);
+            .map_or(MIN_GROUP_SMS, |group| group.sm_count);
         Ok(Arc::new(Self {
             name,
             sm_count: device.sm_count()?,

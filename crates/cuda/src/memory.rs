@@ -16,7 +16,7 @@ use crate::ranges::Ranges;
 use crate::schedule::ALIGNMENT;
 
 /// Pinning takes time and the host's memory, so it is done as it is needed, at least this much.
-const LEAST_PINNED_CHUNK: usize = 1 << 20;
+const MIN_PINNED_CHUNK: usize = 1 << 20;
 
 /// The most pinned memory that a slice keeps.
 fn kept_limit(quota: usize) -> usize {
@@ -36,7 +36,7 @@ pub fn host_bytes(quota: usize) -> usize {
 
 /// The size of a new chunk for a block of `bytes`, if the arena may grow by enough.
 fn chunk_for(bytes: usize, room: usize) -> Option<usize> {
-    (bytes <= room).then(|| bytes.next_power_of_two().max(LEAST_PINNED_CHUNK).min(room))
+    (bytes <= room).then(|| bytes.next_power_of_two().max(MIN_PINNED_CHUNK).min(room))
 }
 
 pub(crate) struct Arena {

@@ -12,7 +12,7 @@ use crate::kernels::Kernel;
 use crate::memory::{Arena, locked_limit};
 use crate::nvidia::driver::{Context, Function, Module, Registration};
 use crate::nvidia::stream::{Grid, Stream};
-use crate::run::{GpuBackend, Workshop};
+use crate::run::{GpuBackend, GraphBuilder};
 use crate::schedule::{Arguments, Resident, narrow};
 use crate::{Card, Precision, lock};
 
@@ -22,11 +22,11 @@ const MAX_SM_IDS: usize = 1024;
 /// A green context and an arena, or the whole card and an arena.
 pub struct Slice {
     /// Every thread that prepares a plan or a lane takes this, and the data path never does.
-    pub(crate) workshop: Mutex<Workshop>,
+    pub(crate) builder: Mutex<GraphBuilder>,
     pub(crate) device_memory: Arc<Arena>,
     pub(crate) staging: Arc<Arena>,
-    /// For reading and writing a tenant's device memory, which must not wait for the workshop.
-    pub(crate) courier: Stream,
+    /// For reading and writing a tenant's device memory, which must not wait for the graph builder.
+    pub(crate) copy_stream: Stream,
     /// Bounds the tenant's memory that is locked for DMA.
     locked: Budget,
     is_abandoned: AtomicBool,
@@ -61,10 +61,10 @@ impl Slice {
         Ok(Arc::new(Self {
             device_memory: Arena::device(&context, bytes, &stream)?,
             staging: Arena::pinned(&context, bytes),
-            workshop: Mutex::new(Workshop::new(stream)),
+            builder: Mutex::new(GraphBuilder::new(stream)),
             locked: Budget::new(locked_limit(bytes)),
             is_abandoned: AtomicBool::new(false),
-            courier: Stream::new(&context)?,
+            copy_stream: Stream::new(&context)?,
             functions,
             _modules: modules,
             context,
@@ -97,8 +97,8 @@ impl Slice {
     }
 
     /// Makes later plans use our own kernels for every layer, so that a checker sees no others.
-    pub fn shun_libraries(&self) {
-        lock(&self.workshop).shun_libraries();
+    pub fn disable_libraries(&self) {
+        lock(&self.builder).disable_libraries();
     }
 
     /// Makes a plan or a graph that is being prepared fail soon, and every later one. Its tenant has
@@ -107,7 +107,7 @@ impl Slice {
         self.is_abandoned.store(true, Ordering::Release);
     }
 
-    pub(crate) fn require_wanted(&self) -> Result<()> {
+    pub(crate) fn check_abandoned(&self) -> Result<()> {
         match self.is_abandoned.load(Ordering::Acquire) {
             true => Err(Error::Refused("the VF is being reset".into())),
             false => Ok(()),
@@ -116,9 +116,12 @@ impl Slice {
 
     /// Does something off the data path. If it fails, that may be from a fault, which has broken
     /// the context for every slice.
-    pub(crate) fn watching<T, E>(&self, action: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    pub(crate) fn checking_for_fault<T, E>(
+        &self,
+        action: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
         action().inspect_err(|_| {
-            if let Err(fault) = self.courier.check() {
+            if let Err(fault) = self.copy_stream.check() {
                 self.card().fail(fault);
             }
         })
@@ -153,17 +156,17 @@ impl Slice {
     /// forgets which layers the slice has seen. If nothing of its tenant's is left, it comes back,
     /// fit for another.
     pub fn recycle(self: Arc<Self>) -> Result<Option<Arc<Self>>> {
-        let mut workshop = lock(&self.workshop);
-        workshop.forget();
+        let mut builder = lock(&self.builder);
+        builder.forget();
         // Each block holds its arena. One that is dropped later would not have been zeroed.
         let arenas = [&self.device_memory, &self.staging];
         let is_unused = Arc::strong_count(&self) == 1
             && arenas.iter().all(|it| Arc::strong_count(it) == 1)
             && self.locked_bytes() == 0;
         for arena in arenas {
-            arena.clear(&workshop.stream)?;
+            arena.clear(&builder.stream)?;
         }
-        drop(workshop);
+        drop(builder);
 
         self.is_abandoned.store(!is_unused, Ordering::Relaxed);
         Ok(is_unused.then_some(self))
@@ -172,7 +175,7 @@ impl Slice {
     /// Reads back the free device memory and the free staging memory that have been used, and counts
     /// the bytes of each that are not zero.
     pub fn leftover_bytes(&self) -> Result<[usize; 2]> {
-        let stream = &lock(&self.workshop).stream;
+        let stream = &lock(&self.builder).stream;
         Ok([
             self.device_memory.leftover_bytes(stream)?,
             self.staging.leftover_bytes(stream)?,
@@ -197,18 +200,18 @@ impl Slice {
             starts_early: false,
         };
 
-        let (workshop, stream) = (lock(&self.workshop), Stream::new(&self.context)?);
+        let (builder, stream) = (lock(&self.builder), Stream::new(&self.context)?);
         let (census, parameter) = (self.function(Kernel::Census), arguments.resolve(|_| 0));
         let mut ends = Vec::new();
         // SAFETY: the block is ours, and outlives the stream that writes it.
         let marks = unsafe {
             marks.write([0; MAX_SM_IDS]);
-            let graph = workshop.stream.capture(|| {
+            let graph = builder.stream.capture(|| {
                 (0..4).try_for_each(|_| {
-                    workshop.stream.follow(&[])?;
-                    workshop.stream.launch(census, grid, &parameter)?;
-                    ends.extend(workshop.stream.frontier()?);
-                    workshop.stream.follow(&ends)
+                    builder.stream.follow(&[])?;
+                    builder.stream.launch(census, grid, &parameter)?;
+                    ends.extend(builder.stream.frontier()?);
+                    builder.stream.follow(&ends)
                 })
             })?;
             stream.replay(&graph)?;

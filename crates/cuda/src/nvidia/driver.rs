@@ -74,7 +74,7 @@ functions! {
     fn cuGraphLaunch(Handle, Handle) -> i32;
 }
 
-const LEAST_VERSION: i32 = 13_000;
+const MIN_VERSION: i32 = 13_000;
 const ATTRIBUTE_MULTIPROCESSOR_COUNT: u32 = 16;
 const ATTRIBUTE_CAPABILITY_MAJOR: u32 = 75;
 const ATTRIBUTE_CAPABILITY_MINOR: u32 = 76;
@@ -128,7 +128,7 @@ impl Device {
             call!(api, cuDeviceGetCount(&mut count))?;
         }
 
-        if version < LEAST_VERSION {
+        if version < MIN_VERSION {
             return Err(Error::Library {
                 name: WANTED.name,
                 cause: format!("it is for CUDA {}.{}", version / 1000, version % 1000 / 10),

@@ -18,8 +18,8 @@ impl Allocation {
     pub(super) fn new(slice: &Arc<Slice>, bytes: usize, budget: &Budget) -> Result<Self, Error> {
         let block = slice.device_memory.carve(bytes, budget, "an allocation")?;
         // SAFETY: the block is ours alone, and outlives the wait.
-        unsafe { slice.courier.zero(block.range.clone()) }?;
-        slice.courier.synchronize()?;
+        unsafe { slice.copy_stream.zero(block.range.clone()) }?;
+        slice.copy_stream.synchronize()?;
         let slice = slice.clone();
         Ok(Self { block, slice })
     }
@@ -41,7 +41,7 @@ impl Allocation {
     /// # Safety
     /// Both ranges are valid for the call.
     unsafe fn copy(&self, source: usize, target: usize, bytes: usize) -> Result<(), DeviceFailed> {
-        let (card, stream) = (self.slice.card(), &self.slice.courier);
+        let (card, stream) = (self.slice.card(), &self.slice.copy_stream);
         if card.has_failed() {
             return Err(DeviceFailed);
         }

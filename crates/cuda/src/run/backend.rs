@@ -8,12 +8,12 @@ use microtome_engine::backend::{Backend, Lane, Memory, Plan, Program, Recorder, 
 use microtome_engine::probe::CardCounter;
 
 use super::allocation::Allocation;
-use super::estimate::Tally;
+use super::batch_memory::BatchMemory;
+use super::estimate::Estimate;
 use super::lane::GpuLane;
 use super::plan::GpuPlan;
 use super::recording::GpuRecording;
 use super::sizing::{Sizes, split_lane};
-use super::station::Station;
 use crate::memory::Block;
 use crate::nvidia::stream::Stream;
 use crate::schedule::{Weight, WeightKey};
@@ -45,18 +45,18 @@ impl Backend for GpuBackend {
     }
 
     fn lane(&self, bytes: usize, budget: &Budget) -> Result<Box<dyn Lane>, Error> {
-        self.slice.watching(|| {
-            let mut workshop = lock(&self.slice.workshop);
-            let station = Station::new(&self.slice, split_lane(bytes), budget, &workshop.stream)?;
-            let station = Arc::new(station);
-            workshop.add_station(&self.slice, &station)?;
-            Ok(Box::new(GpuLane::new(self.slice.clone(), station)?) as _)
+        self.slice.checking_for_fault(|| {
+            let mut builder = lock(&self.slice.builder);
+            let memory = BatchMemory::new(&self.slice, split_lane(bytes), budget, &builder.stream)?;
+            let memory = Arc::new(memory);
+            builder.add_lane(&self.slice, &memory)?;
+            Ok(Box::new(GpuLane::new(self.slice.clone(), memory)?) as _)
         })
     }
 
     fn allocate(&self, bytes: usize, budget: &Budget) -> Result<Arc<dyn Memory>, Error> {
         let allocate = || Allocation::new(&self.slice, bytes, budget);
-        Ok(Arc::new(self.slice.watching(allocate)?))
+        Ok(Arc::new(self.slice.checking_for_fault(allocate)?))
     }
 
     fn failure(&self) -> Option<String> {
@@ -81,7 +81,7 @@ impl Recorder for GpuBackend {
         budget: &Budget,
     ) -> Result<Box<dyn Recording>, Error> {
         let record = || GpuRecording::new(&self.slice, steps, staging_bytes, budget);
-        Ok(Box::new(self.slice.watching(record)?))
+        Ok(Box::new(self.slice.checking_for_fault(record)?))
     }
 }
 
@@ -93,7 +93,7 @@ pub fn rehearse(
     budget: &Budget,
 ) -> Result<(), Error> {
     let schedule = lower(graph, precision)?;
-    Tally::foresee(&schedule.launches, 1, sms).require_prompt()?;
+    Estimate::untimed(&schedule.launches, 1, sms).require_in_time()?;
     for weight in &schedule.weights {
         let _charge = budget.charge(weight.bytes, "packing the model's weights")?;
         (weight.pack)()?;
@@ -115,7 +115,7 @@ impl GpuProgram {
             return Ok(known);
         }
 
-        self.backend.slice.require_wanted()?;
+        self.backend.slice.check_abandoned()?;
         let arena = &self.backend.slice.device_memory;
         let block = Arc::new(arena.carve(weight.bytes, &self.budget, "the model's weights")?);
         let _charge = self
@@ -141,12 +141,12 @@ impl GpuProgram {
 
     fn build(&mut self, graph: &Graph) -> Result<Arc<GpuPlan>, Error> {
         let GpuBackend { slice, precision } = self.backend.clone();
-        slice.require_wanted()?;
+        slice.check_abandoned()?;
         let schedule = lower(graph, precision)?;
 
-        let mut workshop = lock(&slice.workshop);
+        let mut builder = lock(&slice.builder);
         self.weights.retain(|_, block| block.strong_count() > 0);
-        let upload = |weight| self.upload(weight, &workshop.stream);
+        let upload = |weight| self.upload(weight, &builder.stream);
         let blocks = schedule
             .weights
             .iter()
@@ -154,14 +154,14 @@ impl GpuProgram {
             .collect::<Result<_, _>>()?;
 
         let plan = GpuPlan::new(
-            (&slice, &mut workshop),
+            (&slice, &mut builder),
             schedule,
             blocks,
             precision,
             &self.budget,
         )?;
         let plan = Arc::new(plan);
-        workshop.add_plan(&slice, &plan)?;
+        builder.add_plan(&slice, &plan)?;
         Ok(plan)
     }
 }
@@ -169,6 +169,6 @@ impl GpuProgram {
 impl Program for GpuProgram {
     fn prepare(&mut self, graph: Graph) -> Result<Arc<dyn Plan>, Error> {
         let slice = self.backend.slice.clone();
-        Ok(slice.watching(|| self.build(&graph))?)
+        Ok(slice.checking_for_fault(|| self.build(&graph))?)
     }
 }

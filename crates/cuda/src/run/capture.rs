@@ -3,11 +3,11 @@
 use microtome_engine::backend::{Operation, Place, Step};
 
 use super::allocation::Allocation;
+use super::batch_memory::BatchMemory;
 use super::enqueue::{BYTES_PER_THREAD, Enqueuer, Segment};
 use super::plan::GpuPlan;
 use super::ports::Side;
 use super::sizing::HEADER_BYTES;
-use super::station::Station;
 use crate::Slice;
 use crate::error::Result;
 use crate::kernels::Kernel;
@@ -21,7 +21,7 @@ const WIDEST_FRONTIER: usize = 16;
 pub(super) struct Capture<'a> {
     pub slice: &'a Slice,
     pub stream: &'a Stream,
-    pub station: &'a Station,
+    pub memory: &'a BatchMemory,
 }
 
 /// The nodes that end a step.
@@ -37,8 +37,8 @@ impl Capture<'_> {
     /// more than `rows` rows.
     ///
     /// # Safety
-    /// The stream is capturing, the caller holds the slice's workshop, and the station and all that
-    /// the steps name outlive every run of the graph.
+    /// The stream is capturing, the caller holds the slice's graph builder, and the batch memory
+    /// and all that the steps name outlive every run of the graph.
     pub(super) unsafe fn enqueue(&self, steps: &[(Step, usize)], rows: usize) -> Result<()> {
         let mut ends: Vec<End> = Vec::with_capacity(steps.len());
         // SAFETY: the caller's promise.
@@ -60,7 +60,7 @@ impl Capture<'_> {
                 });
             }
             self.follow(ends.iter().filter(|end| !end.is_followed))?
-                .finish(self.station, rows)
+                .finish(self.memory, rows)
         }
     }
 
@@ -87,7 +87,7 @@ impl Capture<'_> {
             Place::Device(ref memory, offset) => Allocation::of(&**memory).address(offset, bytes),
             Place::Staging(offset) => {
                 let start = HEADER_BYTES + offset;
-                self.station.host(start..start + bytes).addr()
+                self.memory.host(start..start + bytes).addr()
             }
         }
     }
@@ -110,7 +110,7 @@ impl Capture<'_> {
                     ref outputs,
                 } => {
                     let plan = GpuPlan::of(&**plan);
-                    let addresses = plan.addresses(rows, working_memory, self.station);
+                    let addresses = plan.addresses(rows, working_memory, self.memory);
                     let copies = |side: Side, places: &[Place]| {
                         let copy = |((buffer, row_bytes), place): ((_, usize), _)| {
                             let bytes = rows * row_bytes;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::station::Station;
+use super::batch_memory::BatchMemory;
 use super::tune::Choice;
 use crate::Slice;
 use crate::error::Result;
@@ -49,7 +49,7 @@ pub(super) struct Segment {
 }
 
 /// Every method is unsafe in one way: the addresses must be valid whenever the work runs, and the
-/// caller must hold the slice's workshop.
+/// caller must hold the slice's graph builder.
 pub(super) struct Enqueuer<'a> {
     slice: &'a Slice,
     stream: &'a Stream,
@@ -168,17 +168,17 @@ impl<'a> Enqueuer<'a> {
         Ok(())
     }
 
-    /// Ends a batch: hands over the faults of `rows` rows, and then sets the station's status.
-    pub(super) unsafe fn finish(&mut self, station: &Station, rows: usize) -> Result<()> {
+    /// Ends a batch: hands over the faults of `rows` rows, and then sets the status word in `memory`.
+    pub(super) unsafe fn finish(&mut self, memory: &BatchMemory, rows: usize) -> Result<()> {
         if self.slice.card().traps(rows) {
             // SAFETY: it touches no memory.
             unsafe { self.spread(Kernel::Trap, 1, &Arguments::default().counts([0])) }?;
         }
 
-        let status = station.mailbox().status.0.as_ptr() as usize;
+        let status = memory.mailbox().status.0.as_ptr() as usize;
         let addresses = [
-            station.device.range.start,
-            station.staging.range.start,
+            memory.device.range.start,
+            memory.staging.range.start,
             status,
         ];
         let parameter = Arguments::default()

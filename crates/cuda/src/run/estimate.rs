@@ -1,4 +1,4 @@
-//! A pessimist's times, by which work that might miss the card's deadline is refused. It is pure.
+//! Worst-case times, by which work that might miss the card's deadline is refused. It is pure.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crate::card::DEADLINE;
 use crate::schedule::Launch;
 
 /// What might take longer is refused. Missing the deadline would fail every tenant of the card.
-pub(super) const LONGEST_RUN: Duration = Duration::from_secs(DEADLINE.as_secs() / 3);
+pub(super) const MAX_RUN_TIME: Duration = Duration::from_secs(DEADLINE.as_secs() / 3);
 
 const LIBRARY_RATE_PER_SM: f64 = 5e10;
 /// One trip to memory for each operation.
@@ -47,13 +47,13 @@ fn time(seconds: f64) -> Duration {
 }
 
 /// The time of a batch so far, launch by launch.
-pub(super) struct Tally<'a> {
+pub(super) struct Estimate<'a> {
     sms: usize,
     pub total: Duration,
     slowest: (Duration, &'a str),
 }
 
-impl<'a> Tally<'a> {
+impl<'a> Estimate<'a> {
     pub(super) fn new(sms: usize) -> Self {
         Self {
             sms,
@@ -63,13 +63,13 @@ impl<'a> Tally<'a> {
     }
 
     /// Of `rows` rows before any has run, with a library wherever there may be one.
-    pub(super) fn foresee(launches: &'a [Launch], rows: usize, sms: usize) -> Self {
-        let mut tally = Self::new(sms);
+    pub(super) fn untimed(launches: &'a [Launch], rows: usize, sms: usize) -> Self {
+        let mut estimate = Self::new(sms);
         for launch in launches {
             let by_library = launch.library.is_some();
-            tally.add(launch, longest_time(launch, by_library, rows, sms));
+            estimate.add(launch, longest_time(launch, by_library, rows, sms));
         }
-        tally
+        estimate
     }
 
     pub(super) fn add(&mut self, launch: &'a Launch, time: Duration) {
@@ -77,17 +77,17 @@ impl<'a> Tally<'a> {
         self.slowest = self.slowest.max((time, &launch.label));
     }
 
-    pub(super) fn is_prompt(&self) -> bool {
-        self.total <= LONGEST_RUN
+    pub(super) fn is_in_time(&self) -> bool {
+        self.total <= MAX_RUN_TIME
     }
 
-    pub(super) fn require_prompt(&self) -> Result<(), Error> {
-        if self.is_prompt() {
+    pub(super) fn require_in_time(&self) -> Result<(), Error> {
+        if self.is_in_time() {
             return Ok(());
         }
         Err(Error::unsupported(format!(
             "one run might take {:.0?} on {} SMs, most of all in a {}, and the GPU back end allows \
-             {LONGEST_RUN:?}: use smaller inputs or more SMs",
+             {MAX_RUN_TIME:?}: use smaller inputs or more SMs",
             self.total, self.sms, self.slowest.1
         )))
     }
@@ -117,8 +117,8 @@ mod tests {
         let product = &launches[launches.len() - 1..];
 
         // An SM holds 32 blocks at most.
-        assert!(Tally::foresee(product, 8 * 32, 8).is_prompt());
-        assert!(!Tally::foresee(product, 1024, 8).is_prompt());
-        assert!(Tally::foresee(product, 1024, 32).is_prompt());
+        assert!(Estimate::untimed(product, 8 * 32, 8).is_in_time());
+        assert!(!Estimate::untimed(product, 1024, 8).is_in_time());
+        assert!(Estimate::untimed(product, 1024, 32).is_in_time());
     }
 }

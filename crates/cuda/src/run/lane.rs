@@ -10,24 +10,24 @@ use microtome_compiler::Fault;
 use microtome_engine::backend::{Extents, Lane, Outcome, Plan};
 use microtome_engine::probe::{Observer, Probe};
 
+use super::batch_memory::BatchMemory;
 use super::plan::GpuPlan;
 use super::ports::{PortSet, Side};
 use super::probe::Probed;
-use super::resident::{Host, Visitor};
-use super::station::Station;
-use super::watch::{Watch, give_up};
+use super::resident::{LaneRefs, ResidentKernel};
+use super::watchdog::{Watchdog, fail_card};
 use crate::Slice;
 use crate::error::Result;
 use crate::nvidia::stream::Stream;
 
 pub(super) struct GpuLane {
-    /// Dropped first, which waits until no kernel uses the station.
+    /// Dropped first, which waits until no kernel uses the batch memory.
     stream: Stream,
-    station: Arc<Station>,
+    memory: Arc<BatchMemory>,
     slice: Arc<Slice>,
-    visitor: Visitor,
+    resident: ResidentKernel,
     state: State,
-    watch: Watch,
+    watchdog: Watchdog,
     has_faults: bool,
     /// Of the last batch.
     rows: usize,
@@ -45,14 +45,14 @@ enum State {
 }
 
 impl GpuLane {
-    pub(super) fn new(slice: Arc<Slice>, station: Arc<Station>) -> Result<Self> {
+    pub(super) fn new(slice: Arc<Slice>, memory: Arc<BatchMemory>) -> Result<Self> {
         Ok(Self {
             stream: Stream::new(&slice.context)?,
-            station,
+            memory,
             slice,
-            visitor: Visitor::default(),
+            resident: ResidentKernel::default(),
             state: State::Over(Outcome::Done),
-            watch: Watch::default(),
+            watchdog: Watchdog::default(),
             has_faults: false,
             rows: 0,
             loaded: PortSet::default(),
@@ -67,10 +67,10 @@ impl GpuLane {
         cancelled: &AtomicBool,
         start: impl FnOnce(&mut Self) -> Result<State>,
     ) {
-        (self.watch, self.rows, self.staged) = (Watch::default(), rows, Cell::default());
+        (self.watchdog, self.rows, self.staged) = (Watchdog::default(), rows, Cell::default());
         if std::mem::take(&mut self.has_faults) {
             // SAFETY: the last batch is over.
-            unsafe { self.station.forget_faults() };
+            unsafe { self.memory.forget_faults() };
         }
 
         self.state = if self.slice.card().has_failed() {
@@ -78,48 +78,48 @@ impl GpuLane {
         } else if cancelled.load(Ordering::Relaxed) {
             State::Over(Outcome::Cancelled)
         } else {
-            start(self).unwrap_or_else(|error| State::Over(give_up(self.slice.card(), &error)))
+            start(self).unwrap_or_else(|error| State::Over(fail_card(self.slice.card(), &error)))
         };
         self.loaded = PortSet::default();
     }
 
     fn start(&mut self, plan: &GpuPlan) -> Result<State> {
-        let (slice, station, stream) = (&*self.slice, &self.station, &self.stream);
+        let (slice, memory, stream) = (&*self.slice, &self.memory, &self.stream);
         if let (Some(network), Ok(rows)) = (&plan.resident, u16::try_from(self.rows))
             && plan.is_resident_for(self.rows)
         {
             let ports = [Side::Input, Side::Output].map(|side| {
-                let port = plan.port(side, 0, self.rows, station);
-                let start = port.staging - station.staging.range.start;
+                let port = plan.port(side, 0, self.rows, memory);
+                let start = port.staging - memory.staging.range.start;
                 start..start + port.bytes
             });
-            let host = Host {
+            let lane = LaneRefs {
                 slice,
-                station,
+                memory,
                 stream,
             };
             // SAFETY: the engine keeps the plan until the batch is over.
-            unsafe { self.visitor.submit(host, network, ports, rows) }?;
+            unsafe { self.resident.submit(lane, network, ports, rows) }?;
             return Ok(State::Resident);
         }
 
-        self.make_way(plan)?;
+        self.prepare_for_graph(plan)?;
         // SAFETY: as above, and it touches no buffer until then.
-        unsafe { plan.replay(&self.station, &self.stream, self.rows) }?;
+        unsafe { plan.replay(&self.memory, &self.stream, self.rows) }?;
         Ok(State::Graph)
     }
 
     /// Does all that comes before a batch's graph.
-    fn make_way(&mut self, plan: &GpuPlan) -> Result<()> {
-        self.visitor.dismiss(&self.station);
-        self.station.begin();
+    fn prepare_for_graph(&mut self, plan: &GpuPlan) -> Result<()> {
+        self.resident.stop(&self.memory);
+        self.memory.begin();
 
-        let ports = plan.ports(Side::Input, self.rows, &self.station);
+        let ports = plan.ports(Side::Input, self.rows, &self.memory);
         for (_, port) in (0..)
             .zip(ports)
             .filter(|(index, port)| port.is_large && !self.loaded.has(*index))
         {
-            // SAFETY: both ends are the station's, and the engine leaves them alone during a batch.
+            // SAFETY: both ends are the lane's, and the engine leaves them alone during a batch.
             unsafe { port.stage(&self.stream) }?;
         }
         Ok(())
@@ -140,37 +140,37 @@ impl GpuLane {
         rows: usize,
         extents: Extents,
     ) -> bool {
-        let port = plan.port(side, index, rows, &self.station);
+        let port = plan.port(side, index, rows, &self.memory);
         if !port.is_large || plan.is_resident_for(rows) || self.slice.card().has_failed() {
             return false;
         }
 
-        self.visitor.dismiss(&self.station);
+        self.resident.stop(&self.memory);
         // SAFETY: no batch is running.
         let moved = unsafe { port.move_directly(&self.slice, &self.stream, extents) };
         moved.inspect_err(|error| self.slice.card().fail(error)) == Ok(true)
     }
 
     fn outcome(&mut self) -> Result<Option<Outcome>> {
-        let (slice, station, stream) = (&*self.slice, &*self.station, &self.stream);
+        let (slice, memory, stream) = (&*self.slice, &*self.memory, &self.stream);
         let outcome = match self.state {
             State::Over(outcome) => Some(outcome),
             State::Resident => {
                 // SAFETY: the batch that `start` submitted is not over.
                 let is_done = unsafe {
-                    self.visitor.poll(Host {
+                    self.resident.poll(LaneRefs {
                         slice,
-                        station,
+                        memory,
                         stream,
                     })
                 }?;
                 is_done.then_some(Outcome::Done)
             }
-            State::Graph => station.ending().map(|has_faults| {
+            State::Graph => memory.finished().map(|has_faults| {
                 // A bucket's spare rows hold old data, and their faults are nobody's.
                 self.has_faults = has_faults;
                 // SAFETY: the batch is over.
-                let faulted = |row| unsafe { station.fault(row) }.is_some();
+                let faulted = |row| unsafe { memory.fault(row) }.is_some();
                 match has_faults && (0..self.rows).any(faulted) {
                     true => Outcome::RowsFaulted,
                     false => Outcome::Done,
@@ -178,7 +178,7 @@ impl GpuLane {
             }),
         };
         if outcome.is_none() {
-            self.watch.check(slice.card(), stream)?;
+            self.watchdog.check(slice.card(), stream)?;
         }
         Ok(outcome)
     }
@@ -186,10 +186,10 @@ impl GpuLane {
 
 impl Lane for GpuLane {
     fn input(&mut self, plan: &dyn Plan, index: usize) -> &mut [u8] {
-        // SAFETY: it lies in the station, and kernels read it only during a batch.
+        // SAFETY: it lies in the batch memory, and kernels read it only during a batch.
         unsafe {
             &mut *self
-                .station
+                .memory
                 .host(GpuPlan::of(plan).sizes.inputs[index].clone())
         }
     }
@@ -208,11 +208,11 @@ impl Lane for GpuLane {
     ) {
         let plan = GpuPlan::of(plan);
         self.begin(rows, cancelled, |lane| {
-            lane.make_way(plan)?;
+            lane.prepare_for_graph(plan)?;
             let batch = Probed {
                 slice: &lane.slice,
                 stream: &lane.stream,
-                station: &lane.station,
+                memory: &lane.memory,
                 plan,
                 rows,
                 cancelled,
@@ -225,7 +225,7 @@ impl Lane for GpuLane {
     fn poll(&mut self) -> Option<Outcome> {
         let outcome = self
             .outcome()
-            .unwrap_or_else(|error| Some(give_up(self.slice.card(), &error)))?;
+            .unwrap_or_else(|error| Some(fail_card(self.slice.card(), &error)))?;
         self.state = State::Over(outcome);
         Some(outcome)
     }
@@ -235,7 +235,7 @@ impl Lane for GpuLane {
 
     fn output(&self, plan: &dyn Plan, index: usize) -> &[u8] {
         let plan = GpuPlan::of(plan);
-        let port = plan.port(Side::Output, index, self.rows, &self.station);
+        let port = plan.port(Side::Output, index, self.rows, &self.memory);
         if port.is_large
             && self.has_outputs()
             && !plan.is_resident_for(self.rows)
@@ -252,8 +252,8 @@ impl Lane for GpuLane {
             self.staged.set(self.staged.get().with(index));
         }
 
-        // SAFETY: it lies in the station, and nothing writes it before the next batch.
-        unsafe { &*self.station.host(plan.sizes.outputs[index].clone()) }
+        // SAFETY: it lies in the batch memory, and nothing writes it before the next batch.
+        unsafe { &*self.memory.host(plan.sizes.outputs[index].clone()) }
     }
 
     fn load(&mut self, plan: &dyn Plan, index: usize, rows: usize, from: Extents) -> bool {
@@ -274,12 +274,12 @@ impl Lane for GpuLane {
             return None;
         }
         // SAFETY: faults are kept only from the end of a batch to the start of the next.
-        unsafe { self.station.fault(row) }
+        unsafe { self.memory.fault(row) }
     }
 }
 
 impl Drop for GpuLane {
     fn drop(&mut self) {
-        self.visitor.dismiss(&self.station);
+        self.resident.stop(&self.memory);
     }
 }

@@ -9,13 +9,13 @@ use microtome_compiler::{Budget, Charge, Error};
 use microtome_engine::backend::Plan;
 use microtome_engine::probe::Layer;
 
-use super::Workshop;
+use super::GraphBuilder;
+use super::batch_memory::BatchMemory;
 use super::enqueue::{Addresses, Enqueuer};
-use super::estimate::{Tally, longest_copy};
+use super::estimate::{Estimate, longest_copy};
 use super::ports::{Port, Side, is_large};
 use super::resident::Network;
 use super::sizing::{Sizes, split_lane};
-use super::station::Station;
 use super::tune::{Choice, Trial};
 use crate::memory::Block;
 use crate::nvidia::stream::{Graph, Stream};
@@ -46,13 +46,13 @@ pub(super) struct Bucket {
     pub device_bytes: usize,
     offsets: Vec<usize>,
     pub choices: Vec<Arc<Choice>>,
-    /// Of its launches, to a pessimist.
+    /// The worst-case time of its launches.
     longest_time: Duration,
 }
 
 /// The graph of each bucket, in one lane.
 struct LaneGraphs {
-    station: Weak<Station>,
+    memory: Weak<BatchMemory>,
     graphs: Vec<Graph>,
     _charge: Charge,
 }
@@ -60,14 +60,14 @@ struct LaneGraphs {
 impl GpuPlan {
     /// `blocks` hold the schedule's weights.
     pub(super) fn new(
-        (slice, workshop): (&Slice, &mut Workshop),
+        (slice, builder): (&Slice, &mut GraphBuilder),
         schedule: Schedule,
         blocks: Vec<Arc<Block>>,
         precision: Precision,
         budget: &Budget,
     ) -> Result<Self, Error> {
         let (launches, sms) = (&schedule.launches, slice.sm_count());
-        Tally::foresee(launches, 1, sms).require_prompt()?;
+        Estimate::untimed(launches, 1, sms).require_in_time()?;
 
         let sizes = Sizes::new(&schedule, sms, budget.limit());
         let weights: Vec<_> = blocks.iter().map(|block| block.range.start).collect();
@@ -82,8 +82,8 @@ impl GpuPlan {
                 .carve(trial_bytes, budget, "timing the model's layers")?;
 
         let mut buckets = Vec::new();
-        let is_prompt = |&&rows: &&usize| Tally::foresee(launches, rows, sms).is_prompt();
-        'buckets: for &rows in sizes.buckets.iter().take_while(is_prompt) {
+        let is_in_time = |&&rows: &&usize| Estimate::untimed(launches, rows, sms).is_in_time();
+        'buckets: for &rows in sizes.buckets.iter().take_while(is_in_time) {
             let Layout { offsets, bytes } = schedule.layout(rows);
             let addresses = Addresses {
                 device: scratch.range.start,
@@ -92,32 +92,32 @@ impl GpuPlan {
                 offsets: &offsets,
                 weights: &weights,
             };
-            let (mut choices, mut tally) = (Vec::new(), Tally::new(sms));
+            let (mut choices, mut estimate) = (Vec::new(), Estimate::new(sms));
             for launch in launches {
                 let trial = Trial {
                     slice,
-                    stream: &workshop.stream,
+                    stream: &builder.stream,
                     launch,
                     rows,
                     addresses: &addresses,
                 };
                 // SAFETY: only a library's launch is tried, and then the scratch holds every bucket.
-                let (choice, time) = unsafe { workshop.tuner.choose(&trial, precision) }?;
+                let (choice, time) = unsafe { builder.tuner.choose(&trial, precision) }?;
                 choices.push(choice);
-                tally.add(launch, time);
+                estimate.add(launch, time);
 
                 // Too many rows end the plan's buckets, and one row that is too slow refuses it.
-                if !buckets.is_empty() && !tally.is_prompt() {
+                if !buckets.is_empty() && !estimate.is_in_time() {
                     break 'buckets;
                 }
-                tally.require_prompt()?;
+                estimate.require_in_time()?;
             }
             buckets.push(Bucket {
                 rows,
                 device_bytes: sizes.workspace.end + bytes,
                 offsets,
                 choices,
-                longest_time: tally.total,
+                longest_time: estimate.total,
             });
         }
 
@@ -169,11 +169,16 @@ impl GpuPlan {
         &self.buckets[self.bucket_index(rows)]
     }
 
-    /// Where the tensors of `rows` rows are, in working memory at `device` and with a station's faults.
-    pub(super) fn addresses(&self, rows: usize, device: usize, station: &Station) -> Addresses<'_> {
+    /// Where the tensors of `rows` rows are, with buffers at `device` and the fault table of `memory`.
+    pub(super) fn addresses(
+        &self,
+        rows: usize,
+        device: usize,
+        memory: &BatchMemory,
+    ) -> Addresses<'_> {
         Addresses {
             device,
-            faults: station.device.range.start,
+            faults: memory.device.range.start,
             workspace: self.sizes.workspace.clone(),
             offsets: &self.bucket(rows).offsets,
             weights: &self.weights,
@@ -181,8 +186,8 @@ impl GpuPlan {
     }
 
     /// The same in a lane.
-    pub(super) fn addresses_in(&self, rows: usize, station: &Station) -> Addresses<'_> {
-        self.addresses(rows, station.device.range.start, station)
+    pub(super) fn addresses_in(&self, rows: usize, memory: &BatchMemory) -> Addresses<'_> {
+        self.addresses(rows, memory.device.range.start, memory)
     }
 
     /// The buffer of each input or each output, and its bytes in one row.
@@ -190,13 +195,13 @@ impl GpuPlan {
         (self.ports[side as usize].iter()).map(|&(buffer, bytes)| (Place::Buffer(buffer), bytes))
     }
 
-    pub(super) fn port(&self, side: Side, index: usize, rows: usize, station: &Station) -> Port {
+    pub(super) fn port(&self, side: Side, index: usize, rows: usize, memory: &BatchMemory) -> Port {
         let (buffer, row_bytes) = self.ports[side as usize][index];
         let rooms = [&self.sizes.inputs, &self.sizes.outputs][side as usize];
         Port {
             side,
-            device: self.addresses_in(rows, station).of(Place::Buffer(buffer)),
-            staging: station.staging.range.start + rooms[index].start,
+            device: self.addresses_in(rows, memory).of(Place::Buffer(buffer)),
+            staging: memory.staging.range.start + rooms[index].start,
             bytes: rows * row_bytes,
             is_large: is_large(index, self.bucket(rows).rows * row_bytes),
         }
@@ -206,20 +211,20 @@ impl GpuPlan {
         &self,
         side: Side,
         rows: usize,
-        station: &Station,
+        memory: &BatchMemory,
     ) -> impl Iterator<Item = Port> {
-        (0..self.ports[side as usize].len()).map(move |index| self.port(side, index, rows, station))
+        (0..self.ports[side as usize].len()).map(move |index| self.port(side, index, rows, memory))
     }
 
-    /// A pessimist's time for `rows` rows.
+    /// The worst-case time for `rows` rows.
     pub(super) fn longest_time(&self, rows: usize) -> Duration {
         let copies = (self.ports.iter().flatten()).map(|&(_, bytes)| longest_copy(rows * bytes));
         copies.fold(self.bucket(rows).longest_time, Duration::saturating_add)
     }
 
     /// Drops the graphs of a lane.
-    pub(super) fn forget(&self, station: &Station) {
-        let is_its = |it: &mut LaneGraphs| std::ptr::eq(it.station.as_ptr(), station);
+    pub(super) fn forget(&self, memory: &BatchMemory) {
+        let is_its = |it: &mut LaneGraphs| std::ptr::eq(it.memory.as_ptr(), memory);
         let graphs: Vec<_> = self.change_graphs().extract_if(.., is_its).collect();
         // Only now, with the lock released.
         drop(graphs);
@@ -233,34 +238,33 @@ impl GpuPlan {
     pub(super) fn record(
         self: &Arc<Self>,
         slice: &Slice,
-        workshop: &Workshop,
-        station: &Arc<Station>,
+        builder: &GraphBuilder,
+        memory: &Arc<BatchMemory>,
     ) -> Result<(), Error> {
-        if station.staging.range.len() < split_lane(self.sizes.lane_bytes)[0]
-            || station.device.range.len() < self.sizes.device_bytes
+        if memory.staging.range.len() < split_lane(self.sizes.lane_bytes)[0]
+            || memory.device.range.len() < self.sizes.device_bytes
         {
             return Ok(());
         }
 
-        slice.require_wanted()?;
+        slice.check_abandoned()?;
         let nodes = self.buckets.len() * (self.launches.len() + 3);
         let charge = self
             .budget
             .charge(nodes * NODE_BYTES, "a plan's CUDA graphs")?;
-        let stream = &workshop.stream;
+        let stream = &builder.stream;
         let capture = |bucket: &Bucket| {
             let enqueuer = &mut Enqueuer::new(slice, stream);
-            // SAFETY: nothing runs now. Only the station's lane replays the graph, with this plan.
-            stream
-                .capture(|| unsafe { self.enqueue(enqueuer, bucket.rows, station, |_, _| Ok(())) })
+            // SAFETY: nothing runs now. Only the memory's own lane replays the graph, with this plan.
+            stream.capture(|| unsafe { self.enqueue(enqueuer, bucket.rows, memory, |_, _| Ok(())) })
         };
         let of_lane = LaneGraphs {
-            station: Arc::downgrade(station),
+            memory: Arc::downgrade(memory),
             graphs: self.buckets.iter().map(capture).collect::<Result<_, _>>()?,
             _charge: charge,
         };
         self.change_graphs().push(of_lane);
-        station.remember(self);
+        memory.remember(self);
         Ok(())
     }
 
@@ -273,12 +277,12 @@ impl GpuPlan {
         &self,
         enqueuer: &mut Enqueuer,
         rows: usize,
-        station: &Station,
+        memory: &BatchMemory,
         mut between: impl FnMut(&mut Enqueuer, usize) -> crate::error::Result<()>,
     ) -> crate::error::Result<()> {
-        let addresses = self.addresses_in(rows, station);
+        let addresses = self.addresses_in(rows, memory);
         let small = |side| {
-            let ports = self.ports(side, rows, station);
+            let ports = self.ports(side, rows, memory);
             ports.filter(|port| !port.is_large).map(Port::segment)
         };
 
@@ -291,23 +295,23 @@ impl GpuPlan {
             }
             between(enqueuer, self.launches.len())?;
             enqueuer.copy(small(Side::Output))?;
-            enqueuer.finish(station, rows)
+            enqueuer.finish(memory, rows)
         }
     }
 
     /// Starts `rows` rows in a lane.
     ///
     /// # Safety
-    /// The plan and the station outlive the batch, and nothing else touches the station's buffers.
+    /// The plan and the batch memory outlive the batch, and nothing else touches the batch's buffers.
     pub(super) unsafe fn replay(
         &self,
-        station: &Arc<Station>,
+        memory: &Arc<BatchMemory>,
         stream: &Stream,
         rows: usize,
     ) -> crate::error::Result<()> {
         // A writer holds the lock only to add or remove an entry.
         let graphs = self.graphs.read().unwrap_or_else(PoisonError::into_inner);
-        let is_ours = |it: &&LaneGraphs| it.station.as_ptr() == Arc::as_ptr(station);
+        let is_ours = |it: &&LaneGraphs| it.memory.as_ptr() == Arc::as_ptr(memory);
         let of_lane = graphs
             .iter()
             .find(is_ours)

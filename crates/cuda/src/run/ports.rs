@@ -13,7 +13,7 @@ use crate::nvidia::stream::Stream;
 /// From here on, the copy engine's late start costs less than a core's copy to staging.
 const LARGE_BYTES: usize = 128 << 10;
 /// A core gathers shorter pieces sooner than it asks the driver for each.
-const LEAST_PIECE_BYTES: usize = 32 << 10;
+const MIN_PIECE_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) enum Side {
@@ -96,7 +96,7 @@ impl Port {
         let mut done = 0;
         for extent in extents {
             let worthwhile =
-                extent.filter(|it| (LEAST_PIECE_BYTES..=self.bytes - done).contains(&it.length));
+                extent.filter(|it| (MIN_PIECE_BYTES..=self.bytes - done).contains(&it.length));
             let Some((outside, bytes)) =
                 worthwhile.and_then(|it| Some((slice.reach(it)?, it.length)))
             else {

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use microtome_engine::probe::{CardCounter, Observer, Probe};
 use zerocopy::IntoBytes;
 
+use super::batch_memory::BatchMemory;
 use super::enqueue::Enqueuer;
 use super::plan::GpuPlan;
-use super::station::Station;
 use crate::error::{Error, Result};
 use crate::kernels::Kernel;
 use crate::nvidia::cupti::{Metrics, Profiler};
@@ -62,7 +62,7 @@ pub(super) fn passes(slice: &Slice, counters: &[CardCounter]) -> Result<usize> {
 pub(super) struct Probed<'a> {
     pub slice: &'a Slice,
     pub stream: &'a Stream,
-    pub station: &'a Station,
+    pub memory: &'a BatchMemory,
     pub plan: &'a GpuPlan,
     pub rows: usize,
     pub cancelled: &'a AtomicBool,
@@ -72,10 +72,10 @@ impl Probed<'_> {
     /// Runs it to its end. An error is the card's: a probe that cannot be taken is left out.
     ///
     /// # Safety
-    /// Nothing else touches the station's buffers.
+    /// Nothing else touches the batch's buffers.
     pub(super) unsafe fn run(&self, probe: Probe, observer: &mut dyn Observer) -> Result<()> {
         // The libraries' handles serve one thread at a time.
-        let _workshop = lock(&self.slice.workshop);
+        let _workshop = lock(&self.slice.builder);
         match probe {
             Probe::Time => self.time(observer),
             Probe::Values => self.values(observer),
@@ -85,11 +85,8 @@ impl Probed<'_> {
 
     fn enqueue(&self, between: impl FnMut(&mut Enqueuer, usize) -> Result<()>) -> Result<()> {
         let enqueuer = &mut Enqueuer::new(self.slice, self.stream);
-        // SAFETY: the promise of `run`'s caller, and it holds the workshop.
-        unsafe {
-            self.plan
-                .enqueue(enqueuer, self.rows, self.station, between)
-        }
+        // SAFETY: the promise of `run`'s caller, and it holds the graph builder.
+        unsafe { self.plan.enqueue(enqueuer, self.rows, self.memory, between) }
     }
 
     /// One launch at a time, with the card idle whenever `between` is called.
@@ -145,7 +142,7 @@ impl Probed<'_> {
     }
 
     fn values(&self, observer: &mut dyn Observer) -> Result<()> {
-        let addresses = self.plan.addresses_in(self.rows, self.station);
+        let addresses = self.plan.addresses_in(self.rows, self.memory);
         self.step_through(|position| {
             // The launches' own time is bounded, and that of reading all their values is not.
             if self.cancelled.load(Ordering::Relaxed) {

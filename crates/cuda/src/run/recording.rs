@@ -6,13 +6,13 @@ use std::time::Duration;
 use microtome_compiler::{Budget, Charge, Error, Fault};
 use microtome_engine::backend::{Operation, Outcome, Recording, Step};
 
+use super::batch_memory::BatchMemory;
 use super::capture::Capture;
-use super::estimate::{LONGEST_RUN, longest_copy};
+use super::estimate::{MAX_RUN_TIME, longest_copy};
 use super::plan::{GpuPlan, NODE_BYTES};
 use super::sizing::{FAULT_TABLE_BYTES, HEADER_BYTES};
 use super::slots::Slots;
-use super::station::Station;
-use super::watch::{Watch, give_up};
+use super::watchdog::{Watchdog, fail_card};
 use crate::nvidia::stream::{Graph, Stream};
 use crate::schedule::ALIGNMENT;
 use crate::{Slice, lock};
@@ -21,7 +21,7 @@ pub(super) struct GpuRecording {
     /// Dropped first, which waits until no kernel uses the rest.
     stream: Stream,
     graph: Graph,
-    station: Station,
+    memory: BatchMemory,
     /// They keep the plans and the memory that the graph names.
     _steps: Vec<(Step, usize)>,
     _charge: Charge,
@@ -30,7 +30,7 @@ pub(super) struct GpuRecording {
     /// The most that any launch has.
     rows: usize,
     outcome: Option<Outcome>,
-    watch: Watch,
+    watchdog: Watchdog,
 }
 
 /// What an operation takes, at most.
@@ -78,14 +78,14 @@ impl GpuRecording {
         staging_bytes: usize,
         budget: &Budget,
     ) -> Result<Self, Error> {
-        slice.require_wanted()?;
+        slice.check_abandoned()?;
         let sms = slice.sm_count();
         let costs: Vec<_> = steps.iter().map(|step| Cost::of(&step.operation)).collect();
         let time = (costs.iter()).fold(Duration::ZERO, |all, cost| all.saturating_add(cost.time));
-        if time > LONGEST_RUN {
+        if time > MAX_RUN_TIME {
             return Err(Error::unsupported(format!(
                 "one replay might take {time:.0?} on {sms} SMs, and the GPU back end allows \
-                 {LONGEST_RUN:?}: split the graph, or use more SMs"
+                 {MAX_RUN_TIME:?}: split the graph, or use more SMs"
             )));
         }
         let nodes = 1 + costs.iter().map(|cost| cost.nodes).sum::<usize>();
@@ -101,46 +101,46 @@ impl GpuRecording {
         let steps: Vec<_> = steps.iter().zip(&costs).map(place).collect();
         let offset = |slot: usize| FAULT_TABLE_BYTES + slots.bytes[..slot].iter().sum::<usize>();
 
-        let workshop = lock(&slice.workshop);
+        let builder = lock(&slice.builder);
         let sizes = [
             HEADER_BYTES.saturating_add(staging_bytes),
             offset(slots.bytes.len()),
         ];
-        let station = Station::new(slice, sizes, budget, &workshop.stream)?;
-        let locate = |(step, slot)| (step, station.device.range.start + offset(slot));
+        let memory = BatchMemory::new(slice, sizes, budget, &builder.stream)?;
+        let locate = |(step, slot)| (step, memory.device.range.start + offset(slot));
         let steps: Vec<_> = steps.into_iter().map(locate).collect();
 
         let capture = Capture {
             slice,
-            stream: &workshop.stream,
-            station: &station,
+            stream: &builder.stream,
+            memory: &memory,
         };
-        // SAFETY: the recording keeps the station and the steps for as long as the graph.
-        let graph = workshop
+        // SAFETY: the recording keeps the batch memory and the steps for as long as the graph.
+        let graph = builder
             .stream
             .capture(|| unsafe { capture.enqueue(&steps, rows) })?;
-        workshop.stream.synchronize()?;
+        builder.stream.synchronize()?;
         Ok(Self {
             stream: Stream::new(&slice.context)?,
             graph,
-            station,
+            memory,
             _steps: steps,
             _charge: charge,
             slice: slice.clone(),
             staging_bytes,
             rows,
             outcome: Some(Outcome::Done),
-            watch: Watch::default(),
+            watchdog: Watchdog::default(),
         })
     }
 }
 
 impl Recording for GpuRecording {
     fn staging(&mut self) -> &mut [u8] {
-        // SAFETY: it lies in the station, and kernels touch it only during a run.
+        // SAFETY: it lies in the batch memory, and kernels touch it only during a run.
         unsafe {
             &mut *self
-                .station
+                .memory
                 .host(HEADER_BYTES..HEADER_BYTES + self.staging_bytes)
         }
     }
@@ -149,26 +149,28 @@ impl Recording for GpuRecording {
         let card = self.slice.card();
         if self.outcome == Some(Outcome::RowsFaulted) {
             // SAFETY: the last run is over.
-            unsafe { self.station.forget_faults() };
+            unsafe { self.memory.forget_faults() };
         }
         if card.has_failed() {
             self.outcome = Some(Outcome::DeviceFailed);
             return;
         }
 
-        self.watch = Watch::default();
-        self.station.begin();
+        self.watchdog = Watchdog::default();
+        self.memory.begin();
         // SAFETY: all that the graph names is kept, and the engine leaves the staging alone.
         let started = unsafe { self.stream.replay(&self.graph) };
-        self.outcome = started.err().map(|error| give_up(card, &error));
+        self.outcome = started.err().map(|error| fail_card(card, &error));
     }
 
     fn poll(&mut self) -> Option<Outcome> {
         let card = self.slice.card();
-        self.outcome = self.outcome.or_else(|| match self.station.ending() {
+        self.outcome = self.outcome.or_else(|| match self.memory.finished() {
             Some(false) => Some(Outcome::Done),
             Some(true) => Some(Outcome::RowsFaulted),
-            None => (self.watch.check(card, &self.stream).err()).map(|error| give_up(card, &error)),
+            None => {
+                (self.watchdog.check(card, &self.stream).err()).map(|error| fail_card(card, &error))
+            }
         });
         self.outcome
     }
@@ -180,6 +182,6 @@ impl Recording for GpuRecording {
         self.outcome
             .filter(|&outcome| outcome == Outcome::RowsFaulted)?;
         // SAFETY: the run is over.
-        (0..self.rows).find_map(|row| unsafe { self.station.fault(row) })
+        (0..self.rows).find_map(|row| unsafe { self.memory.fault(row) })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use zerocopy::IntoBytes;
 
-use super::station::{Station, TAGGED_WORDS};
+use super::batch_memory::{BatchMemory, TAGGED_WORDS};
 use crate::Slice;
 use crate::error::Result;
 use crate::kernels::Kernel;
@@ -22,7 +22,7 @@ struct Parameter {
     /// Of the request, the two answers, the input, the output, their tagged words, and the network's
     /// parameters.
     addresses: [usize; 8],
-    visit: u32,
+    launch_id: u32,
     last_served: u32,
     layers: Layers,
 }
@@ -64,23 +64,24 @@ impl Network {
     }
 }
 
-/// What one lane knows of its kernel. A *visit* lasts from a launch until the kernel leaves.
+/// The state of one lane's resident kernel, which exits when idle and is launched again on demand.
 #[derive(Default)]
-pub(super) struct Visitor {
-    /// The network that has been launched and not dismissed.
-    guest: Option<Network>,
+pub(super) struct ResidentKernel {
+    /// The network that has been launched and not stopped.
+    network: Option<Network>,
     /// The last batch's input and output, in the staging memory.
     ports: [Range<usize>; 2],
-    visit: u16,
+    /// Counts launches. A kernel exits when it reads a request with another id than its own.
+    launch_id: u16,
     sequence: u32,
     rows: u16,
 }
 
 /// What a launch needs of a lane.
 #[derive(Clone, Copy)]
-pub(super) struct Host<'a> {
+pub(super) struct LaneRefs<'a> {
     pub slice: &'a Slice,
-    pub station: &'a Station,
+    pub memory: &'a BatchMemory,
     pub stream: &'a Stream,
 }
 
@@ -89,62 +90,59 @@ fn is_few(port: &Range<usize>) -> bool {
     port.len() <= TAGGED_WORDS * size_of::<f32>()
 }
 
-impl Visitor {
+impl ResidentKernel {
     /// Asks for `rows` rows, whose input and output are these `ports` of the staging memory.
     ///
     /// # Safety
-    /// The network's plan outlives the batch, and the station outlives the stream.
+    /// The network's plan outlives the batch, and the batch memory outlives the stream.
     pub(super) unsafe fn submit(
         &mut self,
-        host: Host,
+        lane: LaneRefs,
         network: &Network,
         ports: [Range<usize>; 2],
         rows: u16,
     ) -> Result<()> {
         (self.rows, self.ports) = (rows, ports);
-        self.advance(host.station);
+        self.advance(lane.memory);
         if rows == 1 && is_few(&self.ports[0]) {
             // SAFETY: the engine has written it, and no kernel writes there.
-            let (numbers, _) = unsafe { &*host.station.host(self.ports[0].clone()) }.as_chunks();
-            for (word, &number) in host.station.mailbox().tagged_input.0.iter().zip(numbers) {
+            let (numbers, _) = unsafe { &*lane.memory.host(self.ports[0].clone()) }.as_chunks();
+            for (word, &number) in lane.memory.mailbox().tagged_input.0.iter().zip(numbers) {
                 let tagged = u64::from(self.sequence) << 32 | u64::from(u32::from_ne_bytes(number));
                 word.store(tagged, Ordering::Relaxed);
             }
         }
 
-        let is_guest = self
-            .guest
-            .as_ref()
-            .is_some_and(|guest| guest.id == network.id);
-        if is_guest && !self.has_left(host.station) {
-            self.post(host.station);
+        let is_loaded = self.network.as_ref().is_some_and(|it| it.id == network.id);
+        if is_loaded && !self.has_exited(lane.memory) {
+            self.post(lane.memory);
             return Ok(());
         }
 
-        self.guest = Some(network.clone());
+        self.network = Some(network.clone());
         // SAFETY: the caller's promise.
-        unsafe { self.launch(host) }
+        unsafe { self.launch(lane) }
     }
 
-    /// Whether the batch is done. It starts the kernel again if that left without seeing it.
+    /// Whether the batch is done. It launches the kernel again if it exited without seeing the batch.
     ///
     /// # Safety
     /// A batch has been submitted, under promises that still hold.
-    pub(super) unsafe fn poll(&mut self, host: Host) -> Result<bool> {
-        // In this order, a kernel that serves and then leaves is seen to have served.
-        let has_left = self.has_left(host.station);
-        let is_done = self.collect(host.station);
-        if has_left && !is_done {
+    pub(super) unsafe fn poll(&mut self, lane: LaneRefs) -> Result<bool> {
+        // In this order, a kernel that serves and then exits is seen to have served.
+        let has_exited = self.has_exited(lane.memory);
+        let is_done = self.collect(lane.memory);
+        if has_exited && !is_done {
             // SAFETY: the caller's promise.
-            unsafe { self.launch(host) }?;
+            unsafe { self.launch(lane) }?;
         }
         Ok(is_done)
     }
 
     /// Takes the next sequence number. When they start again, no old word may pass for a new one.
-    fn advance(&mut self, station: &Station) {
+    fn advance(&mut self, memory: &BatchMemory) {
         self.sequence = self.sequence.checked_add(1).unwrap_or_else(|| {
-            let mailbox = station.mailbox();
+            let mailbox = memory.mailbox();
             let words = mailbox
                 .tagged_input
                 .0
@@ -157,15 +155,14 @@ impl Visitor {
     }
 
     /// Whether the batch's output is in the staging memory now.
-    fn collect(&self, station: &Station) -> bool {
+    fn collect(&self, memory: &BatchMemory) -> bool {
         if !is_few(&self.ports[1]) {
-            return station.mailbox().served.0.load(Ordering::Acquire) == self.sequence;
+            return memory.mailbox().served.0.load(Ordering::Acquire) == self.sequence;
         }
 
         // SAFETY: no kernel writes an output this short there, and the engine waits for it.
-        let (numbers, _) =
-            unsafe { &mut *station.host(self.ports[1].clone()) }.as_chunks_mut::<4>();
-        let mut words = station.mailbox().tagged_output.0.iter().zip(numbers);
+        let (numbers, _) = unsafe { &mut *memory.host(self.ports[1].clone()) }.as_chunks_mut::<4>();
+        let mut words = memory.mailbox().tagged_output.0.iter().zip(numbers);
         words.all(|(word, number)| {
             let word = word.load(Ordering::Acquire);
             number.copy_from_slice(&word.to_le_bytes()[..4]);
@@ -173,47 +170,43 @@ impl Visitor {
         })
     }
 
-    /// Asks the kernel to leave, so that what follows it in the stream can start.
-    pub(super) fn dismiss(&mut self, station: &Station) {
-        if self.guest.take().is_some() {
-            self.visit = self.visit.wrapping_add(1);
-            self.post(station);
+    /// Asks the kernel to exit, so that what follows it in the stream can start.
+    pub(super) fn stop(&mut self, memory: &BatchMemory) {
+        if self.network.take().is_some() {
+            self.launch_id = self.launch_id.wrapping_add(1);
+            self.post(memory);
         }
     }
 
-    fn has_left(&self, station: &Station) -> bool {
-        station.mailbox().departed.0.load(Ordering::Acquire) == u32::from(self.visit)
+    fn has_exited(&self, memory: &BatchMemory) -> bool {
+        memory.mailbox().exited.0.load(Ordering::Acquire) == u32::from(self.launch_id)
     }
 
-    fn post(&self, station: &Station) {
+    fn post(&self, memory: &BatchMemory) {
         let request =
-            u64::from(self.rows) << 48 | u64::from(self.visit) << 32 | u64::from(self.sequence);
-        station
-            .mailbox()
-            .request
-            .0
-            .store(request, Ordering::Release);
+            u64::from(self.rows) << 48 | u64::from(self.launch_id) << 32 | u64::from(self.sequence);
+        memory.mailbox().request.0.store(request, Ordering::Release);
     }
 
-    /// Starts a visit, which ends any earlier one.
-    unsafe fn launch(&mut self, host: Host) -> Result<()> {
-        self.visit = self.visit.wrapping_add(1);
-        self.post(host.station);
+    /// Launches the kernel under a new id, which makes any earlier launch exit.
+    unsafe fn launch(&mut self, lane: LaneRefs) -> Result<()> {
+        self.launch_id = self.launch_id.wrapping_add(1);
+        self.post(lane.memory);
 
-        let network = self.guest.as_ref().expect("a batch has been submitted");
-        let (mailbox, staging) = (host.station.mailbox(), host.station.staging.range.start);
+        let network = self.network.as_ref().expect("a batch has been submitted");
+        let (mailbox, staging) = (lane.memory.mailbox(), lane.memory.staging.range.start);
         let parameter = Parameter {
             addresses: [
                 mailbox.request.0.as_ptr() as usize,
                 mailbox.served.0.as_ptr() as usize,
-                mailbox.departed.0.as_ptr() as usize,
+                mailbox.exited.0.as_ptr() as usize,
                 staging + self.ports[0].start,
                 staging + self.ports[1].start,
                 mailbox.tagged_input.0.as_ptr() as usize,
                 mailbox.tagged_output.0.as_ptr() as usize,
                 network.parameters,
             ],
-            visit: self.visit.into(),
+            launch_id: self.launch_id.into(),
             last_served: self.sequence.wrapping_sub(1),
             layers: network.layers,
         };
@@ -225,8 +218,8 @@ impl Visitor {
         };
         // SAFETY: the kernel reads the parameters before it serves this batch, and never after.
         unsafe {
-            host.stream.launch(
-                host.slice.function(Kernel::Resident),
+            lane.stream.launch(
+                lane.slice.function(Kernel::Resident),
                 grid,
                 parameter.as_bytes(),
             )

@@ -25,7 +25,7 @@ const TRIALS: usize = 3;
 /// A candidate this slow is judged by its first two runs.
 const VERY_SLOW: Duration = Duration::from_millis(250);
 /// Once a run of each candidate so far takes this long in all, no other is tried.
-const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_TUNING_TIME: Duration = Duration::from_secs(2);
 /// How much slower than in its trial a launch may run, beside a second batch and busy neighbours.
 const MARGIN: u32 = 4;
 
@@ -52,7 +52,7 @@ impl Choice {
 /// The libraries are started when a layer first needs them, which takes a good part of a second.
 #[derive(Default)]
 pub(super) struct Tuner {
-    pub shuns_libraries: bool,
+    pub are_libraries_disabled: bool,
     /// Each with the time that it took, which is zero if it was not timed.
     choices: HashMap<Request, (Arc<Choice>, Duration)>,
     cublas: Option<Arc<Cublas>>,
@@ -73,7 +73,7 @@ impl Tuner {
         self.choices.clear();
     }
 
-    /// How to run a launch, and a pessimist's time for that.
+    /// How to run a launch, and its worst-case time that way.
     ///
     /// # Safety
     /// The trial's addresses are valid, and nothing else uses its buffers.
@@ -100,7 +100,7 @@ impl Tuner {
             .launch
             .library
             .as_ref()
-            .filter(|_| !self.shuns_libraries);
+            .filter(|_| !self.are_libraries_disabled);
         let (Some(call), sms) = (call, trial.slice.sm_count()) else {
             return Ok((Arc::new(Choice::Ours), Duration::ZERO));
         };
@@ -115,14 +115,14 @@ impl Tuner {
             return Ok(known.clone());
         }
 
-        trial.slice.require_wanted()?;
+        trial.slice.check_abandoned()?;
         let mut candidates = self.candidates(trial, call, &request)?;
         if even_time(trial.launch, trial.rows, sms) <= WORTH_TIMING {
             candidates.push(Choice::Ours);
         }
         // SAFETY: the caller's promise.
         let time = |choice: &Choice| unsafe { trial.time(choice) };
-        let fastest = fastest(candidates, time, || trial.slice.require_wanted());
+        let fastest = fastest(candidates, time, || trial.slice.check_abandoned());
         trial.stream.synchronize()?;
 
         if self.choices.len() == MAX_CHOICES {
@@ -156,20 +156,20 @@ impl Tuner {
     }
 }
 
-/// The first of the quickest candidates, among those that there is patience for.
+/// The first of the quickest candidates, among those that are tried within [`MAX_TUNING_TIME`].
 fn fastest<T>(
     candidates: Vec<T>,
     time: impl Fn(&T) -> Result<Duration>,
-    require_wanted: impl Fn() -> Result<()>,
+    check_abandoned: impl Fn() -> Result<()>,
 ) -> Result<Option<(Duration, T)>> {
     let (mut timed, mut spent) = (Vec::new(), Duration::ZERO);
     for candidate in candidates {
-        require_wanted()?;
+        check_abandoned()?;
         // A library may suggest what a slice cannot launch, such as a cluster larger than it.
         let Ok(time) = time(&candidate) else { continue };
         timed.push((time, candidate));
         spent += time;
-        if spent >= PATIENCE {
+        if spent >= MAX_TUNING_TIME {
             break;
         }
     }
@@ -237,8 +237,8 @@ mod tests {
                 .then_some(Duration::from_millis(time))
                 .ok_or_else(refusal)
         };
-        let require_wanted = || (tried.get() < wanted_for).then_some(()).ok_or_else(refusal);
-        let winner = fastest(candidates.to_vec(), time, require_wanted);
+        let check_abandoned = || (tried.get() < wanted_for).then_some(()).ok_or_else(refusal);
+        let winner = fastest(candidates.to_vec(), time, check_abandoned);
         (winner.map(|it| it.map(|(_, winner)| winner)), tried.get())
     }
 

@@ -33,7 +33,7 @@ fn open() -> Result<Gpu, microtome_cuda::Error> {
     let card = Card::open(0)?;
     let slice = card.slice(2 * card.group_sms(), ARENA_BYTES)?;
     if std::env::var_os("MICROTOME_GPU_OUR_KERNELS").is_some() {
-        slice.shun_libraries();
+        slice.disable_libraries();
     }
     Ok(Gpu { card, slice })
 }

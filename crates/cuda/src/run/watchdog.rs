@@ -14,18 +14,18 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 const POLLS_PER_READING: u32 = 256;
 /// Of a longer gap between two readings only this counts. The process was stopped, as by Ctrl-Z, and
 /// the batch may have ended since it was last polled.
-const LONGEST_GAP: Duration = Duration::from_secs(1);
+const MAX_GAP: Duration = Duration::from_secs(1);
 
 /// How long a batch has been waited for.
 #[derive(Default)]
-pub(super) struct Watch {
+pub(super) struct Watchdog {
     polls: u32,
     last_reading: Option<Instant>,
     waited: Duration,
     next_check: Duration,
 }
 
-impl Watch {
+impl Watchdog {
     /// Call it after each poll that found the work unfinished.
     pub(super) fn check(&mut self, card: &Card, stream: &Stream) -> Result<()> {
         self.polls = self.polls.wrapping_add(1);
@@ -50,14 +50,14 @@ impl Watch {
 
     fn waited_until(&mut self, now: Instant) -> Duration {
         let last = self.last_reading.replace(now).unwrap_or(now);
-        self.waited += (now - last).min(LONGEST_GAP);
+        self.waited += (now - last).min(MAX_GAP);
         self.waited
     }
 }
 
 /// Fails the card, and with it the work at hand.
 #[cold]
-pub(super) fn give_up(card: &Card, error: &Error) -> Outcome {
+pub(super) fn fail_card(card: &Card, error: &Error) -> Outcome {
     card.fail(error);
     Outcome::DeviceFailed
 }
@@ -69,8 +69,8 @@ mod tests {
 
     #[test]
     fn a_process_that_was_stopped_has_not_missed_the_deadline() {
-        let (mut watch, start) = (Watch::default(), Instant::now());
-        let mut after = |time| watch.waited_until(start + time);
+        let (mut watchdog, start) = (Watchdog::default(), Instant::now());
+        let mut after = |time| watchdog.waited_until(start + time);
         let hour = Duration::from_hours(1);
 
         assert_eq!(after(Duration::ZERO), Duration::ZERO);

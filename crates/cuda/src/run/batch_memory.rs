@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use microtome_compiler::{Budget, Error, Fault};
 
 use super::plan::GpuPlan;
-use super::roster::Roster;
 use super::sizing::{FAULT_TABLE_BYTES, HEADER_BYTES, MAILBOX_BYTES, MAX_ROWS};
+use super::weak_list::WeakList;
 use crate::memory::Block;
 use crate::nvidia::stream::Stream;
 use crate::{Slice, lock};
@@ -17,11 +17,11 @@ use crate::{Slice, lock};
 const RUNNING: u32 = 0;
 const FAULTED: u32 = 2;
 
-pub(super) struct Station {
+pub(super) struct BatchMemory {
     pub device: Block,
     pub staging: Block,
     /// Those that have graphs for it.
-    plans: Mutex<Roster<GpuPlan>>,
+    plans: Mutex<WeakList<GpuPlan>>,
 }
 
 /// The words that the host and kernels poll, each on a cache line of its own.
@@ -32,7 +32,7 @@ pub(super) struct Mailbox {
     /// `Request` in `resident.cu`, and its two answers.
     pub request: Line<AtomicU64>,
     pub served: Line<AtomicU32>,
-    pub departed: Line<AtomicU32>,
+    pub exited: Line<AtomicU32>,
     pub tagged_input: Line<[AtomicU64; TAGGED_WORDS]>,
     pub tagged_output: Line<[AtomicU64; TAGGED_WORDS]>,
 }
@@ -54,27 +54,27 @@ struct RawFault {
     value: i64,
 }
 
-impl Station {
+impl BatchMemory {
     pub(super) fn new(
         slice: &Slice,
         [staging, device]: [usize; 2],
         budget: &Budget,
         stream: &Stream,
     ) -> Result<Self, Error> {
-        let station = Self {
+        let memory = Self {
             plans: Mutex::default(),
             device: slice.device_memory.carve(device, budget, "activations")?,
             staging: slice.staging.carve(staging, budget, "staging")?,
         };
 
-        let table = station.device.range.start;
+        let table = memory.device.range.start;
         // SAFETY: both blocks are ours alone, and longer than their headers.
         unsafe {
-            station.host(0..HEADER_BYTES).as_mut_unchecked().fill(0);
+            memory.host(0..HEADER_BYTES).as_mut_unchecked().fill(0);
             stream.zero(table..table + FAULT_TABLE_BYTES)?;
         }
         stream.synchronize()?;
-        Ok(station)
+        Ok(memory)
     }
 
     pub(super) fn remember(&self, plan: &Arc<GpuPlan>) {
@@ -101,7 +101,7 @@ impl Station {
     }
 
     /// Once the graph has ended, whether any row has a fault.
-    pub(super) fn ending(&self) -> Option<bool> {
+    pub(super) fn finished(&self) -> Option<bool> {
         let status = self.mailbox().status.0.load(Ordering::Acquire);
         (status != RUNNING).then_some(status == FAULTED)
     }
@@ -130,7 +130,7 @@ impl Station {
     }
 }
 
-impl Drop for Station {
+impl Drop for BatchMemory {
     fn drop(&mut self) {
         for plan in lock(&self.plans).alive() {
             plan.forget(self);

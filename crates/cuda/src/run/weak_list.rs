@@ -1,16 +1,16 @@
-//! A list of things that others own.
+//! A list of weak references.
 
 use std::sync::{Arc, Weak};
 
-pub(super) struct Roster<T>(Vec<Weak<T>>);
+pub(super) struct WeakList<T>(Vec<Weak<T>>);
 
-impl<T> Default for Roster<T> {
+impl<T> Default for WeakList<T> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<T> Roster<T> {
+impl<T> WeakList<T> {
     /// Also forgets those that have been dropped, since an entry keeps its item's allocation.
     pub(super) fn add(&mut self, item: &Arc<T>) {
         self.0.retain(|known| known.strong_count() > 0);
@@ -28,11 +28,11 @@ mod tests {
 
     #[test]
     fn items_that_come_and_go_do_not_pile_up() {
-        let (mut roster, staying) = (Roster::default(), Arc::new(0));
-        roster.add(&staying);
-        (1..100).for_each(|number| roster.add(&Arc::new(number)));
+        let (mut list, staying) = (WeakList::default(), Arc::new(0));
+        list.add(&staying);
+        (1..100).for_each(|number| list.add(&Arc::new(number)));
 
-        assert_eq!(Vec::from_iter(roster.alive()), [staying]);
-        assert_eq!(roster.0.len(), 2);
+        assert_eq!(Vec::from_iter(list.alive()), [staying]);
+        assert_eq!(list.0.len(), 2);
     }
 }

@@ -1,0 +1,60 @@
+//! Captures a slice's CUDA graphs ahead of time, so that the data path never has to.
+
+use std::sync::Arc;
+
+use microtome_compiler::Error;
+
+use super::batch_memory::BatchMemory;
+use super::plan::GpuPlan;
+use super::tune::Tuner;
+use super::weak_list::WeakList;
+use crate::Slice;
+use crate::nvidia::stream::Stream;
+
+/// Gives every plan its graphs for every lane that is large enough, whichever of the two is made first.
+/// It owns the stream on which weights are uploaded, algorithms timed and graphs captured.
+pub(crate) struct GraphBuilder {
+    pub stream: Stream,
+    pub(super) tuner: Tuner,
+    plans: WeakList<GpuPlan>,
+    lanes: WeakList<BatchMemory>,
+}
+
+impl GraphBuilder {
+    pub(crate) fn new(stream: Stream) -> Self {
+        Self {
+            stream,
+            tuner: Tuner::default(),
+            plans: WeakList::default(),
+            lanes: WeakList::default(),
+        }
+    }
+
+    pub(crate) fn disable_libraries(&mut self) {
+        self.tuner.are_libraries_disabled = true;
+    }
+
+    pub(crate) fn forget(&mut self) {
+        self.tuner.forget();
+    }
+
+    pub(super) fn add_plan(&mut self, slice: &Slice, plan: &Arc<GpuPlan>) -> Result<(), Error> {
+        for memory in self.lanes.alive() {
+            plan.record(slice, self, &memory)?;
+        }
+        self.plans.add(plan);
+        Ok(self.stream.synchronize()?)
+    }
+
+    pub(super) fn add_lane(
+        &mut self,
+        slice: &Slice,
+        memory: &Arc<BatchMemory>,
+    ) -> Result<(), Error> {
+        for plan in self.plans.alive() {
+            plan.record(slice, self, memory)?;
+        }
+        self.lanes.add(memory);
+        Ok(self.stream.synchronize()?)
+    }
+}
