@@ -155,7 +155,7 @@ impl Card {
     pub fn slice(self: &Arc<Self>, sms: usize, arena_bytes: usize) -> Result<Arc<Slice>> {
         let lease = self.lease(sms, arena_bytes)?;
         let resources = lease.groups.iter().map(|&group| self.resources[group]);
-        let context = Context::green(self.device, resources.collect())?;
+        let context = Context::green(&self.primary, resources.collect())?;
         Slice::new(lease, context, sms, arena_bytes)
     }
 

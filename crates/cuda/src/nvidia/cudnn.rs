@@ -275,6 +275,12 @@ impl Cudnn {
         })
     }
 
+    /// A search takes long, so it enters the context step by step, and launches go on in between.
+    fn in_context<T>(&self, step: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _entered = self.context.enter()?;
+        step()
+    }
+
     /// The operation graph, and all that it refers to.
     fn graph(&self, request: &Request, layer: Convolution) -> Result<(Parts, Handle)> {
         let (problem, mut parts) = (&request.problem, Parts::default());
@@ -330,16 +336,18 @@ impl Cudnn {
         request: &Request,
         layer: Convolution,
     ) -> Result<Vec<Algorithm>> {
-        let _entered = self.context.enter()?;
-        let (parts, graph) = self.graph(request, layer)?;
+        let (parts, graph) = self.in_context(|| self.graph(request, layer))?;
         let parts = Arc::new(parts);
         let suggest = |mode: u32| {
             // A question that the library cannot answer leaves the other questions to be asked.
-            let configs = configs(graph, mode).unwrap_or_default();
-            let allowed = configs
+            let configs = self.in_context(|| configs(graph, mode)).unwrap_or_default();
+            let build = |config| match is_allowed(&config, request)? {
+                true => self.build(config, &parts, request),
+                false => Ok(None),
+            };
+            let built = configs
                 .into_iter()
-                .filter(|config| is_allowed(config, request) == Ok(true));
-            let built = allowed.filter_map(|config| self.build(config, &parts, request).ok()?);
+                .filter_map(|config| self.in_context(|| build(config)).ok()?);
             let count = if request.sm_limit.is_some() {
                 2 * CANDIDATES
             } else {

@@ -6,6 +6,8 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
+use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
+
 use super::loader::Wanted;
 use super::stream::LaunchConfig;
 use super::{Handle, call, functions, status_name};
@@ -57,7 +59,10 @@ functions! {
     fn cuGreenCtxStreamCreate(*mut Handle, Handle, u32, i32) -> i32;
     fn cuStreamDestroy_v2(Handle) -> i32;
     fn cuStreamQuery(Handle) -> i32;
-    fn cuStreamSynchronize(Handle) -> i32;
+    fn cuEventCreate(*mut Handle, u32) -> i32;
+    fn cuEventDestroy_v2(Handle) -> i32;
+    fn cuEventRecord(Handle, Handle) -> i32;
+    fn cuEventSynchronize(Handle) -> i32;
     fn cuStreamBeginCapture_v2(Handle, u32) -> i32;
     fn cuStreamEndCapture(Handle, *mut Handle) -> i32;
     fn cuStreamGetCaptureInfo_v3(
@@ -205,11 +210,23 @@ impl Device {
 pub(crate) struct Context {
     pub(super) device: Device,
     pub(super) handle: Handle,
-    pub(super) green: Option<Handle>,
+    pub(super) green: Option<Green>,
+}
+
+pub(super) struct Green {
+    pub handle: Handle,
+    primary: Arc<Context>,
+    /// The driver lets a green context be current to one thread at a time, and does not enforce it.
+    /// Nobody may wait for the card while holding this, since the slice's launches need it too.
+    turn: ReentrantMutex<()>,
 }
 
 /// Keeps a context current on this thread, and then restores the caller's own.
-pub(crate) struct Entered<'a>(&'a Context, PhantomData<*const ()>);
+pub(crate) struct Entered<'a> {
+    context: &'a Context,
+    turn: Option<ReentrantMutexGuard<'a, ()>>,
+    _same_thread: PhantomData<*const ()>,
+}
 
 impl Context {
     pub(crate) fn primary(device: Device) -> Result<Self> {
@@ -224,7 +241,8 @@ impl Context {
     }
 
     /// A context whose kernels run on `groups` alone, which come from one split.
-    pub(crate) fn green(device: Device, mut groups: Vec<Resource>) -> Result<Self> {
+    pub(crate) fn green(primary: &Arc<Self>, mut groups: Vec<Resource>) -> Result<Self> {
+        let device = primary.device;
         let (api, mut context) = (device.api, Self::primary(device)?);
         let (mut description, mut green) = (Handle::default(), Handle::default());
         let (first, count) = (groups.as_mut_ptr(), narrow(groups.len()));
@@ -243,16 +261,42 @@ impl Context {
                     GREEN_CONTEXT_DEFAULT_STREAM
                 )
             )?;
-            context.green = Some(green);
+            context.green = Some(Green {
+                handle: green,
+                primary: primary.clone(),
+                turn: ReentrantMutex::new(()),
+            });
             call!(api, cuCtxFromGreenCtx(&mut context.handle, green))?;
         }
         Ok(context)
     }
 
+    /// The device's primary context, which any number of threads may enter at once.
+    pub(super) fn shared(&self) -> &Self {
+        self.green.as_ref().map_or(self, |green| &green.primary)
+    }
+
+    /// For a green context, it waits until no other thread has it current.
     pub(crate) fn enter(&self) -> Result<Entered<'_>> {
-        // SAFETY: the context is alive.
+        self.push(self.green.as_ref().map(|green| green.turn.lock()))
+    }
+
+    /// As [`Self::enter`], but `None` where that would wait.
+    pub(super) fn try_enter(&self) -> Result<Option<Entered<'_>>> {
+        match self.green.as_ref().map(|green| green.turn.try_lock()) {
+            Some(None) => Ok(None),
+            turn => self.push(turn.flatten()).map(Some),
+        }
+    }
+
+    fn push<'a>(&'a self, turn: Option<ReentrantMutexGuard<'a, ()>>) -> Result<Entered<'a>> {
+        // SAFETY: the context is alive, and if it is green this thread has the turn.
         unsafe { call!(self.device.api, cuCtxPushCurrent_v2(self.handle)) }?;
-        Ok(Entered(self, PhantomData))
+        Ok(Entered {
+            context: self,
+            turn,
+            _same_thread: PhantomData,
+        })
     }
 
     /// The device's memory that no process has taken.
@@ -267,7 +311,11 @@ impl Context {
 impl Drop for Entered<'_> {
     fn drop(&mut self) {
         // SAFETY: this thread pushed the context that it pops.
-        unsafe { (self.0.device.api.cuCtxPopCurrent_v2)(&mut Handle::default()) };
+        unsafe { (self.context.device.api.cuCtxPopCurrent_v2)(&mut Handle::default()) };
+        // Fairly, or a thread that loads a model could keep one that launches waiting for long.
+        if let Some(turn) = self.turn.take() {
+            ReentrantMutexGuard::unlock_fair(turn);
+        }
     }
 }
 
@@ -276,8 +324,8 @@ impl Drop for Context {
         let Device { api, id } = self.device;
         // SAFETY: all that was made in the context has kept it alive until now.
         unsafe {
-            if let Some(green) = self.green {
-                (api.cuGreenCtxDestroy)(green);
+            if let Some(green) = &self.green {
+                (api.cuGreenCtxDestroy)(green.handle);
             }
             (api.cuDevicePrimaryCtxRelease_v2)(id);
         }
@@ -291,7 +339,8 @@ pub(crate) enum MemoryKind {
     Pinned,
 }
 
-/// An allocation. Dropping it waits for every kernel on the card, a neighbour's too.
+/// An allocation, which belongs to the primary context and so to no one slice. Dropping it waits for
+/// every kernel on the card, a neighbour's too.
 pub(crate) struct Memory {
     context: Arc<Context>,
     kind: MemoryKind,
@@ -300,7 +349,7 @@ pub(crate) struct Memory {
 
 impl Memory {
     pub(crate) fn new(context: &Arc<Context>, kind: MemoryKind, bytes: usize) -> Result<Self> {
-        let (_entered, api, mut start) = (context.enter()?, context.device.api, 0);
+        let (_entered, api, mut start) = (context.shared().enter()?, context.device.api, 0);
         // SAFETY: each writes one address.
         unsafe {
             match kind {
@@ -323,7 +372,7 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        let (_entered, api) = (self.context.enter(), self.context.device.api);
+        let (_entered, api) = (self.context.shared().enter(), self.context.device.api);
         // SAFETY: every block that was carved from it has kept it alive until now.
         unsafe {
             match self.kind {

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
-use super::driver::{Api, Context, Function};
+use super::driver::{Api, Context, Entered, Function};
 use super::{Handle, call};
 use crate::error::Result;
 
 const STREAM_NON_BLOCKING: u32 = 1;
+const EVENT_DISABLE_TIMING: u32 = 2;
 /// A capture in this mode forbids nothing to other threads, nor to a library that loads a kernel.
 const CAPTURE_RELAXED: u32 = 2;
 const SET_CAPTURE_DEPENDENCIES: u32 = 1;
@@ -47,17 +48,57 @@ pub(crate) struct Grid {
 pub(crate) struct Stream {
     context: Arc<Context>,
     pub(super) handle: Handle,
+    /// Marks the end of the work that [`Self::synchronize`] waits for.
+    end: Event,
+}
+
+/// An event of the primary context, for which a thread can wait without entering a green one.
+struct Event {
+    context: Arc<Context>,
+    handle: Handle,
+}
+
+impl Event {
+    fn new(context: &Arc<Context>) -> Result<Self> {
+        let (_entered, mut handle) = (context.shared().enter()?, Handle::default());
+        // SAFETY: it writes one handle.
+        unsafe {
+            call!(
+                context.device.api,
+                cuEventCreate(&mut handle, EVENT_DISABLE_TIMING)
+            )
+        }?;
+        Ok(Self {
+            context: context.clone(),
+            handle,
+        })
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        let _entered = self.context.shared().enter()?;
+        // SAFETY: the event is alive.
+        unsafe { call!(self.context.device.api, cuEventSynchronize(self.handle)) }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        let _entered = self.context.shared().enter();
+        // SAFETY: nothing else has the handle.
+        unsafe { (self.context.device.api.cuEventDestroy_v2)(self.handle) };
+    }
 }
 
 impl Stream {
     pub(crate) fn new(context: &Arc<Context>) -> Result<Self> {
+        let end = Event::new(context)?;
         let (_entered, api, mut handle) = (context.enter()?, context.device.api, Handle::default());
         // SAFETY: each writes one handle.
         unsafe {
-            match context.green {
+            match &context.green {
                 Some(green) => call!(
                     api,
-                    cuGreenCtxStreamCreate(&mut handle, green, STREAM_NON_BLOCKING, 0)
+                    cuGreenCtxStreamCreate(&mut handle, green.handle, STREAM_NON_BLOCKING, 0)
                 ),
                 None => call!(api, cuStreamCreate(&mut handle, STREAM_NON_BLOCKING)),
             }
@@ -65,6 +106,7 @@ impl Stream {
         Ok(Self {
             context: context.clone(),
             handle,
+            end,
         })
     }
 
@@ -76,15 +118,28 @@ impl Stream {
         self.context.device.api
     }
 
+    /// Waits for all that has been enqueued. Meanwhile other threads may use the stream's context.
     pub(crate) fn synchronize(&self) -> Result<()> {
-        let _entered = self.context.enter()?;
-        // SAFETY: the stream is alive.
-        unsafe { call!(self.api(), cuStreamSynchronize(self.handle)) }
+        let entered = self.context.enter()?;
+        // SAFETY: the event and the stream are alive.
+        unsafe { call!(self.api(), cuEventRecord(self.end.handle, self.handle)) }?;
+        drop(entered);
+        self.end.synchronize()
     }
 
-    /// Fails if the context has faulted. It does not wait.
+    /// Fails if the context has faulted. It does not wait for the card.
     pub(crate) fn check(&self) -> Result<()> {
-        let _entered = self.context.enter()?;
+        self.query(&self.context.enter()?)
+    }
+
+    /// As [`Self::check`], but passes at once if another thread has the context. That thread might
+    /// be in a library that waits for a kernel which never ends.
+    pub(crate) fn try_check(&self) -> Result<()> {
+        let entered = self.context.try_enter()?;
+        entered.map_or(Ok(()), |entered| self.query(&entered))
+    }
+
+    fn query(&self, _: &Entered) -> Result<()> {
         // SAFETY: the stream is alive.
         match unsafe { (self.api().cuStreamQuery)(self.handle) } {
             0 | NOT_READY => Ok(()),
@@ -156,11 +211,14 @@ impl Stream {
     /// Records, and does not run, what `enqueue` gives this stream. The graph runs on the SMs of
     /// this stream's context, whichever stream launches it.
     pub(crate) fn capture(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<Graph> {
-        let (_entered, api) = (self.context.enter()?, self.api());
+        let (entered, api) = (self.context.enter()?, self.api());
         let (mut template, mut handle) = (Handle::default(), Handle::default());
         // SAFETY: the stream is alive.
         unsafe { call!(api, cuStreamBeginCapture_v2(self.handle, CAPTURE_RELAXED)) }?;
+        // Other streams go on launching between the captured calls.
+        drop(entered);
         let enqueued = enqueue();
+        let _entered = self.context.enter()?;
 
         // SAFETY: the template is used only if the capture gave one, and is destroyed once.
         unsafe {

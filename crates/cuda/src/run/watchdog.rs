@@ -43,7 +43,7 @@ impl Watchdog {
         }
         if waited >= self.next_check + CHECK_INTERVAL {
             self.next_check = waited;
-            stream.check()?;
+            stream.try_check()?;
         }
         Ok(())
     }

@@ -95,6 +95,7 @@ fn main() -> ExitCode {
         recordings::a_graph_that_might_miss_the_deadline_is_refused,
         slices::graphs_stay_on_the_sms_of_their_slice,
         slices::every_slice_of_a_full_card_answers_at_once,
+        slices::threads_of_one_slice_load_and_run_side_by_side,
         slices::a_cleared_slice_keeps_nothing_of_its_tenant,
         slices::staging_beyond_the_share_that_is_kept_ends_with_its_lane,
         slices::nothing_is_prepared_in_an_abandoned_slice,

@@ -131,3 +131,29 @@ pub fn the_library_opens_the_whole_card(gpu: &Gpu) {
     let error = Device::open(&DeviceOptions::cuda(999)).err().unwrap();
     assert!(error.to_string().contains("there is no GPU 999"), "{error}");
 }
+
+/// They all need the slice's green context, which only one may have current.
+pub fn threads_of_one_slice_load_and_run_side_by_side(gpu: &Gpu) {
+    let slice = gpu
+        .card
+        .slice(gpu.card.group_sms(), 8 * SMALL_ARENA)
+        .unwrap();
+    let backend = slice.backend(Precision::F16);
+
+    std::thread::scope(|scope| {
+        for name in ["tiny_mlp", "wide_mlp", "residual_block", "eager_encoder"] {
+            let backend = &*backend;
+            scope.spawn(move || {
+                let graph = || zoo::graph(zoo::named(name));
+                let rows = random_rows(&graph(), 2);
+                let expected = evaluate(&graph(), &rows);
+                for _ in 0..3 {
+                    let mut bench = Bench::within(backend, SMALL_ARENA, Precision::F16, graph());
+                    for _ in 0..50 {
+                        bench.check(&rows, &expected);
+                    }
+                }
+            });
+        }
+    });
+}
