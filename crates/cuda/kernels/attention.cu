@@ -36,7 +36,7 @@ struct Attention {
     unsigned query_count;
     unsigned key_count;
     float scale;
-    unsigned zero_for_nan;  // Whether a query whose weights are NaN gives zeros.
+    unsigned zero_for_nan;  // Whether weights that are NaN count as zeros.
 };
 
 // `sums += a b`, for 16 by 16 times 16 by 8.
@@ -67,6 +67,17 @@ __device__ inline float4 mask_of(const Attention& p, const float* mask, unsigned
         return at >= p.key_count ? -INFINITE : mask ? mask[at * p.mask_key_stride] : 0;
     };
     return {one(key), one(key + 1), one(key + 2), one(key + 3)};
+}
+
+// Two neighbouring columns of `V`, summed with weights of zero: NaN if a column is not finite.
+__device__ __noinline__ unsigned weigh_by_zeros(const Half* values, unsigned count,
+                                                unsigned stride) {
+    float first = 0, second = 0;
+    for (unsigned key = 0; key < count; key++, values += stride) {
+        first += 0 * float(values[0]);
+        second += 0 * float(values[1]);
+    }
+    return pair_of(first, second);
 }
 
 template <int DEPTH> __device__ void attend(const Attention& p) {
@@ -164,6 +175,7 @@ template <int DEPTH> __device__ void attend(const Attention& p) {
 
 #pragma unroll
         for (int half = 0; half < 2; half++) {
+            // `fmaxf` skips a NaN score, which still reaches the total through its exponential.
             float highest = peak[half];
             for (auto& group : scores) {
                 highest = fmaxf(highest, fmaxf(group[2 * half], group[2 * half + 1]));
@@ -203,16 +215,21 @@ template <int DEPTH> __device__ void attend(const Attention& p) {
 
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        const float divisor = quad.sum(total[half]), factor = 1 / divisor;
-        const bool blank = p.zero_for_nan && !(divisor > 0);
+        // If every key is masked out, the divisor is zero and the sums already have weights of zero.
+        // If it is NaN, so are the sums, whatever the values were.
+        const float divisor = quad.sum(total[half]);
+        const float factor = p.zero_for_nan && divisor == 0 ? 0 : 1 / divisor;
+        const bool needs_zeros = p.zero_for_nan && divisor != divisor;
         if (upper + 8 * half >= p.query_count) continue;
 
         Half* token = p.output.token<Half>(image, head, query[half]) + column;
 #pragma unroll
         for (int group = 0; group < DEPTH / 8; group++) {
             const float first = sums[group][2 * half], second = sums[group][2 * half + 1];
+            const Half* columns = p.values.token<Half>(image, head, 0) + column + group * 8;
             *reinterpret_cast<unsigned*>(token + group * 8) =
-                blank ? 0 : pair_of(first * factor, second * factor);
+                needs_zeros ? weigh_by_zeros(columns, p.key_count, p.values.token_stride)
+                            : pair_of(first * factor, second * factor);
         }
     }
 }

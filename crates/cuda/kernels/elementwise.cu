@@ -140,6 +140,22 @@ KERNEL(chain_u64, Chain) {
     run_chain<u64>(p);
 }
 
+struct Relu {
+    Pack<Half, 8>* packs;
+    u64 count;
+};
+
+// In place, after a library's layer whose own ReLU would turn NaN into zero.
+KERNEL(relu_f16, Relu) {
+    await_previous_kernel();
+    const u64 index = thread_in_long_row();
+    if (index >= p.count) return;
+
+    Pack<Half, 8> pack = p.packs[index];
+    for (Half& x : pack.at) x = greatest(float(x), 0.0f);
+    p.packs[index] = pack;
+}
+
 struct Quantization {
     Tensor input;
     Tensor output;

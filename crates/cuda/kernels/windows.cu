@@ -165,6 +165,9 @@ KERNEL(quantized_convolution, QuantizedConvolution) {
 
 enum PoolKind : unsigned { POOL_MAX, POOL_AVERAGE, POOL_AVERAGE_WITH_PADDING };
 
+// Of a window that lies wholly in the padding.
+constexpr float EMPTY_MAXIMUM = -3.40282347e38f;
+
 struct Pool {
     Tensor input;
     Tensor output;
@@ -181,7 +184,7 @@ template <class T, int WIDTH> __device__ void pool(const Pool& p) {
     if (index >= p.output.row_elements / WIDTH) return;
 
     float totals[WIDTH];
-    for (float& total : totals) total = p.kind == POOL_MAX ? -3.40282347e38f : 0;
+    for (float& total : totals) total = p.kind == POOL_MAX ? -INFINITE : 0;
 
     unsigned taps = 0;
     const Channels* input = reinterpret_cast<const Channels*>(p.input.row<T>()) + index % packs;
@@ -190,7 +193,7 @@ template <class T, int WIDTH> __device__ void pool(const Pool& p) {
         const Channels x = input[pixel * packs];
         for (int at = 0; at < WIDTH; at++) {
             const float value = x.at[at];
-            totals[at] = p.kind == POOL_MAX ? fmaxf(totals[at], value) : totals[at] + value;
+            totals[at] = p.kind == POOL_MAX ? greatest(totals[at], value) : totals[at] + value;
         }
         taps++;
     });
@@ -202,7 +205,8 @@ template <class T, int WIDTH> __device__ void pool(const Pool& p) {
 
     Channels y;
     for (int at = 0; at < WIDTH; at++) {
-        y.at[at] = p.kind == POOL_MAX ? totals[at] : totals[at] / max(taps, 1u);
+        const float maximum = taps > 0 ? totals[at] : EMPTY_MAXIMUM;
+        y.at[at] = p.kind == POOL_MAX ? maximum : totals[at] / max(taps, 1u);
     }
     reinterpret_cast<Channels*>(p.output.row<T>())[index] = y;
 }

@@ -40,8 +40,8 @@ kernels! {
     "attention.cu": Attention32 = "attention_32", Attention64 = "attention_64";
     "commands.cu": Fill = "fill", Convert = "convert";
     "elementwise.cu": ChainF32 = "chain_f32", ChainF64 = "chain_f64", ChainI32 = "chain_i32",
-        ChainI64 = "chain_i64", ChainU64 = "chain_u64", Quantize = "quantize",
-        Dequantize = "dequantize";
+        ChainI64 = "chain_i64", ChainU64 = "chain_u64", ReluF16 = "relu_f16",
+        Quantize = "quantize", Dequantize = "dequantize";
     "forest.cu": Forest = "forest";
     "indexing.cu": Gather = "gather", Lookup = "lookup";
     "layer_norm.cu": LayerNormF32 = "layer_norm_f32", LayerNormF16 = "layer_norm_f16",

@@ -185,7 +185,7 @@ unsafe fn zero(ranges: impl Iterator<Item = Range<usize>>, stream: Option<&Strea
         // SAFETY: the caller's promise.
         unsafe {
             match stream {
-                Some(stream) => stream.zero(range)?,
+                Some(stream) => stream.fill(range, 0)?,
                 None => (range.start as *mut u8).write_bytes(0, range.len()),
             }
         }

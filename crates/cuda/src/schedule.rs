@@ -94,6 +94,11 @@ impl Tensor {
         element_type: ElementType::F32,
         row_elements: 0,
     };
+
+    /// The size of `rows` rows.
+    pub(crate) fn bytes(self, rows: usize) -> usize {
+        rows * self.row_elements * self.element_type.size()
+    }
 }
 
 /// Constant bytes on the device, which are packed only if no other plan of the model has them.
@@ -114,7 +119,7 @@ pub(crate) struct WeightKey {
 /// `output = activation(input * weights + bias + residual)`, by a library.
 pub(crate) struct LibraryCall {
     pub problem: Problem,
-    pub operands: Operands<Place>,
+    pub operands: Operands<Tensor>,
 }
 
 #[derive(Clone, Copy)]

@@ -73,7 +73,8 @@ fn parameters_agree(images: &[Image]) {
     assert_eq!(
         Vec::from_iter(unseen),
         [
-            "census", "convert", "fill", "finish", "resident", "stamp", "transfer", "trap"
+            "census", "convert", "fill", "finish", "relu_f16", "resident", "stamp", "transfer",
+            "trap"
         ]
     );
 }

@@ -74,6 +74,14 @@ fn nothing_is_approximated_or_narrowed_unless_f16_is_asked_for() {
 }
 
 #[test]
+fn no_library_applies_a_relu_to_float32() {
+    for precision in [Precision::F32, Precision::Tf32] {
+        let labels = zoo_labels("image_classifier", precision);
+        assert_eq!(labels[1..4], ["convolution", "relu", "pool"]);
+    }
+}
+
+#[test]
 fn heads_of_another_depth_run_as_separate_products() {
     let labels = zoo_labels("narrow_encoder", Precision::F16);
 

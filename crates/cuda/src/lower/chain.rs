@@ -118,10 +118,12 @@ impl Lowering<'_> {
         let steps = links.iter().filter(|link| link.op != Step::Cast);
         let steps: Vec<_> = steps.map(|link| (link.op, link.swapped)).collect();
 
-        let outgrows_half = |(step, _): &(Step, bool)| {
-            matches!(step, Step::Apply(Unary::Exp) | Step::Combine(Binary::Pow))
+        // A norm's square passes the range of `float16` from an element of 256 on.
+        let outgrows_half = |link: &Link| match (link.op, link.inputs) {
+            (Step::Combine(Binary::Mul), &[a, b]) => self.graph.storage(a) == self.graph.storage(b),
+            (step, _) => matches!(step, Step::Apply(Unary::Exp) | Step::Combine(Binary::Pow)),
         };
-        let stored = match steps.iter().any(outgrows_half) {
+        let stored = match links.iter().any(outgrows_half) {
             true => self.graph.tensor_type(output).element_type,
             false => self.result_type(output, &inputs),
         };

@@ -123,9 +123,10 @@ impl Lowering<'_> {
         let (product, convolution) = (as_product(geometry), as_convolution(geometry));
         let has_library = product.is_some() || convolution.is_some();
 
-        // Some library kernels turn NaN into zero in a ReLU, which true `float32` may not.
+        // A library's ReLU may turn NaN into zero, and infinity into the largest `float32`. At `f16`
+        // that is infinite again when it is stored, and the tuner tests each algorithm with NaN.
         if has_library
-            && self.precision == Precision::F32
+            && self.precision != Precision::F16
             && let Some(function) = activation
         {
             self.launch_layer(label, geometry, tensors, None);
@@ -156,7 +157,7 @@ impl Lowering<'_> {
         let label = activation.map_or(label.to_owned(), |it| format!("{label} + {}", name_of(it)));
         self.launch(label, call, geometry.work()).library = has_library.then(|| LibraryCall {
             problem,
-            operands: tensors.map(|tensor| tensor.place),
+            operands: tensors,
         });
     }
 

@@ -7,7 +7,7 @@ use super::layer::LIBRARY_WORK;
 use super::strides::broadcast;
 use super::{Lowering, spread};
 use crate::kernels::Kernel;
-use crate::schedule::{Activation, Arguments, LibraryCall, Operands, Place, Problem, Product};
+use crate::schedule::{Activation, Arguments, LibraryCall, Operands, Problem, Product, Tensor};
 
 /// As in `product.cu`.
 const MAX_BATCH_AXES: usize = 6;
@@ -66,11 +66,11 @@ impl Lowering<'_> {
                 convolution: None,
             },
             operands: Operands {
-                input: left.place,
-                weights: right.place,
-                bias: Place::Absent,
-                residual: Place::Absent,
-                output: output.place,
+                input: left,
+                weights: right,
+                bias: Tensor::ABSENT,
+                residual: Tensor::ABSENT,
+                output,
             },
         });
     }

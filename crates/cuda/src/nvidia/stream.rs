@@ -164,14 +164,14 @@ impl Stream {
     }
 
     /// # Safety
-    /// The range is device memory that is otherwise unused until it has been zeroed.
-    pub(crate) unsafe fn zero(&self, range: Range<usize>) -> Result<()> {
+    /// The range is device memory that is otherwise unused until it has been filled.
+    pub(crate) unsafe fn fill(&self, range: Range<usize>, byte: u8) -> Result<()> {
         let _entered = self.context.enter()?;
         // SAFETY: the caller's promise.
         unsafe {
             call!(
                 self.api(),
-                cuMemsetD8Async(range.start, 0, range.len(), self.handle)
+                cuMemsetD8Async(range.start, byte, range.len(), self.handle)
             )
         }
     }

@@ -18,7 +18,7 @@ impl Allocation {
     pub(super) fn new(slice: &Arc<Slice>, bytes: usize, budget: &Budget) -> Result<Self, Error> {
         let block = slice.device_memory.carve(bytes, budget, "an allocation")?;
         // SAFETY: the block is ours alone, and outlives the wait.
-        unsafe { slice.copy_stream.zero(block.range.clone()) }?;
+        unsafe { slice.copy_stream.fill(block.range.clone(), 0) }?;
         slice.copy_stream.synchronize()?;
         let slice = slice.clone();
         Ok(Self { block, slice })

@@ -71,7 +71,7 @@ impl BatchMemory {
         // SAFETY: both blocks are ours alone, and longer than their headers.
         unsafe {
             memory.host(0..HEADER_BYTES).as_mut_unchecked().fill(0);
-            stream.zero(table..table + FAULT_TABLE_BYTES)?;
+            stream.fill(table..table + FAULT_TABLE_BYTES, 0)?;
         }
         stream.synchronize()?;
         Ok(memory)

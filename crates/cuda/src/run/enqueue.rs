@@ -8,7 +8,7 @@ use crate::Slice;
 use crate::error::Result;
 use crate::kernels::Kernel;
 use crate::nvidia::stream::{Grid, Stream};
-use crate::schedule::{Arguments, Launch, Place, narrow};
+use crate::schedule::{Arguments, Launch, Operands, Place, Tensor, narrow};
 
 /// As in `staging.cu`.
 const MAX_SEGMENTS: usize = 8;
@@ -109,18 +109,22 @@ impl<'a> Enqueuer<'a> {
         at: &Addresses,
     ) -> Result<()> {
         let workspace = at.device + at.workspace.start..at.device + at.workspace.end;
-        let operands = launch
-            .library
-            .as_ref()
-            .map(|call| call.operands.map(|place| at.of(place)));
+        let tensors = launch.library.as_ref().map(|call| call.operands);
+        let operands = |tensors: Operands<Tensor>| tensors.map(|tensor| at.of(tensor.place));
         // SAFETY: the caller's promise. The lowering matches each call's arguments to its kernel.
         unsafe {
-            match (choice, operands) {
-                (Choice::Cublas(it), Some(operands)) => {
-                    it.enqueue(self.stream, operands, workspace)?
+            match (choice, tensors) {
+                (Choice::ThenRelu(layer), Some(Operands { output, .. })) => {
+                    self.launch(launch, layer, rows, at)?;
+                    let packs = output.bytes(rows).div_ceil(BYTES_PER_THREAD);
+                    let arguments = Arguments::default().value([at.of(output.place), packs]);
+                    self.spread(Kernel::ReluF16, packs, &arguments)?
                 }
-                (Choice::Cudnn(it), Some(operands)) => {
-                    it.enqueue(self.stream, operands, workspace)?
+                (Choice::Cublas(it), Some(tensors)) => {
+                    it.enqueue(self.stream, operands(tensors), workspace)?
+                }
+                (Choice::Cudnn(it), Some(tensors)) => {
+                    it.enqueue(self.stream, operands(tensors), workspace)?
                 }
                 _ => {
                     let call = &launch.call;

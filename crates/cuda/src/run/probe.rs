@@ -152,7 +152,7 @@ impl Probed<'_> {
             let Some((layer, tensor)) = position.checked_sub(1).and_then(output) else {
                 return Ok(());
             };
-            let bytes = self.rows * tensor.row_elements * tensor.element_type.size();
+            let bytes = tensor.bytes(self.rows);
             let Ok(_charge) = self.plan.budget.charge(bytes, "a layer's values") else {
                 return Ok(());
             };

@@ -4,14 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use half::f16;
+use zerocopy::IntoBytes;
+
 use super::enqueue::{Addresses, Enqueuer};
 use super::estimate::{even_time, longest_time};
 use crate::error::Result;
+use crate::kernels::Kernel;
 use crate::nvidia::Request;
 use crate::nvidia::cublas::{self, Cublas};
 use crate::nvidia::cudnn::{self, Cudnn};
 use crate::nvidia::stream::Stream;
-use crate::schedule::{Launch, LibraryCall};
+use crate::schedule::{Activation, Launch, LibraryCall};
 use crate::{Precision, Slice};
 
 /// Bounds what a tenant can make a slice remember.
@@ -28,11 +32,15 @@ const VERY_SLOW: Duration = Duration::from_millis(250);
 const MAX_TUNING_TIME: Duration = Duration::from_secs(2);
 /// How much slower than in its trial a launch may run, beside a second batch and busy neighbours.
 const MARGIN: u32 = 4;
+/// How many elements of its result show whether an algorithm keeps NaN.
+const NAN_SAMPLE: usize = 4096;
 
 pub(super) enum Choice {
     Ours,
     Cublas(cublas::Algorithm),
     Cudnn(cudnn::Algorithm),
+    /// A library's `float16` layer without its ReLU, and then our own.
+    ThenRelu(Box<Choice>),
 }
 
 impl Choice {
@@ -40,11 +48,12 @@ impl Choice {
         !matches!(self, Self::Ours)
     }
 
-    pub(super) fn name(&self, launch: &Launch) -> &'static str {
+    pub(super) fn name(&self, launch: &Launch) -> String {
         match self {
-            Self::Ours => launch.call.kernel.name(),
-            Self::Cublas(_) => "cuBLASLt",
-            Self::Cudnn(_) => "cuDNN",
+            Self::Ours => launch.call.kernel.name().into(),
+            Self::Cublas(_) => "cuBLASLt".into(),
+            Self::Cudnn(_) => "cuDNN".into(),
+            Self::ThenRelu(layer) => format!("{}, {}", layer.name(launch), Kernel::ReluF16.name()),
         }
     }
 }
@@ -117,6 +126,17 @@ impl Tuner {
 
         trial.slice.check_abandoned()?;
         let mut candidates = self.candidates(trial, call, &request)?;
+        if request.problem.activation == Activation::Relu {
+            let offered = candidates.len();
+            // SAFETY: the caller's promise.
+            candidates.retain(|choice| unsafe { trial.keeps_nan(call, choice) } == Ok(true));
+            if candidates.len() < offered {
+                let mut plain = request.clone();
+                plain.problem.activation = Activation::None;
+                let layers = self.candidates(trial, call, &plain)?;
+                candidates.extend(layers.into_iter().map(Box::new).map(Choice::ThenRelu));
+            }
+        }
         if even_time(trial.launch, trial.rows, sms) <= WORTH_TIMING {
             candidates.push(Choice::Ours);
         }
@@ -144,7 +164,11 @@ impl Tuner {
         let (context, mut candidates) = (&trial.slice.context, Vec::new());
         if let Some(product) = call.problem.product {
             let cublas = started(&mut self.cublas, || Cublas::new(context))?;
-            let found = cublas.algorithms(request, product, trial.addresses.of(call.operands.bias));
+            let found = cublas.algorithms(
+                request,
+                product,
+                trial.addresses.of(call.operands.bias.place),
+            );
             candidates.extend(found.into_iter().flatten().map(Choice::Cublas));
         }
         if let Some(convolution) = call.problem.convolution {
@@ -184,6 +208,37 @@ fn started<T>(library: &mut Option<Arc<T>>, start: impl FnOnce() -> Result<T>) -
 }
 
 impl Trial<'_> {
+    /// Whether a `float16` layer gives NaN for an input of NaN. The libraries do not say which of
+    /// their kernels do, and some ignore a request for it.
+    ///
+    /// # Safety
+    /// As for [`Tuner::choose`].
+    unsafe fn keeps_nan(&self, call: &LibraryCall, choice: &Choice) -> Result<bool> {
+        let (input, output) = (call.operands.input, call.operands.output);
+        let [source, target] = [input, output].map(|tensor| self.addresses.of(tensor.place));
+        let mut sample = vec![0_u16; output.row_elements.min(NAN_SAMPLE)];
+        let bytes = sample.as_mut_bytes();
+
+        // SAFETY: the caller's promise. Only buffers are written, since a weight's size in rows is
+        // zero, and the sample outlives the wait.
+        unsafe {
+            self.stream
+                .fill(source..source + input.bytes(self.rows), 0xff)?;
+            Enqueuer::new(self.slice, self.stream).launch(
+                self.launch,
+                choice,
+                self.rows,
+                self.addresses,
+            )?;
+            // A copy to pageable memory would itself wait, while it holds the context.
+            self.stream.synchronize()?;
+            self.stream
+                .copy(target, bytes.as_mut_ptr() as usize, bytes.len())?;
+        }
+        self.stream.synchronize()?;
+        Ok(sample.into_iter().all(|bits| f16::from_bits(bits).is_nan()))
+    }
+
     /// # Safety
     /// As for [`Tuner::choose`].
     unsafe fn time(&self, choice: &Choice) -> Result<Duration> {

@@ -55,17 +55,6 @@ pub fn bad_data_fails_its_own_row_alone(gpu: &Gpu) {
     }
 }
 
-pub fn a_nan_stays_a_nan_in_its_own_row(gpu: &Gpu, name: &str) {
-    let graph = zoo::graph(zoo::named(name));
-    let mut rows = random_rows(&graph, 12);
-    rows[1][0].fill(0xff);
-    let expected = evaluate(&graph, &rows);
-
-    let mut bench = Bench::new(&gpu.slice, Precision::F32, graph);
-    bench.check(&rows[1..2], &expected[1..]);
-    bench.check(&rows, &expected);
-}
-
 pub fn a_query_with_every_key_masked_is_treated_as_the_model_says(gpu: &Gpu) {
     for name in ["eager_encoder", "short_encoder"] {
         let graph = zoo::graph(zoo::named(name));

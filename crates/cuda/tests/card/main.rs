@@ -5,6 +5,7 @@ mod case;
 mod dma;
 mod failures;
 mod lanes;
+mod non_finite;
 mod probes;
 mod recorded;
 mod recordings;
@@ -21,6 +22,7 @@ use microtome_cuda::{Card, Precision, Slice};
 
 const ARENA_BYTES: usize = 4 << 30;
 const SMALL_ARENA: usize = 64 << 20;
+const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::Tf32, Precision::F16];
 
 #[derive(Clone)]
 struct Gpu {
@@ -68,19 +70,23 @@ fn main() -> ExitCode {
     }
 
     for &(name, recipe) in zoo::ZOO {
-        for precision in [Precision::F32, Precision::Tf32, Precision::F16] {
+        for precision in PRECISIONS {
             let test = move |gpu: &Gpu| lanes::agrees_with_the_evaluator(gpu, recipe, precision);
             suite.add(format!("zoo::{name}::{precision}"), test);
         }
     }
-    for name in ["tiny_mlp", "wide_mlp", "eager_encoder", "doubles"] {
-        let test = move |gpu: &Gpu| lanes::a_nan_stays_a_nan_in_its_own_row(gpu, name);
-        suite.add(
-            format!("lanes::a_nan_stays_a_nan_in_its_own_row::{name}"),
-            test,
-        );
+    for name in non_finite::MODELS {
+        for precision in PRECISIONS {
+            suite.add(format!("non_finite::{name}::{precision}"), move |gpu| {
+                non_finite::one_nan_spreads_as_in_the_evaluator_and_only_in_its_row(
+                    gpu, name, precision,
+                );
+            });
+        }
     }
     add! {
+        non_finite::a_max_pool_keeps_nan_and_infinity,
+        non_finite::guarded_attention_hides_a_nan_query_but_no_nan_value,
         lanes::bad_data_fails_its_own_row_alone,
         lanes::a_query_with_every_key_masked_is_treated_as_the_model_says,
         lanes::the_resident_kernel_loses_no_batch_as_it_comes_and_goes,

@@ -27,6 +27,8 @@ pub const ZOO: &[(&str, Recipe)] = &[
     ("short_encoder", |net| encoder(net, [3, 5, 3, 32], true)),
     ("narrow_encoder", |net| encoder(net, [2, 40, 4, 12], false)),
     ("cross_attention", cross_attention),
+    ("norm_with_outliers", norm_with_outliers),
+    ("image_classifier", image_classifier),
     ("embedding", embedding),
     ("lstm", |net| recurrent(net, "LSTM", 4)),
     ("gru", |net| recurrent(net, "GRU", 3)),
@@ -113,6 +115,28 @@ fn residual_block(net: &mut Network) -> (String, ElementType) {
     let y = net.apply("GlobalAveragePool", &y);
     let y = net.apply("Flatten", &y);
     (net.dense(&y, 1024, 100), F32)
+}
+
+fn image_classifier(net: &mut Network) -> (String, ElementType) {
+    let x = net.input(&[1, 8, 34, 34]);
+    let x = net.convolution(&x, &[16, 8, 3, 3], &[]);
+    let x = net.apply("Relu", &x);
+    let window = ["kernel_shape", "strides"].map(|name| (name, [4_i64; 2].into()));
+    let x = net.node("MaxPool", &[&x], &window);
+    let x = net.apply("Flatten", &x);
+    let x = net.dense(&x, 16 * 8 * 8, 3);
+    (net.apply("Softmax", &x), F32)
+}
+
+/// An RMS norm as exporters spell it, after a layer whose results have squares beyond `float16`.
+fn norm_with_outliers(net: &mut Network) -> (String, ElementType) {
+    let (x, _) = mlp(net, &[16, 64]);
+    let x = net.with_scalar("Mul", &x, 2000.0);
+    let squares = net.node("Mul", &[&x, &x], &[]);
+    let mean = net.node("ReduceMean", &[&squares], &[("axes", [-1_i64].into())]);
+    let mean = net.with_scalar("Add", &mean, 1e-5);
+    let root = net.apply("Sqrt", &mean);
+    (net.node("Div", &[&x, &root], &[]), F32)
 }
 
 fn grouped_convolutions(net: &mut Network) -> (String, ElementType) {
