@@ -94,6 +94,10 @@ impl Backend for LateBackend {
         Self::LANES
     }
 
+    fn offloads(&self) -> bool {
+        true
+    }
+
     fn program(&self, budget: &Budget) -> Box<dyn Program> {
         Box::new(LateProgram(
             CpuBackend::new().program(budget),

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod cases;
+pub mod lanes;
 pub mod late;
 pub mod lists;
 pub mod models;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use microtome::DeviceOptions;
 use microtome_conformance::late::LateBackend;
 use microtome_conformance::recording::RecordingBackend;
-use microtome_conformance::suite;
+use microtome_conformance::{lanes, suite, watchdog};
 use microtome_cpu::CpuBackend;
 
 fn embedded() -> DeviceOptions {
@@ -47,6 +47,12 @@ mod late_inline {
     use super::*;
 
     suite!(|| (late().inline(true), ()));
+
+    #[test]
+    fn a_model_that_fits_once_serves_every_queue_pair() {
+        let options = late().inline(true);
+        watchdog(move || lanes::a_model_that_fits_once_serves_every_queue_pair(&options));
+    }
 }
 
 mod recording {

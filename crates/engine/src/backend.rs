@@ -20,8 +20,14 @@ pub trait Backend: Send + Sync {
     /// A short description, such as `cpu (avx2)`.
     fn name(&self) -> String;
 
-    /// How many batches one engine thread should keep in flight, each in a lane of its own.
+    /// How many batches one engine thread may keep in flight, each in a lane of its own.
     fn lanes(&self) -> usize;
+
+    /// Whether batches compute on other hardware than the thread that submits them. More lanes would
+    /// then add memory and no speed, so all inline queue pairs share one set.
+    fn offloads(&self) -> bool {
+        false
+    }
 
     /// Itself for a VF of so many threads, if it can share a launch among them by [`crate::crew`].
     fn for_threads(&self, _threads: usize) -> Option<Arc<dyn Backend>> {

@@ -13,7 +13,7 @@ use microtome_abi::QueueId;
 use microtome_compiler::{Budget, Error};
 use microtome_os::wait::Backoff;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Lane};
 use crate::crew::{self, Crew, Pool};
 use crate::data::Runner;
 use crate::floating_point::DefaultMode;
@@ -22,6 +22,9 @@ use crate::quiescence::Quiescence;
 
 /// How often an unmap that waits for a thread looks whether that has become quiescent.
 const QUIESCENCE_POLL: Duration = Duration::from_micros(200);
+
+/// Lanes after the first only overlap copies with compute, so they take at most a quarter of the quota.
+const SPARE_LANES_DIVISOR: usize = 4;
 
 type Change = Box<dyn FnOnce(&mut Runner) + Send>;
 
@@ -229,15 +232,27 @@ impl Executor {
         budget: &Budget,
     ) -> Result<(), Error> {
         let lanes = match bytes {
-            Some(bytes) => (0..backend.lanes())
-                .map(|_| backend.lane(bytes, budget))
-                .collect(),
-            None => Ok(Vec::new()),
-        }?;
+            Some(bytes) => new_lanes(bytes, backend, budget)?,
+            None => Vec::new(),
+        };
         drop(self.change(|runner| runner.replace_lanes(lanes)));
         sizes.current = bytes;
         Ok(())
     }
+}
+
+/// One lane, and as many more as the back end can use and the quota can spare.
+fn new_lanes(
+    bytes: usize,
+    backend: &dyn Backend,
+    budget: &Budget,
+) -> Result<Vec<Box<dyn Lane>>, Error> {
+    let affordable = budget.limit() / SPARE_LANES_DIVISOR / bytes.max(1);
+    let first = backend.lane(bytes, budget)?;
+    let spare = (1..backend.lanes())
+        .take(affordable)
+        .map_while(|_| backend.lane(bytes, budget).ok());
+    Ok([first].into_iter().chain(spare).collect())
 }
 
 impl Drop for Executor {
@@ -297,7 +312,7 @@ pub struct InlineQueue {
 
 impl InlineQueue {
     /// Runs one batch, and returns whether anything happened. It never waits: while an admin
-    /// command holds the queue, it does nothing.
+    /// command holds the queue, or the thread of another that shares its lanes, it does nothing.
     #[inline]
     pub fn run(&self) -> bool {
         if let Driver::Inline { runner, waiting } = &self.executor.driver

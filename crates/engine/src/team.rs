@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use microtome_abi::QueueId;
 use microtome_compiler::Budget;
@@ -65,6 +65,8 @@ pub struct Engine {
     pub(crate) screen: OnceLock<Box<dyn Screen>>,
     /// Each starts when a queue first needs it, or with the first queue if they share launches.
     threads: Mutex<Vec<Arc<Executor>>>,
+    /// The one executor of all inline queues, if the back end offloads.
+    shared_inline: Mutex<Weak<Executor>>,
     crew: Arc<Crew>,
     /// Helps the callers of inline queues.
     pub(crate) pool: Option<Arc<Pool>>,
@@ -88,6 +90,7 @@ impl Engine {
             counters: Arc::new(counters),
             screen: OnceLock::new(),
             threads: Mutex::default(),
+            shared_inline: Mutex::default(),
             is_retired: AtomicBool::new(false),
         })
     }
@@ -152,16 +155,20 @@ impl Engine {
     }
 
     pub(crate) fn inline_executor(&self, queue: QueueId) -> Arc<Executor> {
-        Arc::new(Executor::inline(
-            self.runner(self.settings.threads + queue.index()),
-        ))
+        let start = |slot| Arc::new(Executor::inline(self.runner(self.settings.threads + slot)));
+        if !self.backend.offloads() {
+            return start(queue.index());
+        }
+
+        let mut shared = lock(&self.shared_inline);
+        let executor = shared.upgrade().filter(|executor| !executor.is_dead());
+        let executor = executor.unwrap_or_else(|| start(0));
+        *shared = Arc::downgrade(&executor);
+        executor
     }
 
     fn runner(&self, number: usize) -> Runner {
-        Runner::new(
-            self.backend.lanes(),
-            Meter::new(self.counters.clone(), number),
-        )
+        Runner::new(Meter::new(self.counters.clone(), number))
     }
 
     pub(crate) fn publish_memory_use(&self) {

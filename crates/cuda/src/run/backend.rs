@@ -36,6 +36,10 @@ impl Backend for GpuBackend {
         2
     }
 
+    fn offloads(&self) -> bool {
+        true
+    }
+
     fn program(&self, budget: &Budget) -> Box<dyn Program> {
         Box::new(GpuProgram {
             backend: self.clone(),

@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use microtome::DeviceOptions;
 use microtome_compiler::{Budget, ErrorKind, Fault, Graph};
 use microtome_convert::ElementType::F32;
 use microtome_cuda::Precision;
@@ -155,5 +156,12 @@ pub fn the_longest_serial_work_that_is_admitted_meets_the_deadline(gpu: &Gpu) {
         let (plan, cancelled) = (&*bench.plan, AtomicBool::new(false));
         bench.lane.submit(plan, plan.max_rows(), &cancelled);
         assert_eq!(bench.wait(), Outcome::Done);
+    }
+}
+
+pub fn a_model_that_fits_once_serves_every_queue_pair(_: &Gpu) {
+    for inline in [false, true] {
+        let options = DeviceOptions::cuda(0).inline(inline);
+        microtome_conformance::lanes::a_model_that_fits_once_serves_every_queue_pair(&options);
     }
 }

@@ -90,6 +90,7 @@ fn main() -> ExitCode {
         lanes::bad_data_fails_its_own_row_alone,
         lanes::a_query_with_every_key_masked_is_treated_as_the_model_says,
         lanes::the_resident_kernel_loses_no_batch_as_it_comes_and_goes,
+        lanes::a_model_that_fits_once_serves_every_queue_pair,
         lanes::what_would_harm_the_card_or_the_answer_is_refused,
         lanes::the_longest_serial_work_that_is_admitted_meets_the_deadline,
         dma::large_ops_are_right_however_their_memory_lies,

@@ -30,13 +30,12 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
-    pub(crate) fn new(lanes: usize, meter: Meter) -> Self {
-        let batches = (0..lanes).map(|_| Batch::new()).collect();
+    pub(crate) fn new(meter: Meter) -> Self {
         Self {
             queues: Vec::new(),
             lists: Vec::new(),
             turn: 0,
-            batches,
+            batches: vec![Batch::new()],
             oldest: 0,
             in_flight: 0,
             dma_batches: 0,
@@ -290,10 +289,20 @@ impl Runner {
         }
     }
 
-    /// Installs one lane for each batch, or none at all, and returns the old ones.
-    pub(crate) fn replace_lanes(&mut self, mut lanes: Vec<Box<dyn Lane>>) -> Vec<Box<dyn Lane>> {
-        let swap = |batch: &mut Batch| std::mem::replace(&mut batch.lane, lanes.pop());
-        self.batches.iter_mut().filter_map(swap).collect()
+    /// Gives a drained runner a batch for each lane, and returns the old lanes. With no lane it keeps
+    /// one batch, in which ops are refused.
+    pub(crate) fn replace_lanes(&mut self, lanes: Vec<Box<dyn Lane>>) -> Vec<Box<dyn Lane>> {
+        let old = self
+            .batches
+            .iter_mut()
+            .filter_map(|it| it.lane.take())
+            .collect();
+        self.batches.resize_with(lanes.len().max(1), Batch::new);
+        self.oldest = 0;
+        for (batch, lane) in self.batches.iter_mut().zip(lanes) {
+            batch.lane = Some(lane);
+        }
+        old
     }
 }
 
