@@ -12,6 +12,7 @@ use rustix::fs::SealFlags;
 use rustix::io::Errno;
 use zerocopy::IntoBytes;
 
+use super::bus_errors::{self, OnFault};
 use super::{Reply, Session, Terms, parse};
 
 /// Each file is mapped once and whole, because a guest offers its memory a page at a time.
@@ -19,19 +20,23 @@ pub(super) struct MappedFiles {
     /// By device, inode and size.
     files: HashMap<(u64, u64, u64), Weak<SharedMemory>>,
     terms: Terms,
+    on_fault: OnFault,
 }
 
 impl MappedFiles {
-    pub(super) fn new(terms: Terms) -> Self {
+    pub(super) fn new(terms: Terms, on_fault: OnFault) -> Self {
         Self {
             files: HashMap::new(),
             terms,
+            on_fault,
         }
     }
 
     fn map(&mut self, file: &OwnedFd) -> Result<Arc<SharedMemory>, Errno> {
         // A file that shrinks, or whose pages can fail to come, raises `SIGBUS` in whoever touches it.
-        if self.terms.shares_process && !is_sealed_memory(file) {
+        // A seal rules that out for ordinary memory. For huge pages none does, so they are guarded.
+        let needs_guard = self.terms.shares_process && !is_sealed_memory(file);
+        if needs_guard && !is_on_huge_pages(file) {
             return Err(Errno::PERM);
         }
 
@@ -53,6 +58,9 @@ impl MappedFiles {
         let memory = SharedMemory::map(file, 0, to_usize(size));
         let memory =
             Arc::new(memory.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::INVAL))?);
+        if needs_guard {
+            bus_errors::guard(&memory, &self.on_fault)?;
+        }
         self.files.insert(key, Arc::downgrade(&memory));
         Ok(memory)
     }
@@ -61,6 +69,10 @@ impl MappedFiles {
 fn is_sealed_memory(file: &OwnedFd) -> bool {
     rustix::fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK))
         && rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type == libc::TMPFS_MAGIC)
+}
+
+fn is_on_huge_pages(file: &OwnedFd) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type == libc::HUGETLBFS_MAGIC)
 }
 
 impl Session {
@@ -133,13 +145,30 @@ mod tests {
     use super::*;
     use crate::config::PciConfig;
 
+    fn of_shared_worker() -> MappedFiles {
+        let terms = Terms {
+            description: PciConfig::default().description().unwrap(),
+            dma_bytes: 1 << 30,
+            shares_process: true,
+        };
+        MappedFiles::new(terms, Arc::new(|| ()))
+    }
+
+    #[test]
+    fn a_shared_worker_takes_huge_pages_if_the_host_has_them() {
+        let file = memfd_create("test", MemfdFlags::HUGETLB).unwrap();
+        let page = rustix::fs::fstat(&file).unwrap().st_blksize;
+        rustix::fs::ftruncate(&file, page.try_into().unwrap()).unwrap();
+
+        // With an empty pool, it is the kernel that refuses.
+        let from_kernel = SharedMemory::map(&file, 0, page.try_into().unwrap()).err();
+        let expected = from_kernel.and_then(|error| Errno::from_io_error(&error));
+        assert_eq!(of_shared_worker().map(&file).err(), expected);
+    }
+
     #[test]
     fn a_shared_worker_maps_only_memory_that_cannot_shrink() {
-        let mut files = MappedFiles::new(Terms {
-            description: PciConfig::default().description().unwrap(),
-            dma_bytes: 1 << 20,
-            shares_process: true,
-        });
+        let mut files = of_shared_worker();
         let memory = memfd_create("test", MemfdFlags::ALLOW_SEALING).unwrap();
         let on_disk = OwnedFd::from(tempfile::tempfile().unwrap());
         for file in [&memory, &on_disk] {

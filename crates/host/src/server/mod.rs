@@ -3,6 +3,7 @@
 //! A bad request is refused with an errno and the conversation goes on. Only a message whose length
 //! cannot be believed ends it.
 
+mod bus_errors;
 mod dma;
 mod interrupts;
 mod regions;
@@ -22,6 +23,7 @@ use microtome_pci::{Description, MsixTable, View, VirtualFunction};
 use rustix::io::Errno;
 use zerocopy::{FromBytes, IntoBytes};
 
+use self::bus_errors::OnFault;
 use self::dma::MappedFiles;
 use self::interrupts::Interrupts;
 use crate::config::PciConfig;
@@ -102,7 +104,9 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) fn new(socket: UnixStream, engine: Arc<Engine>, terms: Terms) -> io::Result<Self> {
         let socket = Socket(socket);
-        let interrupts = Interrupts::start(terms.on_failure(socket.0.try_clone()?))?;
+        let on_failure: OnFault = Arc::new(terms.on_failure(socket.0.try_clone()?));
+        let files = MappedFiles::new(terms.clone(), on_failure.clone());
+        let interrupts = Interrupts::start(move || on_failure())?;
         let (function, doorbell_file) = Function::new(engine, interrupts.signals())?;
         Ok(Self {
             function,
@@ -110,7 +114,7 @@ impl Session {
             config: VirtualFunction::new(terms.description, View::Assigned),
             msix: MsixTable::new(terms.description),
             interrupts,
-            files: MappedFiles::new(terms),
+            files,
             negotiated: false,
             socket,
         })

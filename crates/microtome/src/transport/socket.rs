@@ -287,7 +287,7 @@ impl Transport for Socket {
             Err(Errno::NOSPC) => Err(mapping_limit(length)),
             Err(Errno::PERM) => Err(Error::new(
                 ErrorKind::Unsupported,
-                "a VF of a GPU maps only memory that is sealed against shrinking",
+                "a VF of a GPU maps only huge pages, and memory that is sealed against shrinking",
             )),
             reply => reply.map(drop).map_err(Error::io("map a buffer")),
         }
