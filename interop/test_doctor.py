@@ -88,9 +88,10 @@ TRAINING = f"{UUID}, 4242, /opt/train, v2/python"
 CARDS = {
     "idle": ({}, "", "ok GPU 0 no process holds it"),
     "another card is busy": ({}, "GPU-other, 7, python", "ok GPU 0 no process holds it"),
-    "old card": ({"compute_cap": "8.6"}, "", "no GPU 0 .* -> .*capability 9.0 or later"),
+    "old card": ({"compute_cap": "7.0"}, "", "no GPU 0 .* -> .*capability 7.5 or later"),
+    "untested card": ({"compute_cap": "7.5"}, "", "ok GPU 0 .*only cards of 9.0 have been tested"),
     "new card": ({"compute_cap": "12.0", "mig.mode.current": "[N/A]"}, "", "ok GPU 0 NVIDIA.*12.0"),
-    "old driver": ({"driver_version": "550.54"}, "", "no GPU 0 .* -> install driver 580"),
+    "old driver": ({"driver_version": "550.54"}, "", "no GPU 0 .* -> install driver 555"),
     "MIG": ({"mig.mode.current": "Enabled"}, "", "warn GPU 0 MIG holds it.* -> .*-i 0 -mig 0"),
     "prohibited": ({"compute_mode": "Prohibited"}, "", "no GPU 0 .*admits no process"),
     "busy": ({}, TRAINING, r"warn GPU 0 held by /opt/train, v2/python \(process 4242\)"),

@@ -42,9 +42,15 @@ def sanitized(tool: str) -> Part:
     if tool == "racecheck":
         # It is slow, and looks only at shared memory.
         under += ["--kernel-name", "regex=^(attention|forest|recurrent|resident)"]
-        skipped += ["lanes::", "recordings::", "convolution", "block", "volume", "encoder::f32"]
+        skipped += ["non_finite::", "lanes::", "recordings::", "convolution", "block", "volume", "encoder::f32"]
         skipped += ["odd_mlp", "wide_mlp", "tiny_mlp::f16", "classifier::f16"]
     return card(*(f"--skip={it}" for it in skipped), under=tuple(under))
+
+
+def as_older_card(capability: int) -> Part:
+    """Our kernels as that generation has them, compiled from its PTX for the card at hand."""
+    under = ("env", f"MICROTOME_TEST_CAPABILITY={capability}")
+    return card("zoo::", "non_finite::", "recordings::", "comes_and_goes", under=under)
 
 
 def interop(*files: str) -> Part:
@@ -76,6 +82,8 @@ TESTS = {
     "conformance": card("conformance::"),
     "card": card("--skip", "zoo::", "--skip", "conformance::"),
     "served": daemon.conformance,
+    "turing": as_older_card(75),
+    "ampere": as_older_card(80),
 }
 TESTS_OF_CASES = {
     "resnets": recorded("recorded::resnet"),

@@ -80,11 +80,6 @@ __device__ inline unsigned short to_half(float value) {
     return value == value ? Half(value).bits : (bits >> 16 & 0x8000) | 0x7e00 | (bits >> 13 & 0x3ff);
 }
 
-__device__ inline unsigned short to_brain_float(float value) {
-    const unsigned bits = __float_as_uint(value);
-    return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : bits >> 16 | 0x40;
-}
-
 __device__ inline float widen(const Convert& p, u64 index) {
     switch (p.source_type) {
     case F16: return from_half(read<Half>(p.source, index));

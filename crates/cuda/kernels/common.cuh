@@ -53,6 +53,12 @@ struct Half {
     }
 };
 
+// Rounds to even, and keeps the sign and payload of a NaN. Turing has no instruction for it.
+__device__ inline unsigned short to_brain_float(float value) {
+    const unsigned bits = __float_as_uint(value);
+    return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : bits >> 16 | 0x40;
+}
+
 // Elements that one instruction moves.
 template <class T, int WIDTH> struct alignas(sizeof(T) * WIDTH) Pack {
     T at[WIDTH];
@@ -114,8 +120,7 @@ struct Tensor {
         case I32: put<int>(index, value); break;
         case U64: put<u64>(index, value); break;
         case I64: put<i64>(index, value); break;
-        case BF16:
-            asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(row<unsigned short>()[index]) : "f"(float(value)));
+        case BF16: row<unsigned short>()[index] = to_brain_float(float(value)); break;
         }
     }
 
@@ -146,11 +151,13 @@ __device__ inline void report(Fault* faults, FaultKind kind, i64 value, unsigned
     }
 }
 
-// A kernel is started while the one before it still runs, which hides the cost of starting it.
-// So it must call this before it touches memory.
+// From Hopper on, a kernel is started while the one before it still runs, which hides the cost of
+// starting it. So it must call this before it touches memory.
 __device__ inline void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
     asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 __device__ inline unsigned thread_in_row() {

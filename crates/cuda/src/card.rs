@@ -10,23 +10,12 @@ use crate::health::Health;
 use crate::kernels::{self, Image};
 use crate::nvidia::driver::{Context, Device, Resource};
 use crate::nvidia::{cublas, cudnn, nvrtc};
-use crate::{Slice, lock};
+use crate::{Capability, Slice, lock};
 
 /// cuDNN and cuBLASLt fail in a smaller slice.
 const MIN_GROUP_SMS: u32 = 8;
-/// Hopper, the first on which a kernel can start before the one ahead of it ends.
-const MIN_CAPABILITY: u32 = 90;
 /// Plans are refused if a batch might take a third as long.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(30);
-
-/// How a test makes a card fail, as no work that is admitted does.
-#[derive(Clone, Copy)]
-pub enum Drill {
-    /// A batch is late after this long.
-    Deadline(Duration),
-    /// A graph for at least this many rows ends in a CUDA fault, which lasts as long as the process.
-    Trap(usize),
-}
 
 /// A GPU, with our kernels compiled for it. Its slices share one fault domain.
 pub struct Card {
@@ -40,7 +29,12 @@ pub struct Card {
     /// CUPTI's name for it, once its counters have been asked for.
     pub(crate) chip: OnceLock<Result<CString>>,
     pub(crate) images: Vec<Image>,
-    drill: Option<Drill>,
+    /// That for which the kernels were compiled.
+    pub(crate) capability: Capability,
+    /// After this long, a batch that is not done fails the card.
+    pub(crate) deadline: Duration,
+    #[cfg(feature = "internal-testing")]
+    pub(crate) trapping_rows: Option<usize>,
 }
 
 /// Groups of SMs, which are free again when this is dropped.
@@ -52,18 +46,16 @@ pub(crate) struct Lease {
 impl Card {
     /// Loads the libraries, and opens the GPU that the driver numbers `ordinal`.
     pub fn open(ordinal: u32) -> Result<Arc<Self>> {
-        Self::open_with(ordinal, None)
+        let device = Device::open(ordinal)?;
+        Self::new(device, device.capability()?).map(Arc::new)
     }
 
-    /// The same, for a card that fails as `drill` says.
-    pub fn open_with(ordinal: u32, drill: Option<Drill>) -> Result<Arc<Self>> {
-        let device = Device::open(ordinal)?;
-        let (name, capability) = (device.name()?, device.capability()?);
-        if capability < MIN_CAPABILITY {
+    pub(crate) fn new(device: Device, capability: Capability) -> Result<Self> {
+        let name = device.name()?;
+        if capability < Capability::MIN {
             return Err(Error::Refused(format!(
-                "{name} has compute capability {}.{}, and the GPU back end needs 9.0 or later",
-                capability / 10,
-                capability % 10
+                "{name} has compute capability {capability}, and the GPU back end needs {} or later",
+                Capability::MIN
             )));
         }
 
@@ -77,7 +69,7 @@ impl Card {
         let group_sms = resources
             .first()
             .map_or(MIN_GROUP_SMS, |group| group.sm_count);
-        Ok(Arc::new(Self {
+        Ok(Self {
             name,
             sm_count: device.sm_count()?,
             device,
@@ -87,8 +79,11 @@ impl Card {
             health: Health::default(),
             chip: OnceLock::new(),
             images: kernels::compile(capability)?,
-            drill,
-        }))
+            capability,
+            deadline: DEADLINE,
+            #[cfg(feature = "internal-testing")]
+            trapping_rows: None,
+        })
     }
 
     /// The product's name, such as `NVIDIA H200`.
@@ -130,17 +125,6 @@ impl Card {
     /// anything: dropping waits for kernels that may never end. Only the first alarm is kept.
     pub fn on_failure(&self, alarm: fn(&str)) {
         self.health.set_alarm(alarm);
-    }
-
-    pub(crate) fn deadline(&self) -> Duration {
-        match self.drill {
-            Some(Drill::Deadline(deadline)) => deadline,
-            _ => DEADLINE,
-        }
-    }
-
-    pub(crate) fn traps(&self, rows: usize) -> bool {
-        matches!(self.drill, Some(Drill::Trap(least)) if rows >= least)
     }
 
     pub(crate) fn has_failed(&self) -> bool {

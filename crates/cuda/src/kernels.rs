@@ -1,5 +1,6 @@
 //! Our own kernels: their sources, their names, and their compilation.
 
+use crate::Capability;
 use crate::error::{Error, Result};
 use crate::nvidia::nvrtc::{Compiler, Output, Source};
 
@@ -15,7 +16,7 @@ macro_rules! source {
 const HEADERS: [Source; 2] = [source!("common.cuh"), source!("functions.cuh")];
 
 macro_rules! kernels {
-    ($($file:literal: $($variant:ident = $name:literal),+;)*) => {
+    ($($(#[$condition:meta])? $file:literal: $($variant:ident = $name:literal),+;)*) => {
         /// A kernel of ours.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Kernel {
@@ -32,7 +33,7 @@ macro_rules! kernels {
         }
 
         /// Each source file with its kernels, which are in the order of [`Kernel`].
-        const FILES: &[(Source, &[Kernel])] = &[$((source!($file), &[$(Kernel::$variant),+])),*];
+        const FILES: &[(Source, &[Kernel])] = &[$($(#[$condition])? (source!($file), &[$(Kernel::$variant),+])),*];
     };
 }
 
@@ -51,12 +52,13 @@ kernels! {
     "product.cu": ProductFloat = "product_float", ProductInteger = "product_integer";
     "recurrent.cu": Recurrent = "recurrent";
     "resident.cu": Resident = "resident";
-    "staging.cu": Transfer = "transfer", Finish = "finish", Stamp = "stamp", Census = "census",
-        Trap = "trap";
+    "staging.cu": Transfer = "transfer", Finish = "finish", Stamp = "stamp";
     "windows.cu": ConvolutionF32 = "convolution_f32", ConvolutionF16 = "convolution_f16",
         QuantizedConvolution = "quantized_convolution", PoolF32 = "pool_f32", PoolF16 = "pool_f16",
         PoolF16By8 = "pool_f16_by_8", InterleaveF32 = "interleave_f32",
         InterleaveF16 = "interleave_f16";
+    #[cfg(feature = "internal-testing")]
+    "testing.cu": Census = "census", Trap = "trap";
 }
 
 /// One compiled source file.
@@ -67,8 +69,8 @@ pub struct Image {
     pub output: Output,
 }
 
-/// Compiles every kernel for a compute capability, such as 90. It needs NVRTC, and no card.
-pub fn compile(capability: u32) -> Result<Vec<Image>> {
+/// Compiles every kernel for a compute capability. It needs NVRTC, and no card.
+pub fn compile(capability: Capability) -> Result<Vec<Image>> {
     let compiler = Compiler::get()?;
     let start = |&(source, kernels): &(Source, &'static [Kernel])| {
         let (sender, receiver) = std::sync::mpsc::channel();

@@ -7,6 +7,7 @@
 //! [`lower`] turns a graph into a [`Schedule`] without touching a card. `run` gives a schedule its
 //! memory and algorithms, and records it as CUDA graphs. `nvidia` wraps the foreign calls.
 
+mod capability;
 mod card;
 mod error;
 mod groups;
@@ -21,8 +22,11 @@ mod ranges;
 mod run;
 pub mod schedule;
 mod slice;
+#[cfg(feature = "internal-testing")]
+pub mod testing;
 
-pub use card::{Card, Drill};
+pub use capability::Capability;
+pub use card::Card;
 pub use error::Error;
 pub use libraries::libraries;
 pub use lower::lower;

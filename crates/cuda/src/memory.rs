@@ -155,6 +155,7 @@ impl Arena {
         lock(&self.state).kept_bytes()
     }
 
+    #[cfg(feature = "internal-testing")]
     pub(crate) fn leftover_bytes(&self, stream: &Stream) -> Result<usize> {
         let (state, mut count) = (lock(&self.state), 0);
         for range in state.free.stale() {

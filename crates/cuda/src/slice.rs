@@ -11,13 +11,10 @@ use crate::error::{Error, Result};
 use crate::kernels::Kernel;
 use crate::memory::{Arena, locked_limit};
 use crate::nvidia::driver::{Context, Function, Module, Registration};
-use crate::nvidia::stream::{Grid, Stream};
+use crate::nvidia::stream::Stream;
 use crate::run::{GpuBackend, GraphBuilder};
-use crate::schedule::{Arguments, Resident, narrow};
+use crate::schedule::narrow;
 use crate::{Card, Precision, lock};
-
-/// More than any card's SMs are numbered up to.
-const MAX_SM_IDS: usize = 1024;
 
 /// A green context and an arena, or the whole card and an arena.
 pub struct Slice {
@@ -51,7 +48,8 @@ impl Slice {
             // SAFETY: the compiler made it.
             let module = unsafe { Module::load(&context, &image.output.binary) }?;
             for &kernel in image.kernels {
-                let shared = (kernel == Kernel::Resident).then_some(Resident::MAX_SHARED_BYTES);
+                let shared =
+                    (kernel == Kernel::Resident).then(|| lease.card.capability.max_shared_bytes());
                 functions.push(module.function(kernel.name(), shared.map(narrow))?);
             }
             modules.push(module);
@@ -88,17 +86,21 @@ impl Slice {
         self.device_memory.kept_bytes()
     }
 
-    /// A back end that runs in this slice.
+    /// How many SMs of a Hopper card it is worth in the worst case.
+    pub(crate) fn worst_case_sms(&self) -> usize {
+        self.sm_count.div_ceil(self.card().capability.slowdown())
+    }
+
+    /// A back end that runs in this slice. A card without TF32 computes that precision as `f32`.
     pub fn backend(self: &Arc<Self>, precision: Precision) -> Arc<dyn Backend> {
+        let precision = match precision {
+            Precision::Tf32 if !self.card().capability.has_tf32() => Precision::F32,
+            precision => precision,
+        };
         Arc::new(GpuBackend {
             slice: self.clone(),
             precision,
         })
-    }
-
-    /// Makes later plans use our own kernels for every layer, so that a checker sees no others.
-    pub fn disable_libraries(&self) {
-        lock(&self.builder).disable_libraries();
     }
 
     /// Makes a plan or a graph that is being prepared fail soon, and every later one. Its tenant has
@@ -130,11 +132,6 @@ impl Slice {
     /// The tenant's memory that is locked for the card's DMA.
     pub fn locked_bytes(&self) -> usize {
         self.locked.used()
-    }
-
-    /// The pinned memory that it keeps for staging, in use or not.
-    pub fn kept_bytes(&self) -> usize {
-        self.staging.kept_bytes()
     }
 
     /// Where the card reaches some tenant memory, unless its file cannot be locked. The first call
@@ -170,55 +167,6 @@ impl Slice {
 
         self.is_abandoned.store(!is_unused, Ordering::Relaxed);
         Ok(is_unused.then_some(self))
-    }
-
-    /// Reads back the free device memory and the free staging memory that have been used, and counts
-    /// the bytes of each that are not zero.
-    pub fn leftover_bytes(&self) -> Result<[usize; 2]> {
-        let stream = &lock(&self.builder).stream;
-        Ok([
-            self.device_memory.leftover_bytes(stream)?,
-            self.staging.leftover_bytes(stream)?,
-        ])
-    }
-
-    /// The ids of the SMs that a graph with several branches runs on, if it is captured and launched
-    /// as those of plans and recordings are.
-    pub fn sm_ids(&self) -> Result<Vec<usize>> {
-        let seen = self
-            .staging
-            .carve(MAX_SM_IDS, &Budget::new(MAX_SM_IDS), "a census of SMs");
-        let seen = seen.map_err(|error| Error::Refused(error.to_string()))?;
-        let marks = seen.range.start as *mut [u8; MAX_SM_IDS];
-        let arguments = Arguments::default()
-            .value(seen.range.start)
-            .counts([MAX_SM_IDS]);
-        let grid = Grid {
-            blocks: [narrow(16 * self.card().sm_count()), 1],
-            threads: 1024,
-            shared_bytes: 0,
-            starts_early: false,
-        };
-
-        let (builder, stream) = (lock(&self.builder), Stream::new(&self.context)?);
-        let (census, parameter) = (self.function(Kernel::Census), arguments.resolve(|_| 0));
-        let mut ends = Vec::new();
-        // SAFETY: the block is ours, and outlives the stream that writes it.
-        let marks = unsafe {
-            marks.write([0; MAX_SM_IDS]);
-            let graph = builder.stream.capture(|| {
-                (0..4).try_for_each(|_| {
-                    builder.stream.follow(&[])?;
-                    builder.stream.launch(census, grid, &parameter)?;
-                    ends.extend(builder.stream.frontier()?);
-                    builder.stream.follow(&ends)
-                })
-            })?;
-            stream.replay(&graph)?;
-            stream.synchronize()?;
-            marks.read()
-        };
-        Ok((0..MAX_SM_IDS).filter(|&id| marks[id] != 0).collect())
     }
 
     pub(crate) fn function(&self, kernel: Kernel) -> Function {

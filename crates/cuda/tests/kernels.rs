@@ -1,35 +1,27 @@
-//! Compiles every kernel, which needs NVRTC and no card.
+//! Compiles every kernel for each generation of cards, which needs NVRTC and no card.
 
 mod zoo;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use microtome_cuda::kernels::{Image, compile};
-use microtome_cuda::{Error, Precision, lower};
+use microtome_cuda::{Capability, Precision, libraries, lower};
 
 fn main() -> ExitCode {
-    let images = match compile(90) {
-        Err(error @ Error::Library { .. }) => Err(error.to_string()),
-        compiled => Ok(Arc::new(compiled.unwrap_or_else(|error| panic!("{error}")))),
-    };
-    let trial = |name: &str, test: fn(&[Image])| {
-        zoo::skipping::trial(
-            name,
-            images.clone(),
-            "MICROTOME_REQUIRE_NVRTC",
-            move |images| test(&images),
-        )
+    let mut libraries = libraries().into_iter();
+    let (_, nvrtc) = libraries.find(|(name, _)| *name == "NVRTC").unwrap();
+    let trial = |capability: Capability| {
+        let name = format!("every_kernel_compiles_cleanly_and_fits_its_launch_on_{capability}");
+        let nvrtc = nvrtc.clone().map_err(|error| error.to_string());
+        zoo::skipping::trial(name, nvrtc, "MICROTOME_REQUIRE_NVRTC", move |()| {
+            let images = compile(capability).unwrap_or_else(|error| panic!("{error}"));
+            compiles_cleanly(&images);
+            parameters_agree(&images);
+        })
     };
 
-    let trials = vec![
-        trial("every_kernel_compiles_without_a_warning", compiles_cleanly),
-        trial(
-            "the_lowering_fills_each_kernels_whole_parameter",
-            parameters_agree,
-        ),
-    ];
+    let trials = Capability::KNOWN.map(trial).into();
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit_code()
 }
 

@@ -113,7 +113,7 @@ fn only_small_dense_networks_are_resident() {
         .map(|entry| entry.0)
         .collect();
 
-    assert_eq!(names, ["tiny_mlp", "odd_mlp", "classifier"]);
+    assert_eq!(names, ["tiny_mlp", "odd_mlp", "mid_mlp", "classifier"]);
 }
 
 #[test]

@@ -155,7 +155,7 @@ impl Lowering<'_> {
             convolution,
         };
         let label = activation.map_or(label.to_owned(), |it| format!("{label} + {}", name_of(it)));
-        self.launch(label, call, geometry.work()).library = has_library.then(|| LibraryCall {
+        self.launch(label, call, geometry.work()).library = has_library.then_some(LibraryCall {
             problem,
             operands: tensors,
         });

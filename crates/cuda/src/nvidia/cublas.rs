@@ -18,9 +18,9 @@ use crate::schedule::{Activation, Operands, Problem, Product, narrow};
 
 const WANTED: Wanted = Wanted {
     name: "cuBLASLt",
-    file: "libcublasLt.so.13",
+    file: "libcublasLt.so.{cuda}",
     companion: None,
-    remedy: "install CUDA 13, or run `pip install nvidia-cublas`",
+    remedy: "install CUDA: below driver 580 `pip install nvidia-cublas-cu12`, and else `pip install nvidia-cublas`",
 };
 
 functions! {

@@ -18,7 +18,7 @@ const WANTED: Wanted = Wanted {
     name: "cuDNN",
     file: "libcudnn.so.9",
     companion: None,
-    remedy: "install cuDNN 9 for CUDA 13, or run `pip install nvidia-cudnn-cu13`",
+    remedy: "install cuDNN 9: below driver 580 `pip install nvidia-cudnn-cu12`, and else `pip install nvidia-cudnn-cu13`",
 };
 
 functions! {

@@ -14,9 +14,9 @@ use crate::error::{Error, Result};
 
 const WANTED: Wanted = Wanted {
     name: "CUPTI",
-    file: "libcupti.so.13",
+    file: "libcupti.so.{cuda}",
     companion: Some("libnvperf_"),
-    remedy: "install CUDA 13, or run `pip install nvidia-cuda-cupti`",
+    remedy: "install CUDA 12.6 or later: below driver 580 `pip install nvidia-cuda-cupti-cu12`, and else `pip install nvidia-cuda-cupti`",
 };
 
 functions! {

@@ -11,6 +11,7 @@ use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use super::loader::Wanted;
 use super::stream::LaunchConfig;
 use super::{Handle, call, functions, status_name};
+use crate::Capability;
 use crate::error::{Error, Result};
 use crate::schedule::narrow;
 
@@ -18,7 +19,7 @@ const WANTED: Wanted = Wanted {
     name: "NVIDIA's driver",
     file: "libcuda.so.1",
     companion: None,
-    remedy: "a GPU needs a driver for CUDA 13, which is version 580 or later",
+    remedy: "a GPU needs a driver for CUDA 12.5, which is version 555 or later",
 };
 
 functions! {
@@ -79,7 +80,7 @@ functions! {
     fn cuGraphLaunch(Handle, Handle) -> i32;
 }
 
-const MIN_VERSION: i32 = 13_000;
+const MIN_VERSION: i32 = 12_050;
 const ATTRIBUTE_MULTIPROCESSOR_COUNT: u32 = 16;
 const ATTRIBUTE_CAPABILITY_MAJOR: u32 = 75;
 const ATTRIBUTE_CAPABILITY_MINOR: u32 = 76;
@@ -97,6 +98,14 @@ impl Api {
             status_name(name, status)
         }
     }
+}
+
+/// The newest CUDA that the driver runs, such as 12050 for 12.5.
+pub(super) fn version() -> Result<i32> {
+    let (api, mut version) = (Api::get()?, 0);
+    // SAFETY: it writes one integer.
+    unsafe { call!(api, cuDriverGetVersion(&mut version)) }?;
+    Ok(version)
 }
 
 /// `CUdevResource`, for a set of SMs.
@@ -125,10 +134,9 @@ pub(crate) struct Device {
 impl Device {
     pub(crate) fn open(ordinal: u32) -> Result<Self> {
         let api = Api::get()?;
-        let (mut version, mut count, mut id) = (0, 0, 0);
+        let (version, mut count, mut id) = (version()?, 0, 0);
         // SAFETY: each call writes one integer.
         unsafe {
-            call!(api, cuDriverGetVersion(&mut version))?;
             call!(api, cuInit(0))?;
             call!(api, cuDeviceGetCount(&mut count))?;
         }
@@ -178,10 +186,11 @@ impl Device {
         Ok(self.attribute(ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize)
     }
 
-    /// The compute capability, such as 90.
-    pub(crate) fn capability(self) -> Result<u32> {
+    pub(crate) fn capability(self) -> Result<Capability> {
         let major = self.attribute(ATTRIBUTE_CAPABILITY_MAJOR)?;
-        Ok(major * 10 + self.attribute(ATTRIBUTE_CAPABILITY_MINOR)?)
+        Ok(Capability(
+            major * 10 + self.attribute(ATTRIBUTE_CAPABILITY_MINOR)?,
+        ))
     }
 
     /// Disjoint groups of at least `least_sms` SMs each. Some SMs may be in none.
@@ -430,10 +439,10 @@ pub(crate) struct Function(pub(super) Handle);
 
 impl Module {
     /// # Safety
-    /// `binary` is a whole ELF file.
+    /// `binary` is a whole ELF file, or PTX that ends in a NUL.
     pub(crate) unsafe fn load(context: &Arc<Context>, binary: &[u8]) -> Result<Self> {
         let (_entered, mut handle) = (context.enter()?, Handle::default());
-        // SAFETY: the file gives its own length.
+        // SAFETY: the caller's promise.
         unsafe {
             call!(
                 context.device.api,

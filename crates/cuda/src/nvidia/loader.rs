@@ -6,8 +6,15 @@ use std::path::{Path, PathBuf};
 
 use libloading::Library;
 
+use super::driver;
 use crate::error::{Error, Result};
 
+/// The major versions of CUDA that serve, the preferred one first.
+const CUDA_VERSIONS: [i32; 2] = [13, 12];
+/// Where NVIDIA's wheels for those put their libraries.
+const WHEEL_FOLDERS: [&str; 5] = ["cu13", "cudnn", "cuda_nvrtc", "cublas", "cuda_cupti"];
+
+/// In its names, `{cuda}` stands for CUDA's major version.
 pub(super) struct Wanted {
     pub name: &'static str,
     pub file: &'static str,
@@ -18,28 +25,46 @@ pub(super) struct Wanted {
 
 impl Wanted {
     pub(super) fn open(&self) -> Result<Library> {
-        self.open_in(|| folders(|name| env::var_os(name)))
+        // A library of a later CUDA than the driver's would load, and then fail in every call.
+        let driver = self
+            .file
+            .contains("{cuda}")
+            .then(driver::version)
+            .and_then(Result::ok);
+        let newest = driver.map_or(CUDA_VERSIONS[0], |version| version / 1000);
+        self.open_up_to(newest, &folders(|name| env::var_os(name)))
     }
 
-    fn open_in(&self, folders: impl FnOnce() -> Vec<PathBuf>) -> Result<Library> {
-        let from_system = match load(Path::new(self.file)) {
+    /// If no version can be loaded, the error is that of the preferred one.
+    fn open_up_to(&self, newest: i32, folders: &[PathBuf]) -> Result<Library> {
+        let [preferred, older] = CUDA_VERSIONS;
+        if newest < preferred {
+            return self.open_version(older, folders);
+        }
+        (self.open_version(preferred, folders))
+            .or_else(|error| self.open_version(older, folders).or(Err(error)))
+    }
+
+    fn open_version(&self, version: i32, folders: &[PathBuf]) -> Result<Library> {
+        let named = |pattern: &str| pattern.replace("{cuda}", &version.to_string());
+        let file = named(self.file);
+        let from_system = match load(Path::new(&file)) {
             Ok(library) => return Ok(library),
             Err(error) => error,
         };
-        let mut folders = folders().into_iter();
-        let Some(folder) = folders.find(|folder| folder.join(self.file).is_file()) else {
+        let Some(folder) = folders.iter().find(|folder| folder.join(&file).is_file()) else {
             return Err(self.failure(&from_system));
         };
 
         for companion in self
             .companion
             .iter()
-            .flat_map(|name| entries(&folder, name))
+            .flat_map(|name| entries(folder, &named(name)))
         {
             // Once loaded, it is found by its name alone.
             std::mem::forget(load(&companion).map_err(|error| self.failure(&error))?);
         }
-        load(&folder.join(self.file)).map_err(|error| self.failure(&error))
+        load(&folder.join(file)).map_err(|error| self.failure(&error))
     }
 
     /// # Safety
@@ -94,7 +119,7 @@ fn folders(variable: impl Fn(&str) -> Option<OsString>) -> Vec<PathBuf> {
     let sites =
         versions.flat_map(|it| ["site-packages", "dist-packages"].map(|name| it.join(name)));
     let wheels = (paths("PYTHONPATH").into_iter().chain(sites))
-        .flat_map(|site| ["nvidia/cu13/lib", "nvidia/cudnn/lib"].map(|part| site.join(part)));
+        .flat_map(|site| WHEEL_FOLDERS.map(|part| site.join("nvidia").join(part).join("lib")));
 
     let toolkits = paths("CUDA_HOME")
         .into_iter()
@@ -129,11 +154,35 @@ mod tests {
         let path = folder.path().join(ABSENT.file);
         std::fs::write(&path, "not a library").unwrap();
 
-        let error = ABSENT.open_in(|| vec![folder.path().into()]).unwrap_err();
+        let error = ABSENT.open_up_to(13, &[folder.path().into()]).unwrap_err();
         assert!(
             error.to_string().contains(path.to_str().unwrap()),
             "{error}"
         );
+    }
+
+    #[test]
+    fn the_newest_version_that_the_driver_runs_is_loaded() {
+        const VERSIONED: Wanted = Wanted {
+            file: "libmicrotome-versioned.so.{cuda}",
+            ..ABSENT
+        };
+        let folder = tempfile::tempdir().unwrap();
+        let install = |version: i32, bytes: &[u8]| {
+            let name = VERSIONED.file.replace("{cuda}", &version.to_string());
+            std::fs::write(folder.path().join(name), bytes).unwrap();
+        };
+        let open = |driver| VERSIONED.open_up_to(driver, &[folder.path().into()]);
+
+        install(13, b"broken");
+        assert!(open(14).unwrap_err().to_string().contains(".so.13: "));
+        assert!(open(12).unwrap_err().to_string().contains(".so.12: "));
+
+        // Any small library will do.
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let library = maps.split_whitespace().find(|it| it.contains("libgcc_s"));
+        install(12, &std::fs::read(library.unwrap()).unwrap());
+        assert!(open(12).is_ok() && open(13).is_ok());
     }
 
     #[test]

@@ -4,13 +4,14 @@ use std::ffi::{CString, c_char};
 
 use super::loader::Wanted;
 use super::{Handle, call, functions, status_name};
+use crate::Capability;
 use crate::error::{Error, Result};
 
 const WANTED: Wanted = Wanted {
     name: "NVRTC",
-    file: "libnvrtc.so.13",
-    companion: Some("libnvrtc-builtins.so.13"),
-    remedy: "install CUDA 13, or run `pip install nvidia-cuda-nvrtc`",
+    file: "libnvrtc.so.{cuda}",
+    companion: Some("libnvrtc-builtins.so.{cuda}"),
+    remedy: "install CUDA: below driver 580 `pip install nvidia-cuda-nvrtc-cu12`, and else `pip install nvidia-cuda-nvrtc`",
 };
 
 type Strings = *const *const c_char;
@@ -59,7 +60,7 @@ impl Api {
         &'static self,
         source: Source,
         headers: &[Source; 2],
-        capability: u32,
+        capability: Capability,
     ) -> Result<Output> {
         let string = |text: &str| CString::new(text).expect("no source holds a NUL");
         let (name, text) = (string(source.name), string(source.text));
@@ -67,7 +68,7 @@ impl Api {
             headers.map(|it| string(it.name)),
             headers.map(|it| string(it.text)),
         );
-        let architecture = string(&format!("--gpu-architecture=sm_{capability}"));
+        let architecture = string(&format!("--gpu-architecture=sm_{}", capability.0));
         let options = [
             &*architecture,
             c"--std=c++17",

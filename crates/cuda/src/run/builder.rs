@@ -30,6 +30,7 @@ impl GraphBuilder {
         }
     }
 
+    #[cfg(feature = "internal-testing")]
     pub(crate) fn disable_libraries(&mut self) {
         self.tuner.are_libraries_disabled = true;
     }

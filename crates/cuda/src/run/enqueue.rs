@@ -78,7 +78,8 @@ impl<'a> Enqueuer<'a> {
             blocks,
             threads,
             shared_bytes,
-            starts_early: std::mem::replace(&mut self.follows_kernel, true),
+            starts_early: std::mem::replace(&mut self.follows_kernel, true)
+                && self.slice.card().capability.has_dependent_launch(),
         };
         // SAFETY: the caller's promise.
         unsafe {
@@ -174,7 +175,13 @@ impl<'a> Enqueuer<'a> {
 
     /// Ends a batch: hands over the faults of `rows` rows, and then sets the status word in `memory`.
     pub(super) unsafe fn finish(&mut self, memory: &BatchMemory, rows: usize) -> Result<()> {
-        if self.slice.card().traps(rows) {
+        #[cfg(feature = "internal-testing")]
+        if self
+            .slice
+            .card()
+            .trapping_rows
+            .is_some_and(|least| rows >= least)
+        {
             // SAFETY: it touches no memory.
             unsafe { self.spread(Kernel::Trap, 1, &Arguments::default().counts([0])) }?;
         }

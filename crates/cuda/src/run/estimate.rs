@@ -47,24 +47,16 @@ fn time(seconds: f64) -> Duration {
 }
 
 /// The time of a batch so far, launch by launch.
+#[derive(Default)]
 pub(super) struct Estimate<'a> {
-    sms: usize,
     pub total: Duration,
     slowest: (Duration, &'a str),
 }
 
 impl<'a> Estimate<'a> {
-    pub(super) fn new(sms: usize) -> Self {
-        Self {
-            sms,
-            total: Duration::ZERO,
-            slowest: (Duration::ZERO, ""),
-        }
-    }
-
     /// Of `rows` rows before any has run, with a library wherever there may be one.
     pub(super) fn untimed(launches: &'a [Launch], rows: usize, sms: usize) -> Self {
-        let mut estimate = Self::new(sms);
+        let mut estimate = Self::default();
         for launch in launches {
             let by_library = launch.library.is_some();
             estimate.add(launch, longest_time(launch, by_library, rows, sms));
@@ -86,9 +78,9 @@ impl<'a> Estimate<'a> {
             return Ok(());
         }
         Err(Error::unsupported(format!(
-            "one run might take {:.0?} on {} SMs, most of all in a {}, and the GPU back end allows \
+            "one run might take {:.0?}, most of all in a {}, and the GPU back end allows \
              {MAX_RUN_TIME:?}: use smaller inputs or more SMs",
-            self.total, self.sms, self.slowest.1
+            self.total, self.slowest.1
         )))
     }
 }

@@ -66,10 +66,10 @@ impl GpuPlan {
         precision: Precision,
         budget: &Budget,
     ) -> Result<Self, Error> {
-        let (launches, sms) = (&schedule.launches, slice.sm_count());
+        let (launches, sms) = (&schedule.launches, slice.worst_case_sms());
         Estimate::untimed(launches, 1, sms).require_in_time()?;
 
-        let sizes = Sizes::new(&schedule, sms, budget.limit());
+        let sizes = Sizes::new(&schedule, slice.sm_count(), budget.limit());
         let weights: Vec<_> = blocks.iter().map(|block| block.range.start).collect();
         let trial_bytes = if sizes.workspace.is_empty() {
             0
@@ -92,7 +92,7 @@ impl GpuPlan {
                 offsets: &offsets,
                 weights: &weights,
             };
-            let (mut choices, mut estimate) = (Vec::new(), Estimate::new(sms));
+            let (mut choices, mut estimate) = (Vec::new(), Estimate::default());
             for launch in launches {
                 let trial = Trial {
                     slice,
@@ -136,9 +136,8 @@ impl GpuPlan {
         Ok(Self {
             graphs: RwLock::default(),
             ports: [&schedule.inputs, &schedule.outputs].map(|it| it.iter().map(port).collect()),
-            resident: schedule
-                .resident
-                .as_ref()
+            resident: (schedule.resident.as_ref())
+                .filter(|it| it.shared_bytes as usize <= slice.card().capability.max_shared_bytes())
                 .map(|it| Network::new(it, &weights)),
             launches: schedule.launches,
             layers,

@@ -93,7 +93,7 @@ impl Tuner {
     ) -> Result<(Arc<Choice>, Duration)> {
         // SAFETY: the caller's promise.
         let (choice, measured) = unsafe { self.measure(trial, precision) }?;
-        let sms = trial.slice.sm_count();
+        let sms = trial.slice.worst_case_sms();
         let estimated = longest_time(trial.launch, choice.is_library(), trial.rows, sms);
         Ok((choice, estimated.max(measured.saturating_mul(MARGIN))))
     }

@@ -37,8 +37,8 @@ impl Watchdog {
         if let Some(fault) = card.fault() {
             return Err(Error::Refused(fault));
         }
-        if waited >= card.deadline() {
-            let message = format!("a batch was not done after {:?}", card.deadline());
+        if waited >= card.deadline {
+            let message = format!("a batch was not done after {:?}", card.deadline);
             return Err(Error::Refused(message));
         }
         if waited >= self.next_check + CHECK_INTERVAL {

@@ -6,14 +6,19 @@ use std::time::Duration;
 use microtome::{Device, DeviceOptions, ErrorKind, ModelSource, OpError, QueuePair};
 use microtome_conformance::{models, rig};
 use microtome_convert::ElementType::F32;
-use microtome_cuda::{Card, Drill, Precision};
+use microtome_cuda::testing::Overrides;
+use microtome_cuda::{Card, Precision};
 use microtome_engine::backend::Outcome;
 
 use crate::bench::{Bench, random_rows};
 use crate::{Gpu, SMALL_ARENA, zoo};
 
-fn failing(drill: Drill) -> Arc<Card> {
-    Card::open_with(0, Some(drill)).unwrap()
+fn late_after(deadline: Duration) -> Arc<Card> {
+    let overrides = Overrides {
+        deadline: Some(deadline),
+        ..Overrides::default()
+    };
+    overrides.open(0).unwrap()
 }
 
 /// An embedded device in a slice of its own.
@@ -31,7 +36,7 @@ fn wait_until_lost(device: &Device, cause: &str) {
 
 pub fn a_missed_deadline_fails_every_slice_of_the_card(_: &Gpu) {
     static ALARM: OnceLock<String> = OnceLock::new();
-    let card = failing(Drill::Deadline(Duration::from_micros(100)));
+    let card = late_after(Duration::from_micros(100));
     card.on_failure(|reason| ALARM.set(reason.to_owned()).unwrap());
     let slow: zoo::Recipe = |net| {
         let x = net.input(&[1, 1, 300, 300]);
@@ -66,7 +71,7 @@ pub fn a_missed_deadline_fails_every_slice_of_the_card(_: &Gpu) {
 }
 
 pub fn a_tenant_is_told_that_the_card_has_failed(_: &Gpu) {
-    let (device, mut queue) = tenant(&failing(Drill::Deadline(Duration::ZERO)));
+    let (device, mut queue) = tenant(&late_after(Duration::ZERO));
     let (_model, plan) = rig::serve(&device, models::slow());
 
     let returned = rig::run(&mut queue, rig::ops(&plan, 1, 64));
@@ -78,7 +83,11 @@ pub fn a_tenant_is_told_that_the_card_has_failed(_: &Gpu) {
 pub fn a_cuda_fault_fails_every_embedded_device_and_spares_their_process(_: &Gpu) {
     const ROWS: usize = 1024;
 
-    let card = failing(Drill::Trap(ROWS));
+    let overrides = Overrides {
+        trapping_rows: Some(ROWS),
+        ..Overrides::default()
+    };
+    let card = overrides.open(0).unwrap();
     let tenants = [ROWS, 1].map(|rows| {
         let (device, mut queue) = tenant(&card);
         let (model, plan) = rig::serve(&device, models::affine(1.0));

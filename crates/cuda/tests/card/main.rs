@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Trial};
 use microtome::DeviceOptions;
+use microtome_cuda::testing::Overrides;
 use microtome_cuda::{Card, Precision, Slice};
 
 const ARENA_BYTES: usize = 4 << 30;
@@ -32,7 +33,7 @@ struct Gpu {
 }
 
 fn open() -> Result<Gpu, microtome_cuda::Error> {
-    let card = Card::open(0)?;
+    let card = Overrides::from_env().open(0)?;
     let slice = card.slice(2 * card.group_sms(), ARENA_BYTES)?;
     if std::env::var_os("MICROTOME_GPU_OUR_KERNELS").is_some() {
         slice.disable_libraries();

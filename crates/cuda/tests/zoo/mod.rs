@@ -16,6 +16,8 @@ pub type Recipe = fn(&mut Network) -> (String, ElementType);
 pub const ZOO: &[(&str, Recipe)] = &[
     ("tiny_mlp", |net| mlp(net, &[32, 64, 64, 8])),
     ("odd_mlp", |net| mlp(net, &[3, 301, 7, 1])),
+    // Too large to be resident on Turing, and not on later cards.
+    ("mid_mlp", |net| mlp(net, &[100, 128, 40])),
     ("wide_mlp", |net| mlp(net, &[257, 512, 130, 16])),
     ("classifier", classifier),
     ("residual_block", residual_block),

@@ -2,10 +2,9 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::time::Duration;
 
 use microtome_abi::to_usize;
-use microtome_cuda::{Card, Drill};
+
 use microtome_os::topology;
 
 use super::screen::Launcher;
@@ -26,19 +25,15 @@ fn give_up(reason: &str) {
     exit_now()
 }
 
-/// No work that is admitted fails the card, so a test of what follows asks for a failure.
-fn drill() -> Option<Drill> {
-    let setting = |name| std::env::var(name).ok()?.parse().ok();
-    let deadline = setting("MICROTOME_TEST_DEADLINE_MS").map(Duration::from_millis);
-    let rows = setting("MICROTOME_TEST_TRAP_ROWS").map(to_usize);
-    deadline.map(Drill::Deadline).or(rows.map(Drill::Trap))
-}
-
 pub(super) fn serve(channel: &Channel, ordinal: u32) -> Result<(), Error> {
     sandbox::return_freed_memory();
     // While this process may still start another.
     let launcher = Launcher::start().map_err(Error::cannot("start the models' screen"))?;
-    let card = Card::open_with(ordinal, drill()).map_err(card_error)?;
+    #[cfg(not(feature = "internal-testing"))]
+    let card = microtome_cuda::Card::open(ordinal);
+    #[cfg(feature = "internal-testing")]
+    let card = microtome_cuda::testing::Overrides::from_env().open(ordinal);
+    let card = card.map_err(card_error)?;
     card.on_failure(give_up);
     let landlock = sandbox::confine_on_card()?;
 

@@ -10,6 +10,8 @@ from pathlib import Path
 LIBRARIES = {
     "libnvrtc.so.13": ["cu13/lib/libnvrtc-builtins.so.13*", "cu13/lib/libnvrtc.so.13"],
     "libcublasLt.so.13": ["cu13/lib/libcublasLt.so.13"],
+    "libnvrtc.so.12": ["cuda_nvrtc/lib/libnvrtc-builtins.so.12*", "cuda_nvrtc/lib/libnvrtc.so.12"],
+    "libcublasLt.so.12": ["cublas/lib/libcublasLt.so.12"],
     "libcudnn.so.9": ["cudnn/lib/libcudnn.so.9"],
 }
 

@@ -1,7 +1,7 @@
 //! NVIDIA's libraries, and each card as `nvidia-smi` sees it. No card is opened or changed.
 
 use anyhow::{Context, Result};
-use microtome_cuda::Error;
+use microtome_cuda::{Capability, Error};
 
 use super::{Finding, tool};
 
@@ -9,17 +9,16 @@ const CARD_FIELDS: &str = "--query-gpu=index,uuid,driver_version,compute_cap,mig
                            compute_mode,memory.used,memory.total,name";
 const PROCESS_FIELDS: &str = "--query-compute-apps=gpu_uuid,pid,process_name";
 
-const LEAST_CAPABILITY: u32 = 9;
-const LEAST_DRIVER: u32 = 580;
+/// The only generation on whose own cards the tests have run.
+const TESTED_CAPABILITY: Capability = Capability(90);
+const MIN_DRIVER: u32 = 555;
 /// An idle card reports a few MiB as used, and a process's context takes some hundreds.
 const IDLE_MIB: u64 = 100;
 
 pub fn examine() -> Vec<Finding> {
     let mut findings = cards().unwrap_or_else(|error| {
         let finding = Finding::absent("cards", format!("{error:#}"));
-        vec![finding.remedy(format!(
-            "a GPU needs NVIDIA's driver {LEAST_DRIVER} or later"
-        ))]
+        vec![finding.remedy(format!("a GPU needs NVIDIA's driver {MIN_DRIVER} or later"))]
     });
 
     for (name, loaded) in microtome_cuda::libraries() {
@@ -68,18 +67,23 @@ fn examine_card(card: &[String; 9], processes: &[[String; 3]]) -> Vec<Finding> {
     ] = card;
     let subject = format!("GPU {index}");
     let absent = |text: &str| Finding::absent(&subject, text);
-    let is_below = |version: &str, least| tool::major(version).is_some_and(|major| major < least);
+    let generation = capability.replace('.', "").parse().ok().map(Capability);
 
     let about = format!("{name}, {total} MiB, compute capability {capability}, driver {driver}");
-    if is_below(capability, LEAST_CAPABILITY) {
+    if generation.is_some_and(|it| it < Capability::MIN) {
         return vec![absent(&about).remedy(format!(
-            "Microtome needs capability {LEAST_CAPABILITY}.0 or later"
+            "Microtome needs capability {} or later",
+            Capability::MIN
         ))];
     }
-    if is_below(driver, LEAST_DRIVER) {
-        return vec![absent(&about).remedy(format!("install driver {LEAST_DRIVER} or later"))];
+    if tool::major(driver).is_some_and(|major| major < MIN_DRIVER) {
+        return vec![absent(&about).remedy(format!("install driver {MIN_DRIVER} or later"))];
     }
-    let mut findings = vec![Finding::offered(&subject, about)];
+    let caveat = match generation == Some(TESTED_CAPABILITY) {
+        true => String::new(),
+        false => format!("; supported, but only cards of {TESTED_CAPABILITY} have been tested"),
+    };
+    let mut findings = vec![Finding::offered(&subject, about + &caveat)];
 
     if mig == "Enabled" {
         let remedy = format!("to cut up the whole card: sudo nvidia-smi -i {index} -mig 0");
