@@ -30,8 +30,8 @@ struct Forest {
     Tensor output;
     const Tree* trees;
     const Branch* branches;
-    const float* votes;
-    const float* base;
+    const void* votes;  // Of the output's type, as the base is.
+    const void* base;
     unsigned tree_count;
     unsigned features;
     unsigned targets;
@@ -50,15 +50,14 @@ __device__ inline unsigned find_leaf(const Forest& p, unsigned child) {
     return child & ~LEAF;
 }
 
-KERNEL(forest, Forest) {
+template <class T> __device__ void score_sample(const Forest& p) {
     // Trees whose roots have become the leaves that the sample reached.
     __shared__ Tree reached[FOREST_THREADS];
 
     await_previous_kernel();
-    float* scores = p.output.row<float>() + blockIdx.x * p.targets;
-    const float start = p.aggregate == VOTE_SUM   ? 0
-                        : p.aggregate == VOTE_MIN ? INFINITE
-                                                  : -INFINITE;
+    const T *votes = static_cast<const T*>(p.votes), *base = static_cast<const T*>(p.base);
+    T* scores = p.output.row<T>() + blockIdx.x * p.targets;
+    const T start = p.aggregate == VOTE_SUM ? 0 : p.aggregate == VOTE_MIN ? INFINITE : -INFINITE;
 
     for (unsigned first = 0; first < p.tree_count; first += FOREST_THREADS) {
         const unsigned count = min(FOREST_THREADS, p.tree_count - first);
@@ -70,18 +69,25 @@ KERNEL(forest, Forest) {
         __syncthreads();
 
         for (unsigned target = threadIdx.x; target < p.targets; target += FOREST_THREADS) {
-            float score = first == 0 ? start : scores[target];
+            T score = first == 0 ? start : scores[target];
 #pragma unroll 16
             for (unsigned at = 0; at < count; at++) {
                 const Tree tree = reached[at];
                 const unsigned offset = target - tree.first_target;
-                const float vote = offset < tree.target_count ? p.votes[tree.root + offset] : start;
+                const T vote = offset < tree.target_count ? votes[tree.root + offset] : start;
                 score = p.aggregate == VOTE_SUM   ? score + vote
-                        : p.aggregate == VOTE_MIN ? fminf(score, vote)
-                                                  : fmaxf(score, vote);
+                        : p.aggregate == VOTE_MIN ? least(score, vote)
+                                                  : greatest(score, vote);
             }
-            scores[target] = first + count == p.tree_count ? score + p.base[target] : score;
+            scores[target] = first + count == p.tree_count ? score + base[target] : score;
         }
         __syncthreads();
     }
+}
+
+KERNEL(forest_f32, Forest) {
+    score_sample<float>(p);
+}
+KERNEL(forest_f64, Forest) {
+    score_sample<double>(p);
 }

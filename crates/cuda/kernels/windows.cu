@@ -165,9 +165,6 @@ KERNEL(quantized_convolution, QuantizedConvolution) {
 
 enum PoolKind : unsigned { POOL_MAX, POOL_AVERAGE, POOL_AVERAGE_WITH_PADDING };
 
-// Of a window that lies wholly in the padding.
-constexpr float EMPTY_MAXIMUM = -3.40282347e38f;
-
 struct Pool {
     Tensor input;
     Tensor output;
@@ -205,8 +202,7 @@ template <class T, int WIDTH> __device__ void pool(const Pool& p) {
 
     Channels y;
     for (int at = 0; at < WIDTH; at++) {
-        const float maximum = taps > 0 ? totals[at] : EMPTY_MAXIMUM;
-        y.at[at] = p.kind == POOL_MAX ? maximum : totals[at] / max(taps, 1u);
+        y.at[at] = p.kind == POOL_MAX ? totals[at] : totals[at] / max(taps, 1u);
     }
     reinterpret_cast<Channels*>(p.output.row<T>())[index] = y;
 }

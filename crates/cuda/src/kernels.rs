@@ -43,7 +43,7 @@ kernels! {
     "elementwise.cu": ChainF32 = "chain_f32", ChainF64 = "chain_f64", ChainI32 = "chain_i32",
         ChainI64 = "chain_i64", ChainU64 = "chain_u64", ReluF16 = "relu_f16",
         Quantize = "quantize", Dequantize = "dequantize";
-    "forest.cu": Forest = "forest";
+    "forest.cu": ForestF32 = "forest_f32", ForestF64 = "forest_f64";
     "indexing.cu": Gather = "gather", Lookup = "lookup";
     "layer_norm.cu": LayerNormF32 = "layer_norm_f32", LayerNormF16 = "layer_norm_f16",
         LayerNormF32ToF16 = "layer_norm_f32_to_f16";

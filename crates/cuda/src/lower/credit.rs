@@ -52,7 +52,7 @@ impl Lowering<'_> {
             // These read a part of their source, which the model's own figures allow for.
             if matches!(
                 launch.call.kernel,
-                Kernel::Gather | Kernel::Lookup | Kernel::Forest
+                Kernel::Gather | Kernel::Lookup | Kernel::ForestF32 | Kernel::ForestF64
             ) {
                 continue;
             }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use microtome_compiler::Error;
 use microtome_compiler::ir::{Aggregate, Child, Forest, Node, Test, Tree};
 use microtome_convert::ElementType;
 use zerocopy::{Immutable, IntoBytes};
@@ -67,18 +66,26 @@ fn tree(forest: &Forest, index: usize) -> [u32; 3] {
 
 impl Lowering<'_> {
     pub(super) fn forest(&mut self, node: &Node, forest: &Arc<Forest>) -> Result {
-        if self.graph.tensor_type(node.output).element_type == ElementType::F64 {
-            return Err(Error::unsupported(
-                "the GPU back end has no kernel for a tree ensemble in float64; run the model on the CPU",
-            ));
-        }
         let [trees, branches] = [forest.trees.len(), forest.branches.len()];
         let [votes, targets] = [forest.votes.len(), forest.base.len()];
         require_small(trees.max(branches).max(votes), "a tree ensemble")?;
 
         let [samples, features, _] = self.graph.tensor_type(node.inputs[0]).around(1);
         let input = self.plain_as_stored(node.inputs[0]);
-        let output = self.define(node.output, ElementType::F32, None);
+        let element_type = self.graph.tensor_type(node.output).element_type;
+        let output = self.define(node.output, element_type, None);
+        let (kernel, vote_table, base_table) = match element_type {
+            ElementType::F64 => (
+                Kernel::ForestF64,
+                self.table("votes", forest, votes, |it, at| it.votes[at]),
+                self.table("base", forest, targets, |it, at| it.base[at]),
+            ),
+            _ => (
+                Kernel::ForestF32,
+                self.table("votes", forest, votes, |it, at| single(it.votes[at])),
+                self.table("base", forest, targets, |it, at| single(it.base[at])),
+            ),
+        };
         let aggregate = match forest.aggregate {
             Aggregate::Sum => 0,
             Aggregate::Min => 1,
@@ -89,15 +96,11 @@ impl Lowering<'_> {
             .tensors([input, output])
             .address(self.table("trees", forest, trees, tree))
             .address(self.table("branches", forest, branches, branch))
-            .address(self.table("votes", forest, votes, |forest, at| {
-                single(forest.votes[at])
-            }))
-            .address(self.table("base", forest, targets, |forest, at| {
-                single(forest.base[at])
-            }))
+            .address(vote_table)
+            .address(base_table)
             .counts([trees, features, targets, aggregate]);
         let call = Call {
-            kernel: Kernel::Forest,
+            kernel,
             arguments,
             blocks: narrow(samples),
             threads: THREADS,

@@ -36,6 +36,7 @@ pub const ZOO: &[(&str, Recipe)] = &[
     ("gru", |net| recurrent(net, "GRU", 3)),
     ("quantized", quantized),
     ("tree", tree),
+    ("float64_forest", float64_forest),
     ("categories", categories),
     ("integers", integers),
     ("doubles", doubles),
@@ -297,6 +298,40 @@ fn tree(net: &mut Network) -> (String, ElementType) {
         ("target_ids", [0_i64; 2].into()),
         ("target_weights", [-3.0_f32, 5.0].into()),
     ];
+    (
+        net.node("ai.onnx.ml.TreeEnsembleRegressor", &[&x], &attributes),
+        F32,
+    )
+}
+
+/// One leaf votes 2³¹, a thousand 30 each, and the last takes the 2³¹ back. In `float32`, whose
+/// numbers are 256 apart up there, the small votes would vanish.
+fn float64_forest(net: &mut Network) -> (String, ElementType) {
+    let large = 2.0_f32.powi(31);
+    let votes = [&[large][..], &[30.0; 1000], &[-large]].concat();
+    let (trees, zeros) = (
+        Vec::from_iter(0..votes.len() as i64),
+        vec![0_i64; votes.len()],
+    );
+    let mut attributes = vec![
+        ("n_targets", 1_i64.into()),
+        ("nodes_treeids", trees.clone().into()),
+        ("nodes_modes", vec!["LEAF"; votes.len()].into()),
+        ("nodes_values", vec![0.0_f32; votes.len()].into()),
+        ("target_treeids", trees.into()),
+        ("target_weights", votes.into()),
+    ];
+    let all_zero = [
+        "nodes_nodeids",
+        "nodes_featureids",
+        "nodes_truenodeids",
+        "nodes_falsenodeids",
+        "target_nodeids",
+        "target_ids",
+    ];
+    attributes.extend(all_zero.map(|name| (name, zeros.clone().into())));
+
+    let x = net.typed_input(F64, &[2, 1]);
     (
         net.node("ai.onnx.ml.TreeEnsembleRegressor", &[&x], &attributes),
         F32,
