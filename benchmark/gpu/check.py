@@ -42,7 +42,15 @@ def sanitized(tool: str) -> Part:
     if tool == "racecheck":
         # It is slow, and looks only at shared memory.
         under += ["--kernel-name", "regex=^(attention|forest|recurrent|resident)"]
-        skipped += ["non_finite::", "lanes::", "recordings::", "convolution", "block", "volume", "encoder::f32"]
+        skipped += [
+            "non_finite::",
+            "lanes::",
+            "recordings::",
+            "convolution",
+            "block",
+            "volume",
+            "encoder::f32",
+        ]
         skipped += ["odd_mlp", "wide_mlp", "tiny_mlp::f16", "classifier::f16"]
     return card(*(f"--skip={it}" for it in skipped), under=tuple(under))
 
@@ -50,7 +58,9 @@ def sanitized(tool: str) -> Part:
 def as_older_card(capability: int) -> Part:
     """Our kernels as that generation has them, compiled from its PTX for the card at hand."""
     under = ("env", f"MICROTOME_TEST_CAPABILITY={capability}")
-    return card("zoo::", "non_finite::", "recordings::", "comes_and_goes", under=under)
+    skipped = ["::tf32", "conformance::", "dma::", "slices::", "probes::", "failures::"]
+    skipped += ["longest_serial_work"]
+    return card(*(f"--skip={it}" for it in skipped), under=under)
 
 
 def interop(*files: str) -> Part:

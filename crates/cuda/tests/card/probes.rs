@@ -95,7 +95,8 @@ pub fn the_last_layers_values_are_the_models_output(gpu: &Gpu) {
             .iter()
             .map(|(layer, bytes)| (*layer, bytes.len() / 4)),
     );
-    assert_eq!(sizes, [(0, 512), (1, 130), (2, 16)]);
+    // A hidden layer is two launches, and only the second, its ReLU, writes a value of the model.
+    assert_eq!(sizes, [(1, 512), (3, 130), (4, 16)]);
     bench.check(
         &random_rows(&zoo::graph(recipe), 1),
         &[Ok(vec![seen.values[2].1.clone()])],
