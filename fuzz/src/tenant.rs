@@ -183,8 +183,11 @@ impl Tenant {
             panic!("the reply is not a model");
         };
         let (model, inputs) = (model.id, vec![Shape::from(shape)]);
-        let Reply::Plan(plan) = self.order(Command::PreparePlan(PreparePlan { model, inputs }))
-        else {
+        let Reply::Plan(plan) = self.order(Command::PreparePlan(PreparePlan {
+            model,
+            inputs,
+            ..Default::default()
+        })) else {
             panic!("the reply is not a plan");
         };
         self.order(Command::StartModel(model));

@@ -96,6 +96,12 @@ pub enum Command {
     /// Completes the running and waiting ops of the queue pair with this number as not processed.
     #[prost(uint32, tag = "25")]
     CancelQueue(u32),
+    /// Always fails: with the error that an op met.
+    #[prost(message, tag = "26")]
+    ExplainFailure(ExplainFailure),
+    /// Fails if the first axes of this model's inputs are shown to be no batch.
+    #[prost(uint32, tag = "27")]
+    CheckBatch(u32),
     /// Answered by [`Reply::Metrics`].
     #[prost(message, tag = "40")]
     Metrics(crate::metrics::Request),
@@ -210,6 +216,28 @@ pub struct PreparePlan {
     /// The shape of each input in one row.
     #[prost(message, repeated, tag = "2")]
     pub inputs: Vec<Shape>,
+    /// Only for a model that runs in stages: none, or the elements that each output has room for.
+    /// Zero asks for the room that follows from the shapes.
+    #[prost(uint64, repeated, tag = "3")]
+    pub capacities: Vec<u64>,
+    /// Whether the room that an output does not use may be left as it was, instead of being zeroed.
+    #[prost(bool, tag = "4")]
+    pub is_unpadded: bool,
+}
+
+/// The `int64` numbers that a plan's output of lengths has for each other output: its rank, and then
+/// the length of each axis.
+pub const LENGTHS_PER_OUTPUT: usize = 9;
+
+/// See [`Command::ExplainFailure`].
+#[derive(Clone, PartialEq, Message)]
+pub struct ExplainFailure {
+    /// The model's id.
+    #[prost(uint32, tag = "1")]
+    pub model: u32,
+    /// The value in the op's completion.
+    #[prost(uint64, tag = "2")]
+    pub number: u64,
 }
 
 /// See [`Command::ReleasePlan`].
@@ -457,6 +485,9 @@ pub struct PlanInfo {
     /// Proved: the model at batch size N gives what N rows of this plan give, stacked.
     #[prost(bool, tag = "3")]
     pub rows_stack: bool,
+    /// Whether the last of `outputs` is not the model's, and holds the shapes that the others really have.
+    #[prost(bool, tag = "4")]
+    pub has_lengths: bool,
 }
 
 /// See [`Reply::Kernels`]. A *source* is a position among the plan's inputs and then its kernels.

@@ -35,16 +35,36 @@ pub(crate) fn quoted(text: impl AsRef<[u8]>) -> String {
     format!("{shown:?}{ellipsis}")
 }
 
-/// Why a model could not be read, imported or bound.
+/// Why a model could not be read, imported, bound or run in stages.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    /// The value that had to be constant, if that is the cause.
-    pub(crate) unknown: Option<ValueId>,
-    /// The inputs that would mend this error by being constant, where that is a sensible thing to ask.
-    pub(crate) deciding_inputs: Vec<usize>,
+    /// What the importer must learn to go on, if that is the cause.
+    pub(crate) need: Option<Need>,
+}
+
+/// Something that an operator has to know, and that is open while it is imported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Need {
+    /// The elements of a value.
+    Constant(ValueId),
+    /// The same, though expressions over symbols would do.
+    Lengths(ValueId),
+    /// The values of the symbols.
+    Symbols,
+    /// The node has no form in a graph. It must run on the host, between two stages.
+    Host,
+}
+
+impl From<Need> for Error {
+    fn from(need: Need) -> Self {
+        Self {
+            need: Some(need),
+            ..Self::unsupported("it depends on something that is known only when the model runs")
+        }
+    }
 }
 
 /// The class of an [`Error`].
@@ -62,6 +82,10 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A file could not be read.
     Io,
+    /// A run in stages met data that has no result.
+    Fault(Fault),
+    /// A run in stages was cut short, or lost its device.
+    Cancelled,
 }
 
 impl Error {
@@ -75,12 +99,12 @@ impl Error {
         Self::new(ErrorKind::Unsupported, message)
     }
 
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    /// An error of any kind.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,
             message: message.into(),
-            unknown: None,
-            deciding_inputs: Vec::new(),
+            need: None,
         }
     }
 
@@ -90,12 +114,6 @@ impl Error {
             message: format!("{place}: {}", self.message),
             ..self
         }
-    }
-
-    /// Adds to the end of the message.
-    pub(crate) fn followed_by(mut self, text: &str) -> Self {
-        self.message += text;
-        self
     }
 }
 
@@ -120,6 +138,18 @@ pub enum Fault {
         /// The offending value.
         value: i64,
     },
+    /// Data has made an output larger than the room for it.
+    OverCapacity {
+        /// Its position among the outputs.
+        output: usize,
+        /// How many elements it has.
+        elements: usize,
+    },
+    /// A run in stages has failed with an [`Error`], which its device keeps.
+    Reported {
+        /// What the device keeps it under.
+        number: u64,
+    },
 }
 
 impl fmt::Display for Fault {
@@ -135,6 +165,15 @@ impl fmt::Display for Fault {
                 formatter,
                 "{value} is not valid as a sequence length, category or integer divisor"
             ),
+            Self::OverCapacity { output, elements } => {
+                write!(
+                    formatter,
+                    "output {output} has no room for {elements} elements"
+                )
+            }
+            Self::Reported { number } => {
+                write!(formatter, "a stage has failed with error {number}")
+            }
         }
     }
 }

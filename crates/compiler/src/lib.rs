@@ -1,36 +1,48 @@
-//! ONNX in, a shaped graph out.
+//! ONNX in, graphs for a back end out.
 //!
-//! This crate owns the file format, the meaning of every ONNX operator, the [`ir`] that back ends
-//! run, the passes that all of them share, and the [`arena`] planner. It knows no device and holds no
-//! `unsafe`. It is internal to Microtome.
+//! This crate owns the meaning of every ONNX operator and the [`ir`] that back ends run. It knows no
+//! device and holds no `unsafe`. It is internal to Microtome.
 //!
-//! A file passes through `onnx` (decoding) and `import` (checks that need no shapes) once. At each set
-//! of shapes, `lower` has the `operators` emit nodes and fold constants, and `passes` tidies the result.
+//! A model goes through it one way, and no module imports a later one:
+//!
+//! | module | runs | does |
+//! |---|---|---|
+//! | `program` | once | resolves the file's names, and orders its nodes as steps |
+//! | `emit`, `operators` | once | turn one step into IR whose lengths are expressions |
+//! | `rewrite` | once | simplifies the graph |
+//! | `import` | once | drives those three, and notes what the graph assumes of its lengths |
+//! | `bind` | for each set of lengths | evaluates the expressions |
+//! | [`group`], [`arena`] | for a back end's plan | choose its launches, and lay out its memory |
+//! | `run` | for each op, only if data decides a length or a branch | runs the model as stages |
 #![forbid(unsafe_code)]
 
 pub mod arena;
+mod bind;
 mod budget;
 mod buffer;
 pub mod builder;
+mod emit;
 mod error;
 pub mod evaluate;
 pub mod file;
 pub mod group;
 mod import;
 pub mod ir;
-mod lower;
 mod model;
 mod onnx;
 mod operators;
 mod outline;
-mod passes;
 mod port;
+mod program;
+mod rewrite;
+mod run;
 
 pub use budget::{Budget, Charge, OverBudget};
 pub use buffer::Buffer;
 pub use error::{Error, ErrorKind, Fault};
 pub use ir::{Graph, TensorType};
-pub use model::{ImportOptions, Model};
+pub use model::{Binding, ImportOptions, Model};
 pub use operators::supported_operators;
 pub use outline::Outline;
 pub use port::{Dimension, Port, Quantization};
+pub use run::{Device, StagePlan, Stages};

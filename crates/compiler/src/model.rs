@@ -1,20 +1,45 @@
 //! An imported model.
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use microtome_convert::ElementType;
 
 use crate::error::{Result, bail, ensure, quoted};
-use crate::import::{self, Program};
-use crate::ir::Constant;
-use crate::lower::{self, Argument, Cache, Lowering};
+use crate::evaluate::{Cache, Folder};
+use crate::import::{Body, Source, Variants, Whole};
+use crate::ir::{Constant, Length, TensorType};
 use crate::onnx::File;
-use crate::{Budget, Buffer, Dimension, Graph, Port, passes};
+use crate::operators::catalogue;
+use crate::program::{self, Program};
+use crate::rewrite::rows::Proof;
+use crate::run::{Device, Run, Stages};
+use crate::{Budget, Buffer, Dimension, Graph, Port, bind};
 
 /// Choices made when a model is imported.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ImportOptions {
     /// Shows the integers behind inputs and outputs that the model quantizes with one scale.
     pub quantized_io: bool,
+}
+
+/// A model at one set of input shapes.
+#[derive(Debug)]
+pub enum Binding {
+    /// One graph is all of it.
+    Graph {
+        /// The graph of one row.
+        graph: Graph,
+        /// Whether it is proved that, for every `N`, the model on `[N, ..]` inputs gives the outputs
+        /// of `N` separate rows of these `[1, ..]` shapes, stacked on axis 0.
+        rows_stack: bool,
+    },
+    /// Data decides a length, a branch or the turns of a loop, so it needs [`Model::run`].
+    Staged {
+        /// The shape of each output, where the inputs' shapes decide it.
+        outputs: Vec<Option<Vec<usize>>>,
+    },
 }
 
 /// A checked ONNX model whose input shapes are still open.
@@ -25,21 +50,21 @@ pub struct Model {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     cache: Cache,
-    /// The shapes of the last bind, and whether their rows stack, which is asked next.
-    last_bound: Mutex<Option<(Vec<Vec<usize>>, bool)>>,
+    /// Usually there is one, which serves every shape.
+    imports: Variants<Whole>,
     budget: Budget,
 }
 
 impl Model {
     /// Reads a self-contained ONNX file. Everything it holds and derives is charged to `budget`.
     pub fn import(bytes: &[u8], options: ImportOptions, budget: &Budget) -> Result<Self> {
-        let (program, weights) = import::import(File::Borrowed(bytes), options, budget)?;
+        let (program, weights) = program::read(File::Borrowed(bytes), catalogue, options, budget)?;
         Self::assemble(Arc::new(program), weights, budget)
     }
 
     /// As [`Self::import`], and gives the file's memory back as its weights are taken out.
     pub fn import_owned(file: Buffer, options: ImportOptions, budget: &Budget) -> Result<Self> {
-        let (program, weights) = import::import(File::Owned(file), options, budget)?;
+        let (program, weights) = program::read(File::Owned(file), catalogue, options, budget)?;
         Self::assemble(Arc::new(program), weights, budget)
     }
 
@@ -54,16 +79,17 @@ impl Model {
             program,
             weights,
             cache: Cache::default(),
-            last_bound: Mutex::default(),
+            imports: Variants::default(),
             budget: budget.clone(),
         };
-        let declared = model
-            .program
-            .outputs
-            .iter()
-            .map(|output| output.port(&model.weights));
-        let lower = |shapes: &[Vec<usize>]| model.lower(shapes);
-        model.outputs = lower::infer_outputs(&model.inputs, declared.collect(), lower)?;
+        let declared = model.program.outputs.iter();
+        model.outputs = declared.map(|output| output.port(&model.weights)).collect();
+        if let Some(whole) = Whole::for_any_shapes(model.source())? {
+            let whole = model.imports.add(whole);
+            for (port, derived) in model.outputs.iter_mut().zip(whole.outputs.iter().flatten()) {
+                correct(port, derived, &model.inputs, &whole);
+            }
+        }
         Ok(model)
     }
 
@@ -77,7 +103,7 @@ impl Model {
         &self.inputs
     }
 
-    /// What the model gives, as inferred from its nodes. A bound graph has the exact shapes.
+    /// What the model gives, as derived from its nodes. A bound graph has the exact shapes.
     pub fn outputs(&self) -> &[Port] {
         &self.outputs
     }
@@ -142,40 +168,107 @@ impl Model {
         Ok(model)
     }
 
-    /// The graph of one row, given the shape of each input.
+    /// The graph of one row, for a model that needs no stages.
     pub fn bind(&self, shapes: &[Vec<usize>]) -> Result<Graph> {
-        let lowering = self.lower(shapes)?;
-        if let Ok(mut last) = self.last_bound.lock() {
-            *last = Some((shapes.to_vec(), lowering.rows_stack));
+        match self.binding(shapes)? {
+            Binding::Graph { graph, .. } => Ok(graph),
+            Binding::Staged { .. } => bail!(
+                Unsupported,
+                "the model is no single graph: its data decides a length, a branch or a loop"
+            ),
         }
-
-        let mut graph = passes::optimise(lowering.emitter)?;
-        for (port, actual) in self.outputs.iter().zip(graph.output_types()) {
-            ensure!(
-                port.element_type == actual.element_type,
-                InvalidModel,
-                "output {} is declared as {}, and is computed as {}",
-                quoted(&port.name),
-                port.element_type,
-                actual.element_type
-            );
-        }
-        passes::hide_float8(&mut graph);
-        Ok(graph)
     }
 
-    /// Whether it is proved that, for every `N`, the model on `[N, ..]` inputs gives the outputs of
-    /// `N` separate rows of these `[1, ..]` shapes, stacked on axis 0.
-    pub fn rows_stack(&self, shapes: &[Vec<usize>]) -> bool {
-        if let Ok(Some((bound, rows_stack))) = self.last_bound.lock().as_deref()
-            && bound == shapes
-        {
-            return *rows_stack;
+    /// The model for one row, given the shape of each input.
+    pub fn binding(&self, shapes: &[Vec<usize>]) -> Result<Binding> {
+        self.check_shapes(shapes)?;
+        match self.bind_checked(shapes) {
+            Err(error) if error.kind() == crate::ErrorKind::OutOfMemory => {
+                self.imports.trim(1);
+                self.bind_checked(shapes)
+            }
+            binding => binding,
         }
-        self.lower(shapes).is_ok_and(|lowering| lowering.rows_stack)
     }
 
-    fn lower(&self, shapes: &[Vec<usize>]) -> Result<Lowering<'_>> {
+    fn bind_checked(&self, shapes: &[Vec<usize>]) -> Result<Binding> {
+        let admit = |whole: &Whole| whole.guard.admit_shapes(shapes);
+        let (whole, symbols) = match self.imports.find(admit) {
+            Some(found) => found,
+            None => {
+                let whole = Whole::for_shapes(self.source(), shapes)?;
+                let Some(symbols) = admit(&whole) else {
+                    bail!(
+                        InvalidShape,
+                        "the lengths that follow from shapes {shapes:?} are too large"
+                    );
+                };
+                (self.imports.add(whole), symbols)
+            }
+        };
+
+        for (port, actual) in self.outputs.iter().zip(whole.outputs.iter().flatten()) {
+            check_type(port, actual.element_type)?;
+        }
+        let Body::Graph(graph, proof) = &whole.body else {
+            let derived = |index: usize| {
+                Some(
+                    whole.outputs.as_ref()?[index]
+                        .evaluate(&symbols)
+                        .ok()?
+                        .shape,
+                )
+            };
+            let declared =
+                |port: &Port| port.shape.as_ref()?.iter().map(Dimension::fixed).collect();
+            let ports = self.outputs.iter().enumerate();
+            let outputs = ports.map(|(index, port)| derived(index).or_else(|| declared(port)));
+            return Ok(Binding::Staged {
+                outputs: outputs.collect(),
+            });
+        };
+        let is_one_row = shapes.iter().all(|shape| shape.first() == Some(&1));
+        let covers = |proof: &Proof| proof.covers(&whole.guard.conditions, &symbols);
+        self.cache.forget_dropped();
+        Ok(Binding::Graph {
+            graph: bind::bind(graph, &symbols, Folder::new(&self.cache, &self.budget))?,
+            rows_stack: is_one_row && proof.as_ref().is_some_and(covers),
+        })
+    }
+
+    /// Whether the first axes of the inputs are shown to be no batch, as in a time-major LSTM.
+    pub fn works_along_first_axes(&self) -> bool {
+        Whole::works_along_first_axes(self.source())
+    }
+
+    /// Runs one row of a model whose binding is [`Binding::Staged`]. Each input has its shape and its bytes.
+    ///
+    /// `stages` keeps the plans that `device` makes, and serves this model alone.
+    pub fn run(
+        &self,
+        inputs: Vec<(Vec<usize>, Buffer)>,
+        stages: &Stages,
+        device: &mut dyn Device,
+        cancelled: &AtomicBool,
+    ) -> Result<Vec<Constant>> {
+        let outputs =
+            Run::new(self.source(), stages, device, cancelled).model(&self.inputs, inputs)?;
+        for (port, output) in self.outputs.iter().zip(&outputs) {
+            check_type(port, output.tensor_type.element_type)?;
+        }
+        Ok(outputs)
+    }
+
+    fn source(&self) -> Source<'_> {
+        Source {
+            program: &self.program,
+            weights: &self.weights,
+            cache: &self.cache,
+            budget: &self.budget,
+        }
+    }
+
+    fn check_shapes(&self, shapes: &[Vec<usize>]) -> Result<()> {
         let (given, needed) = (shapes.len(), self.inputs.len());
         ensure!(
             given == needed,
@@ -184,16 +277,45 @@ impl Model {
         );
         for (port, shape) in self.inputs.iter().zip(shapes) {
             check_shape(port, shape)?;
+            TensorType::checked(port.element_type, shape.clone())
+                .map_err(|error| error.within(format_args!("input {}", quoted(&port.name))))?;
         }
-        let arguments: Vec<_> = shapes.iter().cloned().map(Argument::Open).collect();
-        lower::lower(
-            &self.program,
-            &self.weights,
-            &arguments,
-            &self.cache,
-            &self.budget,
-        )
+        Ok(())
     }
+}
+
+/// Gives a port the type and shape that the nodes give it, since files often declare them wrongly.
+fn correct(port: &mut Port, derived: &TensorType<Length>, inputs: &[Port], whole: &Whole) {
+    let declared = port
+        .shape
+        .take()
+        .filter(|shape| shape.len() == derived.shape.len());
+    // An open axis keeps its declared name, or else takes that of an input axis which it follows.
+    let dimension = |(axis, length): (usize, &Length)| {
+        let operands = inputs.iter().zip(&whole.guard.operands);
+        let axes =
+            operands.flat_map(|(port, it)| port.shape.iter().flatten().zip(&it.tensor_type.shape));
+        let followed = axes
+            .filter(|(_, own)| *own == length)
+            .map(|(dimension, _)| dimension);
+        let mut candidates = declared.iter().map(|shape| &shape[axis]).chain(followed);
+        let named = candidates.find(|it| matches!(it, Dimension::Open(name) if !name.is_empty()));
+        let open = || named.cloned().unwrap_or(Dimension::Open(String::new()));
+        length.fixed().map_or_else(open, Dimension::Fixed)
+    };
+    port.shape = Some(derived.shape.iter().enumerate().map(dimension).collect());
+    port.element_type = derived.element_type;
+}
+
+fn check_type(port: &Port, actual: ElementType) -> Result<()> {
+    ensure!(
+        port.element_type == actual,
+        InvalidModel,
+        "output {} is declared as {}, and is computed as {actual}",
+        quoted(&port.name),
+        port.element_type
+    );
+    Ok(())
 }
 
 impl fmt::Debug for Model {

@@ -11,6 +11,15 @@ pub enum Dimension {
     Open(String),
 }
 
+impl Dimension {
+    pub(crate) fn fixed(&self) -> Option<usize> {
+        match *self {
+            Self::Fixed(length) => Some(length),
+            Self::Open(_) => None,
+        }
+    }
+}
+
 /// How integers stand for real numbers: `real = (integer - zero_point) * scale`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Quantization {

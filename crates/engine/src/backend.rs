@@ -166,6 +166,8 @@ pub enum Outcome {
     Done,
     /// Some rows have a [`Lane::fault`], and every other row has its outputs.
     RowsFaulted,
+    /// The one row has a [`Lane::fault`], and only those outputs that had room.
+    OverCapacity,
     /// The batch was cut short and has no outputs.
     Cancelled,
     /// The processor has failed. The batch has no outputs, and no later one will have.

@@ -155,6 +155,22 @@ pub enum OpError {
         /// The value.
         value: i64,
     },
+    /// Data made an output larger than its capacity. [`Op::output_shape`](crate::Op::output_shape)
+    /// still gives the shape of every output.
+    #[error("output {output} has {needed} elements, which is beyond its capacity")]
+    OverCapacity {
+        /// Its position among the outputs.
+        output: u32,
+        /// How many elements it has.
+        needed: u64,
+    },
+    /// A model whose data decides lengths or branches could not go on, as when a loop never ends.
+    /// [`Model::explain`](crate::Model::explain) says why.
+    #[error("the model could not go on with the op's data")]
+    StageFailed {
+        /// What the device keeps the reason under.
+        number: u64,
+    },
     /// The device was closed or reset, or died, before the op completed.
     #[error("the device was lost before the op completed")]
     DeviceLost,
@@ -191,6 +207,11 @@ impl OpError {
             Status::INVALID_VALUE => Self::InvalidValue {
                 value: value.cast_signed(),
             },
+            Status::OVER_CAPACITY => Self::OverCapacity {
+                output: detail,
+                needed: value,
+            },
+            Status::STAGE_FAILED => Self::StageFailed { number: value },
             Status(status) => Self::Other { status },
         }
     }

@@ -3,17 +3,30 @@
 use std::fmt;
 use std::sync::Arc;
 
-use microtome_abi::admin::{Command, LoadModel, PreparePlan, Reply, Shape, UpdateParameters};
+use microtome_abi::admin::{
+    Command, ExplainFailure, LoadModel, PreparePlan, Reply, Shape, UpdateParameters,
+};
 
 use crate::driver::{Driver, unexpected_reply};
 use crate::plan::{PlanInner, Side};
 use crate::stats::XstatSource;
-use crate::{Dimension, Error, ErrorKind, ModelInfo, ModelSource, Plan, Result, TensorInfo, Xstat};
+use crate::{
+    Dimension, ElementType, Error, ErrorKind, ModelInfo, ModelSource, OpError, Plan, Result,
+    TensorInfo, Xstat,
+};
 
 /// A loaded model. It is stopped and unloaded when it and all its plans have been dropped.
 pub struct Model {
     loaded: Arc<Loaded>,
     info: ModelInfo,
+}
+
+/// What follows an output that is smaller than its capacity.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Padding {
+    Zeros,
+    /// Whatever was there, so that spare room costs nothing.
+    None,
 }
 
 /// A model's place on its device, which its plans share.
@@ -55,8 +68,32 @@ impl Model {
 
     /// Prepares the model for rows whose inputs have these shapes, one for each input.
     ///
-    /// Plans share their weights, so a second one is cheap.
+    /// Plans share their weights, so a second one is cheap. If data decides the shape of an output,
+    /// use [`Self::prepare_with_capacities`].
     pub fn prepare(&self, shapes: &[impl AsRef<[usize]>]) -> Result<Plan> {
+        self.prepare_with_capacities(shapes, &[])
+    }
+
+    /// As [`Self::prepare`], with the most elements that each output may have, for a model whose data
+    /// decides a length or a branch. Zero stands for the shape that follows from the inputs' shapes.
+    ///
+    /// An output then has a buffer of its capacity, with zeros after its elements, and the plan has
+    /// one more output, which [`Op::output_shape`](crate::Op::output_shape) reads. For any other
+    /// model the capacities are ignored.
+    pub fn prepare_with_capacities(
+        &self,
+        shapes: &[impl AsRef<[usize]>],
+        capacities: &[usize],
+    ) -> Result<Plan> {
+        self.prepare_plan(shapes, capacities, Padding::Zeros)
+    }
+
+    pub(crate) fn prepare_plan(
+        &self,
+        shapes: &[impl AsRef<[usize]>],
+        capacities: &[usize],
+        padding: Padding,
+    ) -> Result<Plan> {
         let inputs = shapes
             .iter()
             .map(|shape| Shape::from(shape.as_ref()))
@@ -67,6 +104,8 @@ impl Model {
             .command(Command::PreparePlan(PreparePlan {
                 model: self.loaded.id,
                 inputs,
+                capacities: capacities.iter().map(|&it| it as u64).collect(),
+                is_unpadded: padding == Padding::None,
             }))?
         else {
             return Err(unexpected_reply());
@@ -77,13 +116,18 @@ impl Model {
             model: self.loaded.clone(),
             process: self.loaded.driver.port.process,
             id: plan.id,
-            inputs: Side::new("input", &self.info.inputs, input_shapes),
+            inputs: Side::new("input", self.info.inputs.iter().map(port), input_shapes),
             outputs: Side::new(
                 "output",
-                &self.info.outputs,
+                self.info
+                    .outputs
+                    .iter()
+                    .map(port)
+                    .chain([("lengths", ElementType::I64)]),
                 plan.outputs.iter().map(Shape::to_vec),
             ),
             rows_stack: plan.rows_stack,
+            has_lengths: plan.has_lengths,
             row_ticks: u64::MAX.into(),
         })))
     }
@@ -92,6 +136,24 @@ impl Model {
     pub fn prepare_one_row(&self) -> Result<Plan> {
         let shapes: Result<Vec<_>> = self.info.inputs.iter().map(one_row).collect();
         self.prepare(&shapes?)
+    }
+
+    /// The error of one of its ops, with the reason that the device has kept.
+    pub fn explain(&self, error: OpError) -> Error {
+        let OpError::StageFailed { number } = error else {
+            return error.into();
+        };
+        let model = self.loaded.id;
+        let explained =
+            (self.loaded.driver).order(Command::ExplainFailure(ExplainFailure { model, number }));
+        explained.err().unwrap_or_else(unexpected_reply)
+    }
+
+    /// Fails if the first axes of the inputs are shown to be no batch, as in a time-major LSTM.
+    pub(crate) fn check_batch(&self) -> Result<()> {
+        self.loaded
+            .driver
+            .order(Command::CheckBatch(self.loaded.id))
     }
 
     /// Lets the model's ops run. The device must be started.
@@ -160,6 +222,10 @@ impl Model {
             model: self.loaded.id,
         }
     }
+}
+
+fn port(info: &TensorInfo) -> (&str, ElementType) {
+    (&info.name, info.element_type)
 }
 
 fn one_row(input: &TensorInfo) -> Result<Vec<usize>> {

@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crossbeam_queue::ArrayQueue;
+use microtome_abi::admin::LENGTHS_PER_OUTPUT;
+use microtome_abi::to_usize;
 use zerocopy::FromBytes;
 
 use crate::plan::Side;
@@ -163,6 +165,45 @@ impl<T> Op<T> {
         let (segment, bytes) = find_bytes(&plan.0.outputs, outputs, *rows, index)?;
         (*result)?;
         Ok(&outputs.segments()[segment][bytes])
+    }
+
+    /// The shape of one output in one row. It is the plan's, unless that has capacities.
+    ///
+    /// After [`OpError::OverCapacity`] it is known up to the row that failed.
+    pub fn output_shape(&self, index: usize, row: usize) -> Result<Vec<usize>> {
+        let OpInner {
+            plan,
+            rows,
+            outputs,
+            result,
+            ..
+        } = self.inner();
+        let side = &plan.0.outputs;
+        let count = side.tensors.len() - usize::from(plan.has_lengths());
+        if !plan.has_lengths() || index >= count {
+            let tensor = side
+                .tensors
+                .get(index)
+                .ok_or_else(|| not_found(side, *rows, index))?;
+            return Ok(tensor.shape.clone());
+        }
+        if !matches!(result, Err(OpError::OverCapacity { .. })) {
+            (*result)?;
+        }
+
+        plan.check_process()?;
+        let (segment, bytes) = find_bytes(side, outputs, *rows, count)?;
+        let (numbers, _) = outputs.segments()[segment][bytes].as_chunks();
+        let entry = (numbers
+            .chunks(LENGTHS_PER_OUTPUT)
+            .nth(row.saturating_mul(count) + index))
+        .ok_or_else(|| Error::invalid(format!("there is no row {row}: the op has {rows}")))?;
+        let number = |bytes: &[u8; 8]| to_usize(u64::from_le_bytes(*bytes));
+        Ok(entry[1..]
+            .iter()
+            .take(number(&entry[0]))
+            .map(number)
+            .collect())
     }
 
     /// The buffers of its inputs, to be filled segment by segment or replaced.

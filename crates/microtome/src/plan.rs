@@ -8,7 +8,7 @@ use microtome_abi::admin::{Command, ReleasePlan};
 
 use crate::driver::Process;
 use crate::model::Loaded;
-use crate::{ElementType, Result, TensorInfo};
+use crate::{ElementType, Result};
 
 /// A [`Model`](crate::Model) prepared for the shapes of one row, which is one whole run of the model.
 ///
@@ -25,6 +25,7 @@ pub(crate) struct PlanInner {
     pub inputs: Side,
     pub outputs: Side,
     pub rows_stack: bool,
+    pub has_lengths: bool,
     /// Clock ticks that a row took when a session last ran it inline, or `u64::MAX` before that.
     pub row_ticks: AtomicU64,
 }
@@ -55,28 +56,28 @@ pub struct RowTensor {
 }
 
 impl Side {
-    pub(crate) fn new(
+    pub(crate) fn new<'a>(
         role: &'static str,
-        ports: &[TensorInfo],
+        ports: impl Iterator<Item = (&'a str, ElementType)>,
         shapes: impl Iterator<Item = Vec<usize>>,
     ) -> Self {
         let mut total = 0_usize;
-        let place = |(port, shape): (&TensorInfo, Vec<usize>)| {
+        let place = |((name, element_type), shape): ((&str, ElementType), Vec<usize>)| {
             let bytes = shape
                 .iter()
                 .copied()
-                .fold(port.element_type.size(), usize::saturating_mul);
+                .fold(element_type.size(), usize::saturating_mul);
             let offset = total;
             total = total.saturating_add(bytes);
             RowTensor {
-                name: port.name.clone(),
-                element_type: port.element_type,
+                name: name.to_owned(),
+                element_type,
                 shape,
                 bytes,
                 offset,
             }
         };
-        let tensors = ports.iter().zip(shapes).map(place).collect();
+        let tensors = ports.zip(shapes).map(place).collect();
         Self {
             role,
             tensors,
@@ -100,6 +101,12 @@ impl Plan {
     /// The outputs of one row, in the order that an op holds them.
     pub fn outputs(&self) -> &[RowTensor] {
         &self.0.outputs.tensors
+    }
+
+    /// Whether its last output is not the model's, and holds the shapes that the others really have.
+    /// For each it has nine `int64` numbers: the rank, and then the length of each axis.
+    pub fn has_lengths(&self) -> bool {
+        self.0.has_lengths
     }
 
     /// Whether it is proved that N rows of this plan give what the model gives at batch size N.

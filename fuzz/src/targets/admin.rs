@@ -146,7 +146,11 @@ fn tenant_seeds() -> Vec<Script> {
     };
     let prepare = || {
         let inputs = vec![Shape::from(&[1, 4][..])];
-        PreparePlan(fields::PreparePlan { model, inputs })
+        PreparePlan(fields::PreparePlan {
+            model,
+            inputs,
+            ..Default::default()
+        })
     };
     let stats = |model, names: &[&str]| SelectStats {
         model,

@@ -148,7 +148,7 @@ fn shape(port: &Port, open: usize) -> Vec<usize> {
     port.shape.iter().flatten().map(length).collect()
 }
 
-/// What a client does to a file: `pack` fixes its shapes, and `run` binds inputs that decide one.
+/// What a client does to a file: `pack` fixes its shapes.
 fn pack(file: &[u8], open: usize, budget: &Budget) -> Option<Vec<u8>> {
     Outline::has_strings(file);
     let outline = Outline::read(file, budget).ok()?;
@@ -156,22 +156,7 @@ fn pack(file: &[u8], open: usize, budget: &Budget) -> Option<Vec<u8>> {
 
     let ports = outline.inputs();
     let shapes = Vec::from_iter(ports.iter().map(|it| (it.name.as_str(), shape(it, open))));
-    let mut packed = file::with_input_shapes(file, &shapes).expect("a file that imports is whole");
-
-    let is_small = |shape: &[usize]| {
-        let elements = shape
-            .iter()
-            .fold(1, |product, &it| it.max(1).saturating_mul(product));
-        elements <= MOST_ELEMENTS
-    };
-    if ports.len() > 1 && shapes.iter().all(|(_, shape)| is_small(shape)) {
-        let types = (ports.iter().zip(&shapes))
-            .map(|(port, (_, shape))| TensorType::new(port.element_type, shape.clone()));
-        let filled = Vec::from_iter(types.map(|it| (sample(&it, 0), it)));
-        let tensors = Vec::from_iter(filled.iter().map(|(bytes, it)| (it.clone(), &bytes[..])));
-        let _ = outline.bind_constants(&mut packed, &tensors);
-    }
-    Some(packed)
+    Some(file::with_input_shapes(file, &shapes).expect("a file that imports is whole"))
 }
 
 /// Ordinary numbers in the first two rows, and any bits at all in the third.

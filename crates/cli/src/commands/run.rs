@@ -6,17 +6,13 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow};
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use microtome::{Device, DeviceOptions, ErrorKind, ModelInfo, ModelSource, Session, Tensor};
-use microtome_compiler::{Budget, Outline, TensorType, file};
+use microtome::{Device, ModelInfo, ModelSource, Session, Tensor};
 
 use crate::array::{Array, index_of};
 use crate::feed::{self, Input, InputFlags, Strings};
 use crate::files::Destination;
 use crate::target::Target;
 use crate::terminal::{self, Escaped, Progress};
-
-/// What this process may spend on a model, beyond its weights, to find the inputs that it needs at load.
-const OUTLINE_BYTES: usize = 4 << 30;
 
 #[derive(clap::Args)]
 #[command(override_usage = "microtome run <MODEL> --input <[NAME=]FILE>... [OPTIONS]")]
@@ -44,20 +40,10 @@ impl Run {
     pub fn execute(self) -> Result<()> {
         let options = self.target.options()?.for_sessions();
         let source = ModelSource::from_file(&self.model)?;
-        let loaded = self.load(&options, &source);
+        let session = Session::new(Device::open(&options)?, &source)
+            .with_context(|| super::cannot_load(&self.model))?;
 
-        // A model that needs some inputs as constants can load only once they have been read.
-        let (inputs, names) = match &loaded {
-            Ok(session) => ports(session.info()),
-            Err(error)
-                if is_unsupported(error)
-                    && let Ok((_, outline)) = self.outline() =>
-            {
-                let inputs = outline.inputs().into_iter().map(Input::declared);
-                (inputs.collect(), outline.output_names())
-            }
-            Err(_) => return loaded.map(drop),
-        };
+        let (inputs, names) = ports(session.info());
         let strings = Rc::new(Strings::new(source.vocabulary()?));
         let model_files = source.files().to_vec();
         drop(source);
@@ -65,13 +51,7 @@ impl Run {
 
         let tensors = self.read(&inputs, &names, &model_files)?;
 
-        let results = match loaded.and_then(|session| infer(session, &tensors)) {
-            Err(error) if is_unsupported(&error) => match self.bind_constants(tensors)? {
-                Some((source, rest)) => infer(self.load(&options, &source)?, &rest),
-                None => Err(error),
-            },
-            results => results,
-        };
+        let results = infer(session, &tensors);
         let results = results.map_err(|error| match strings.explain_unknown() {
             Some(explanation) => anyhow!("{error:#}; {explanation}"),
             None => error,
@@ -87,11 +67,6 @@ impl Run {
             Some(destination) => destination.write(&outputs, terminal::note),
             None => terminal::print(|out| print_outputs(out, &outputs)),
         }
-    }
-
-    fn load(&self, options: &DeviceOptions, source: &ModelSource) -> Result<Session> {
-        Session::new(Device::open(options)?, source)
-            .with_context(|| super::cannot_load(&self.model))
     }
 
     /// Reads the inputs, once it is known that the outputs can be saved.
@@ -115,42 +90,6 @@ impl Run {
         let arrays = feed::read(&sources, inputs)?.into_iter();
         arrays.map(Tensor::try_from).collect()
     }
-
-    fn outline(&self) -> Result<(Vec<u8>, Outline)> {
-        let file = file::read(&self.model)?;
-        let outline = Outline::read(&file, &Budget::new(OUTLINE_BYTES + 8 * file.len()))?;
-        Ok((file, outline))
-    }
-
-    /// The model with the inputs that it needs as constants, if there are any, and the other inputs.
-    fn bind_constants(&self, tensors: Vec<Tensor>) -> Result<Option<(ModelSource, Vec<Tensor>)>> {
-        let Ok((mut file, outline)) = self.outline() else {
-            return Ok(None);
-        };
-        let given: Vec<_> = tensors
-            .iter()
-            .map(|each| {
-                (
-                    TensorType::new(each.element_type(), each.shape()),
-                    each.as_bytes(),
-                )
-            })
-            .collect();
-        let bound = outline.bind_constants(&mut file, &given)?;
-
-        let ports = outline.inputs();
-        for name in bound.iter().map(|&index| &ports[index].name) {
-            terminal::note(format_args!(
-                "input {name:?} is bound as a constant: the model needs it to load"
-            ));
-        }
-
-        let rest = (0..)
-            .zip(tensors)
-            .filter(|(index, _)| !bound.contains(index));
-        let rest = rest.map(|(_, tensor)| tensor).collect();
-        Ok((!bound.is_empty()).then(|| (ModelSource::from_bytes(file), rest)))
-    }
 }
 
 fn ports(model: &ModelInfo) -> (Vec<Input>, Vec<String>) {
@@ -159,11 +98,6 @@ fn ports(model: &ModelInfo) -> (Vec<Input>, Vec<String>) {
         model.inputs.iter().map(Input::new).collect(),
         names.collect(),
     )
-}
-
-fn is_unsupported(error: &anyhow::Error) -> bool {
-    let cause = error.downcast_ref::<microtome::Error>();
-    cause.is_some_and(|cause| cause.kind() == ErrorKind::Unsupported)
 }
 
 fn infer(session: Session, inputs: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use microtome::{Dimension, ElementType, TensorInfo};
-use microtome_compiler::Port;
 
 use super::Strings;
 use crate::array::Array;
@@ -37,21 +36,6 @@ impl Input {
                 .shape
                 .as_ref()
                 .map(|shape| shape.iter().map(axis).collect()),
-            strings: None,
-        }
-    }
-
-    /// An input as the file of a model that has not loaded declares it.
-    pub fn declared(port: Port) -> Self {
-        let axis = |dimension| match dimension {
-            microtome_compiler::Dimension::Fixed(length) => Some(length),
-            microtome_compiler::Dimension::Open(_) => None,
-        };
-
-        Self {
-            name: port.name,
-            element_type: port.element_type,
-            shape: (port.shape).map(|shape| shape.into_iter().map(axis).collect()),
             strings: None,
         }
     }

@@ -3,8 +3,10 @@
 //! This is the definition of every [`Op`]. It folds constants, serves a CPU back end as its kernel for
 //! rare operations, and is the reference that faster kernels are tested against.
 
+mod cache;
 mod cast;
 mod elementwise;
+mod fold;
 mod forest;
 mod inverse;
 mod linear;
@@ -26,6 +28,8 @@ use self::walk::Walk;
 use crate::ir::{Graph, Node, Op, TensorType};
 use crate::{Error, Fault};
 
+pub(crate) use self::cache::Cache;
+pub(crate) use self::fold::Folder;
 pub(crate) use self::quantized::{integer_range, quantize_one};
 
 /// Why an [`Evaluator`] did not finish. The output then holds arbitrary values.
@@ -213,6 +217,7 @@ impl Evaluator {
 
         match &self.op {
             Op::Reshape | Op::Reinterpret => output.copy_from_slice(input(0)),
+            Op::View(_) | Op::Lengths(_) | Op::Iota => unreachable!("binding removes these"),
             Op::Copy(_) => with_width!(width, movement::copy(run, output)),
             Op::Concat { axis } => movement::concat(run, *axis, output),
             Op::Gather { axis } => match self.inputs[1].element_type {

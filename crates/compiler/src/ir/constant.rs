@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use microtome_convert::Element;
+use microtome_convert::{Element, ElementType};
 use zerocopy::FromBytes;
 
 use super::{Contents, TensorType};
@@ -122,6 +122,16 @@ impl Constant {
     /// The transpose of this matrix, if that is at hand while its own bytes are not.
     pub fn transposed(&self) -> Option<Self> {
         self.contents.transposed(self.shape())
+    }
+
+    /// Its elements, if they are truth values or integers of a type that lengths are given in.
+    pub(crate) fn integers(&self) -> Option<Vec<i64>> {
+        Some(match self.tensor_type.element_type {
+            ElementType::I64 => self.elements().to_vec(),
+            ElementType::I32 => self.elements::<i32>().iter().map(|&it| it.into()).collect(),
+            ElementType::Bool => self.bytes().iter().map(|&it| (it != 0).into()).collect(),
+            _ => return None,
+        })
     }
 
     /// Its elements.

@@ -1,28 +1,36 @@
-//! The shaped IR: what a back end runs.
+//! The IR: what the importer emits, and what a back end runs.
 //!
-//! A [`Graph`] describes one *row*: one run of the model at wholly concrete shapes. Tensors are
-//! dense and row-major. A back end may rely on these promises without checking them:
+//! A [`Graph`] describes one *row*: one run of the model. Tensors are dense and row-major. A model is
+//! imported as a `Graph<Length>`, whose lengths are expressions. Binding gives them their values, and
+//! yields a `Graph<usize>`. Of that, a back end may rely on these promises without checking them:
 //!
 //! - Nodes are in an order in which they can run. Each writes one value, and each is needed.
 //! - Types and shapes agree with what each [`Op`] documents, and no rank exceeds [`MAX_RANK`].
 //! - Constants are folded: every node has an input that is not constant, so the input of a
 //!   one-input node is never constant. Any *other* input may be.
+//! - No node is an [`Op::View`], an [`Op::Lengths`] or an [`Op::Iota`].
 //! - No value has an 8-bit float type: such an input or output is `U8`.
 //! - No node touches a tensor without elements, though a graph's input may be one.
 //! - Every output of the graph has a [`Graph::storage`] of its own, which a node writes. To keep
 //!   this promise, an [`Op::Copy`] that writes an output is exempt from the two above.
 
+mod axes;
+mod condition;
 mod constant;
 mod contents;
 mod forest;
 mod layers;
+mod length;
 mod op;
+mod prune;
+mod tensor;
 
 use std::fmt;
 use std::sync::Arc;
 
 use microtome_convert::ElementType;
 
+pub(crate) use condition::Condition;
 pub use constant::{Constant, ConstantId};
 pub(crate) use contents::Contents;
 pub use forest::{Aggregate, Branch, Child, Forest, Test, Tree};
@@ -30,10 +38,12 @@ pub use layers::{
     Cell, Convolution, Dense, Pool, PoolKind, QuantizedOutput, QuantizedWeights, Recurrent, Scales,
     Window,
 };
-pub use op::{Binary, Bits, Comparison, Function, Op, Reduction, Unary, View};
+pub use length::{Length, Real, RealBinary, RealUnary, Symbol};
+pub use op::{Binary, Bits, Comparison, Function, Op, Reduction, Strides, Unary, View};
+pub(crate) use tensor::{Datum, Label, Tensor, TensorKind};
 
-use crate::Charge;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, quoted};
+use crate::{Budget, Charge};
 
 /// The most axes that a tensor or a [`View`] has.
 pub const MAX_RANK: usize = 8;
@@ -43,11 +53,42 @@ pub const MAX_ELEMENTS: usize = 1 << 40;
 
 /// The element type and shape of a tensor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct TensorType {
+pub struct TensorType<L = usize> {
     /// The type of each element.
     pub element_type: ElementType,
     /// The length of each axis; empty for a scalar.
-    pub shape: Vec<usize>,
+    pub shape: Vec<L>,
+}
+
+impl TensorType<Length> {
+    /// The number of elements.
+    pub fn count(&self) -> Length {
+        self.shape.iter().product()
+    }
+
+    /// The same type with plain numbers, if all its lengths are fixed.
+    pub fn fixed(&self) -> Option<TensorType> {
+        let shape: Option<Vec<_>> = self.shape.iter().map(Length::fixed).collect();
+        Some(TensorType::new(self.element_type, shape?))
+    }
+
+    /// What it is at these values of the symbols.
+    pub(crate) fn evaluate(&self, symbols: &[Option<i64>]) -> Result<TensorType> {
+        let evaluate = |length: &Length| {
+            let value = length.evaluate(symbols).map(usize::try_from);
+            value.and_then(Result::ok).unwrap_or(usize::MAX)
+        };
+        TensorType::checked(self.element_type, self.shape.iter().map(evaluate).collect())
+    }
+}
+
+impl From<&TensorType> for TensorType<Length> {
+    fn from(fixed: &TensorType) -> Self {
+        Self {
+            element_type: fixed.element_type,
+            shape: fixed.shape.iter().copied().map(Length::from).collect(),
+        }
+    }
 }
 
 impl TensorType {
@@ -100,7 +141,7 @@ impl TensorType {
 }
 
 /// Prints as `float32[1, 32]`.
-impl fmt::Display for TensorType {
+impl<L: fmt::Debug> fmt::Display for TensorType<L> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}{:?}", self.element_type, self.shape)
     }
@@ -112,9 +153,9 @@ pub struct ValueId(pub usize);
 
 /// A tensor: an input of the graph, a constant, or the output of a node.
 #[derive(Clone, Debug)]
-pub struct Value {
+pub struct Value<L = usize> {
     /// Its element type and shape.
-    pub tensor_type: TensorType,
+    pub tensor_type: TensorType<L>,
     /// Its elements, if they are the same in every run.
     pub constant: Option<Constant>,
     /// The value that owns its bytes: itself, unless it is the output of an [`Op::Reshape`].
@@ -145,19 +186,90 @@ pub struct Origin {
     pub operator: &'static str,
 }
 
-/// A model at one set of input shapes.
+/// Prints as `Conv node "stem"`.
+impl fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} node {}", self.operator, quoted(&*self.name))
+    }
+}
+
+/// A model, or one stage of it.
 #[derive(Debug)]
-pub struct Graph {
-    pub(crate) values: Vec<Value>,
+pub struct Graph<L = usize> {
+    pub(crate) values: Vec<Value<L>>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) inputs: Vec<ValueId>,
     pub(crate) outputs: Vec<ValueId>,
     pub(crate) charge: Charge,
 }
 
-impl Graph {
+impl<L: Clone> Graph<L> {
+    /// A value and its node, with their shapes, in vectors that double and are compacted once.
+    const VALUE_BYTES: usize =
+        3 * (size_of::<Value>() + size_of::<Node>() + size_of::<Origin>()) + 256;
+
+    pub(crate) fn new(budget: &Budget) -> Result<Self> {
+        Ok(Self {
+            values: Vec::new(),
+            nodes: Vec::new(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            charge: budget.charge(0, "the graph")?,
+        })
+    }
+
+    /// Adds a value that no node writes.
+    pub(crate) fn add_value(
+        &mut self,
+        tensor_type: TensorType<L>,
+        constant: Option<Constant>,
+    ) -> Result<ValueId> {
+        self.charge.grow(Self::VALUE_BYTES, "the graph")?;
+        let storage = ValueId(self.values.len());
+        self.values.push(Value {
+            tensor_type,
+            constant,
+            storage,
+        });
+        Ok(storage)
+    }
+
+    pub(crate) fn add_input(&mut self, tensor_type: TensorType<L>) -> Result<ValueId> {
+        let value = self.add_value(tensor_type, None)?;
+        self.inputs.push(value);
+        Ok(value)
+    }
+
+    /// Adds a node, whatever its inputs are.
+    pub(crate) fn add_node(
+        &mut self,
+        op: Op,
+        inputs: Vec<ValueId>,
+        tensor_type: TensorType<L>,
+        origins: Vec<Origin>,
+    ) -> Result<ValueId> {
+        self.charge.grow(size_of_val(&inputs[..]), "the graph")?;
+        let output = self.add_value(tensor_type, None)?;
+        if let Op::Reshape = op {
+            self.values[output.0].storage = self.storage(inputs[0]);
+        }
+        self.nodes.push(Node {
+            op,
+            inputs,
+            output,
+            origins,
+        });
+        Ok(output)
+    }
+
+    /// The node that writes `value`. It relies on nodes being in the order of their outputs.
+    pub(crate) fn producer(&self, value: ValueId) -> Option<&Node> {
+        let index = self.nodes.binary_search_by_key(&value, |node| node.output);
+        index.ok().map(|index| &self.nodes[index])
+    }
+
     /// Every value, indexed by [`ValueId`].
-    pub fn values(&self) -> &[Value] {
+    pub fn values(&self) -> &[Value<L>] {
         &self.values
     }
 
@@ -177,17 +289,17 @@ impl Graph {
     }
 
     /// The type of each input.
-    pub fn input_types(&self) -> Vec<TensorType> {
+    pub fn input_types(&self) -> Vec<TensorType<L>> {
         self.types_of(&self.inputs)
     }
 
     /// The type of each output.
-    pub fn output_types(&self) -> Vec<TensorType> {
+    pub fn output_types(&self) -> Vec<TensorType<L>> {
         self.types_of(&self.outputs)
     }
 
     /// The type of `value`.
-    pub fn tensor_type(&self, value: ValueId) -> &TensorType {
+    pub fn tensor_type(&self, value: ValueId) -> &TensorType<L> {
         &self.values[value.0].tensor_type
     }
 
@@ -211,7 +323,7 @@ impl Graph {
         counts
     }
 
-    pub(crate) fn types_of(&self, values: &[ValueId]) -> Vec<TensorType> {
+    pub(crate) fn types_of(&self, values: &[ValueId]) -> Vec<TensorType<L>> {
         let type_of = |&value| self.tensor_type(value).clone();
         values.iter().map(type_of).collect()
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Constant, Convolution, Dense, Forest, Pool, QuantizedWeights, Recurrent, Scales, Window,
+    Constant, Convolution, Dense, Forest, Length, Pool, QuantizedWeights, Recurrent, Scales, Window,
 };
 
 /// What a node computes. The output's type and shape are those of the node's output value.
@@ -16,6 +16,12 @@ pub enum Op {
     Reshape,
     /// `[x]`, any type: the elements that the view selects. A transpose, slice, expand or tile.
     Copy(View),
+    /// `[x]`: what a [`Self::Copy`] is until its graph is bound.
+    View(Arc<Strides>),
+    /// `[]`, `I64`: these numbers. Binding makes a constant of it.
+    Lengths(Arc<[Length]>),
+    /// `[]`, `I64`: each element's own position. Binding makes a constant of it.
+    Iota,
     /// `[a, b, ...]`, any type: joined along `axis`.
     Concat {
         /// The axis along which the inputs' lengths may differ.
@@ -115,7 +121,9 @@ impl Op {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Reshape => "reshape",
-            Self::Copy(_) => "copy",
+            Self::Copy(_) | Self::View(_) => "copy",
+            Self::Lengths(_) => "lengths",
+            Self::Iota => "positions",
             Self::Concat { .. } => "concat",
             Self::Gather { .. } => "gather",
             Self::Scatter { .. } => "scatter",
@@ -158,6 +166,69 @@ pub struct View {
     pub shape: Vec<usize>,
     /// The distance in elements between steps; zero repeats and a negative one reverses.
     pub strides: Vec<isize>,
+}
+
+impl View {
+    /// The walk over an output of `shape`, with its axes merged where they can be.
+    pub(crate) fn merged(offset: usize, shape: &[usize], strides: &[isize]) -> Self {
+        let mut view = Self {
+            offset,
+            shape: Vec::new(),
+            strides: Vec::new(),
+        };
+        for (&length, &stride) in shape.iter().zip(strides).filter(|(length, _)| **length > 1) {
+            match (view.shape.last_mut(), view.strides.last_mut()) {
+                (Some(outer), Some(outer_stride))
+                    if Some(*outer_stride) == stride.checked_mul(length.cast_signed()) =>
+                {
+                    *outer *= length;
+                    *outer_stride = stride;
+                }
+                _ => {
+                    view.shape.push(length);
+                    view.strides.push(stride);
+                }
+            }
+        }
+        if view.shape.is_empty() {
+            (view.shape, view.strides) = (vec![1], vec![1]);
+        }
+        view
+    }
+}
+
+/// Output element `[i, j, ..]` is input element `offset + i * strides[0] + j * strides[1] ..`.
+///
+/// Each output axis runs along axes of the input, or repeats. None wraps from one line of the input
+/// into the next, so an axis that has an input axis's length and stride is that axis, whole.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Strides {
+    /// The first element read.
+    pub offset: Length,
+    /// For each output axis. Zero repeats and a negative one reverses.
+    pub strides: Vec<Length>,
+}
+
+impl Strides {
+    /// The walk at these values of the symbols, or `None` if it leaves an input of `elements`.
+    pub(crate) fn evaluate(
+        &self,
+        symbols: &[Option<i64>],
+        shape: &[usize],
+        elements: usize,
+    ) -> Option<View> {
+        let evaluate = |length: &Length| isize::try_from(length.evaluate(symbols)?).ok();
+        let offset = evaluate(&self.offset)?;
+        let strides: Vec<_> = self.strides.iter().map(evaluate).collect::<Option<_>>()?;
+
+        let (mut first, mut last) = (offset, offset);
+        for (&length, &stride) in shape.iter().zip(&strides) {
+            let end = if stride < 0 { &mut first } else { &mut last };
+            *end = end.checked_add(stride.checked_mul(length.cast_signed() - 1)?)?;
+        }
+        (first >= 0 && last.cast_unsigned() < elements)
+            .then(|| View::merged(offset.cast_unsigned(), shape, &strides))
+    }
 }
 
 /// A function of one element. All take `F32` and `F64`; `Abs`, `Neg` and `Sign` take any numeric type.

@@ -1,6 +1,6 @@
 //! Activation functions.
 
-use super::Lower;
+use super::Import;
 use super::arithmetic::unary;
 use super::prelude::*;
 use super::reduce::as_float;
@@ -34,74 +34,71 @@ pub const OPERATORS: &[Operator] = &[
     Operator::new("ThresholdedRelu", 1, thresholded_relu).with(&["alpha"]),
 ];
 
-fn relu(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn relu(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     if graph.element_type(x).is_float() {
         return unary(graph, call, Unary::Relu);
     }
-    Lowered::one(graph.with_number(Binary::Max, x, 0)?, Rule::Elementwise)
+    Ok(vec![graph.with_number(Binary::Max, x, 0)?])
 }
 
-fn leaky_relu(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn leaky_relu(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let alpha = call.attributes.float_or("alpha", 0.01)?;
     unary(graph, call, Unary::LeakyRelu { alpha })
 }
 
-fn parametric_relu(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn parametric_relu(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (x, slope) = (call.input(0)?, call.input(1)?);
     let scaled = graph.binary(Binary::Mul, x, slope)?;
     let positive = graph.exceeds(x, 0)?;
-    Lowered::one(graph.select(positive, x, scaled)?, Rule::Elementwise)
+    Ok(vec![graph.select(positive, x, scaled)?])
 }
 
-fn thresholded_relu(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn thresholded_relu(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let passes = graph.exceeds(x, call.attributes.float_or("alpha", 1.0)?)?;
     let zero = graph.scalar(0, graph.element_type(x))?;
-    Lowered::one(graph.select(passes, x, zero)?, Rule::Elementwise)
+    Ok(vec![graph.select(passes, x, zero)?])
 }
 
-fn elu(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn elu(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let alpha = call.attributes.float_or("alpha", 1.0)?;
     unary(graph, call, Unary::Elu { alpha })
 }
 
-fn selu(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn selu(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let alpha = call.attributes.float_or("alpha", 1.673_263_2)?;
     let gamma = call.attributes.float_or("gamma", 1.050_701)?;
     let y = graph.unary(Unary::Elu { alpha }, call.input(0)?)?;
-    Lowered::one(graph.with_number(Binary::Mul, y, gamma)?, Rule::Elementwise)
+    Ok(vec![graph.with_number(Binary::Mul, y, gamma)?])
 }
 
-fn celu(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn celu(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let alpha = call.attributes.float_or("alpha", 1.0)?;
     ensure!(alpha > 0.0, Unsupported, "alpha = {alpha} is not supported");
     let scaled = graph.with_number(Binary::Div, call.input(0)?, alpha)?;
     let y = graph.unary(Unary::Elu { alpha: 1.0 }, scaled)?;
-    Lowered::one(graph.with_number(Binary::Mul, y, alpha)?, Rule::Elementwise)
+    Ok(vec![graph.with_number(Binary::Mul, y, alpha)?])
 }
 
-fn hard_sigmoid(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn hard_sigmoid(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let alpha = call.attributes.float_or("alpha", 0.2)?;
     let beta = call.attributes.float_or("beta", 0.5)?;
     unary(graph, call, Unary::HardSigmoid { alpha, beta })
 }
 
 /// The input times `gate`.
-fn gated(graph: &mut Emitter, call: &Call, gate: ValueId) -> Result<Lowered> {
-    Lowered::one(
-        graph.binary(Binary::Mul, call.input(0)?, gate)?,
-        Rule::Elementwise,
-    )
+fn gated(graph: &mut Emitter, call: &Call, gate: ValueId) -> Result<Vec<ValueId>> {
+    Ok(vec![graph.binary(Binary::Mul, call.input(0)?, gate)?])
 }
 
-fn hard_swish(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn hard_swish(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (alpha, beta) = (1.0 / 6.0, 0.5);
     let gate = graph.unary(Unary::HardSigmoid { alpha, beta }, call.input(0)?)?;
     gated(graph, call, gate)
 }
 
-fn swish(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn swish(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let scaled = graph.with_number(
         Binary::Mul,
         call.input(0)?,
@@ -111,13 +108,13 @@ fn swish(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     gated(graph, call, gate)
 }
 
-fn mish(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn mish(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let soft = graph.unary(Unary::Softplus, call.input(0)?)?;
     let gate = graph.unary(Unary::Tanh, soft)?;
     gated(graph, call, gate)
 }
 
-fn gelu(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn gelu(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     if !call
         .attributes
         .choice("approximate", &[("none", false), ("tanh", true)])?
@@ -136,16 +133,16 @@ fn gelu(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
 }
 
 /// The activation of the first input, times the second.
-fn gated_unit(graph: &mut Emitter, call: &Call, activation: Lower) -> Result<Lowered> {
+fn gated_unit(graph: &mut Emitter, call: &Call, activation: Import) -> Result<Vec<ValueId>> {
     let (gate, value) = (call.input(0)?, call.input(1)?);
     let element_type = graph.same_type(gate, value)?;
     let (gate, value) = (graph.widen_float(gate)?, graph.widen_float(value)?);
-    let gate = activation(graph, &Call::new(call.step, vec![Some(gate)]))?.outputs[0];
+    let gate = activation(graph, &Call::new(call.step, vec![Some(gate)]))?[0];
     let y = graph.binary(Binary::Mul, gate, value)?;
-    Lowered::one(graph.cast(y, element_type)?, Rule::Elementwise)
+    Ok(vec![graph.cast(y, element_type)?])
 }
 
-fn shrink(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn shrink(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (limit, bias) = (
         call.attributes.float_or("lambd", 0.5)?,
         call.attributes.float_or("bias", 0.0)?,
@@ -157,20 +154,17 @@ fn shrink(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     let lowered = graph.with_number(Binary::Sub, x, bias)?;
     let y = graph.keep(is_high, lowered, 0)?;
     let y = graph.select(is_low, raised, y)?;
-    Lowered::one(
-        graph.cast(y, graph.element_type(call.input(0)?))?,
-        Rule::Elementwise,
-    )
+    Ok(vec![graph.cast(y, graph.element_type(call.input(0)?))?])
 }
 
-fn softsign(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn softsign(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let size = graph.unary(Unary::Abs, x)?;
     let divisor = graph.with_number(Binary::Add, size, 1)?;
-    Lowered::one(graph.binary(Binary::Div, x, divisor)?, Rule::Elementwise)
+    Ok(vec![graph.binary(Binary::Div, x, divisor)?])
 }
 
-fn clip(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn clip(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let element_type = graph.element_type(x);
     let mut bounds = [call.optional(1), call.optional(2)];
@@ -178,7 +172,7 @@ fn clip(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         if let Some(number) = call.attributes.float(name)? {
             *bound = Some(graph.scalar(number, element_type)?);
         }
-        *bound = bound.map(|bound| graph.reshape(bound, &[])).transpose()?;
+        *bound = bound.map(|bound| graph.as_scalar(bound)).transpose()?;
     }
 
     if element_type == ElementType::F32
@@ -197,25 +191,22 @@ fn clip(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     for (bound, function) in bounds.into_iter().zip([Binary::Max, Binary::Min]) {
         y = bound.map_or(Ok(y), |bound| graph.binary(function, y, bound))?;
     }
-    Lowered::one(y, Rule::Elementwise)
+    Ok(vec![y])
 }
 
-fn softmax(graph: &mut Emitter, call: &Call, log: bool) -> Result<Lowered> {
+fn softmax(graph: &mut Emitter, call: &Call, log: bool) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let shape = graph.shape(x);
     if call.opset >= 13 {
         let axis = call.axis(-1, shape.len())?;
         let y = graph.on_floats(Op::Softmax { axis, log }, x)?;
-        return Lowered::one(
-            y,
-            Rule::keeping((0..shape.len()).filter(|&other| other != axis)),
-        );
+        return Ok(vec![y]);
     }
 
     // Before opset 13, all the axes from this one on count as one.
     let axis = call.axis(1, shape.len())?;
-    let [outer, size, inner] = graph.tensor_type(x).around(axis);
+    let [outer, size, inner] = graph.around(x, axis);
     let matrix = graph.reshape(x, &[outer, size * inner])?;
     let y = graph.on_floats(Op::Softmax { axis: 1, log }, matrix)?;
-    Lowered::one(graph.reshape(y, &shape)?, Rule::keeping(0..axis))
+    Ok(vec![graph.reshape(y, &shape)?])
 }

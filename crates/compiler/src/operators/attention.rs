@@ -25,16 +25,19 @@ const SWAP_HEADS_AND_STEPS: &[usize] = &[0, 2, 1, 3];
 /// `x` as `[batch, heads, steps, depth]`. With three axes, an attribute gives the number of heads.
 fn by_head(graph: &mut Emitter, call: &Call, x: ValueId, attribute: &str) -> Result<ValueId> {
     let shape = graph.shape(x);
-    match shape[..] {
+    match &shape[..] {
         [_, heads, _, _] => {
             if call.attributes.int(attribute)? != Some(0) {
-                call.attributes.only(attribute, heads as i64)?;
+                call.attributes.only(attribute, graph.fix(heads)?)?;
             }
             Ok(x)
         }
         [batch, steps, width] => {
             let heads = length(call.attributes.required_int(attribute)?, attribute)?;
-            let apart = graph.reshape(x, &[batch, steps, heads, width / heads.max(1)])?;
+            let apart = graph.reshape(
+                x,
+                &shape![batch, steps, heads, width.floor_div(heads.max(1))],
+            )?;
             graph.transpose(apart, SWAP_HEADS_AND_STEPS)
         }
         _ => bail!(InvalidShape, "it takes 3 or 4 axes, not shape {shape:?}"),
@@ -52,16 +55,16 @@ fn like_first_input(graph: &mut Emitter, call: &Call, mut y: ValueId) -> Result<
     graph.cast(y, graph.element_type(x))
 }
 
-fn axes_of(graph: &Emitter, x: ValueId) -> [usize; 4] {
+fn axes_of(graph: &Emitter, x: ValueId) -> [Length; 4] {
     let shape = graph.shape(x);
-    std::array::from_fn(|axis| shape[axis])
+    std::array::from_fn(|axis| shape[axis].clone())
 }
 
-fn attention(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn attention(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let queries = by_head(graph, call, call.input(0)?, "q_num_heads")?;
     let mut keys = by_head(graph, call, call.input(1)?, "kv_num_heads")?;
     let mut values = by_head(graph, call, call.input(2)?, "kv_num_heads")?;
-    let new_keys = graph.shape(keys)[2];
+    let [_, _, new_keys, _] = axes_of(graph, keys);
     if call
         .optional(PAST_KEYS)
         .or(call.optional(PAST_VALUES))
@@ -75,10 +78,11 @@ fn attention(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
 
     let [batch, heads, steps, depth] = axes_of(graph, queries);
     let [key_batch, groups, count, _] = axes_of(graph, keys);
-    let fits = key_batch == batch
+    let (heads, groups) = (graph.fixed(&heads)?, graph.fixed(&groups)?);
+    let fits = graph.same(key_batch, &batch)
         && groups > 0
         && heads.is_multiple_of(groups)
-        && graph.shape(values)[..3] == [batch, groups, count];
+        && graph.same_shape(&graph.shape(values)[..3], &shape![&batch, groups, &count]);
     ensure!(
         fits,
         InvalidShape,
@@ -89,22 +93,22 @@ fn attention(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     );
 
     // The heads that share keys are one long list of queries.
-    let grouped = |last| [batch, groups, heads / groups * steps, last];
+    let grouped = |last: &Length| shape![&batch, groups, &steps * (heads / groups), last];
     let scale = call.attributes.float("scale")?;
-    let scale = scale.map_or((depth as f64).sqrt().recip(), f64::from);
+    let scale = scale.map_or((graph.fixed(&depth)? as f64).sqrt().recip(), f64::from);
     let (wide_queries, wide_keys) = (graph.widen_float(queries)?, graph.widen_float(keys)?);
     let scaled = graph.with_number(Binary::Mul, wide_queries, scale)?;
-    let scaled = graph.reshape(scaled, &grouped(depth))?;
+    let scaled = graph.reshape(scaled, &grouped(&depth))?;
     let columns = graph.transpose(wide_keys, &[0, 1, 3, 2])?;
-    let products = matmul(graph, scaled, columns)?.outputs[0];
-    let products = graph.reshape(products, &[batch, heads, steps, count])?;
+    let products = matmul(graph, scaled, columns)?;
+    let products = graph.reshape(products, &shape![&batch, heads, &steps, &count])?;
 
-    let stages = stages(graph, call, products, count - new_keys)?;
+    let stages = stages(graph, call, products, &count - new_keys)?;
     let wide_values = graph.widen_float(values)?;
     let weights = graph.cast(stages[3], graph.element_type(wide_values))?;
-    let weights = graph.reshape(weights, &grouped(count))?;
-    let y = matmul(graph, weights, wide_values)?.outputs[0];
-    let y = graph.reshape(y, &[batch, heads, steps, graph.shape(values)[3]])?;
+    let weights = graph.reshape(weights, &grouped(&count))?;
+    let y = matmul(graph, weights, wide_values)?;
+    let y = graph.reshape(y, &shape![&batch, heads, &steps, &graph.shape(values)[3]])?;
 
     let mode = call.attributes.int_or("qk_matmul_output_mode", 0)?;
     let Some(&shown) = stages.get(length(mode, "qk_matmul_output_mode")?) else {
@@ -117,10 +121,7 @@ fn attention(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         graph.cast(shown, graph.element_type(queries))?,
     ];
 
-    let mut roles = [Role::Along(0); 7];
-    roles[MASK] = Role::aligned(call.optional(MASK).map_or(0, |mask| graph.rank(mask)), 0, 4);
-    let rule = Rule::Lanes(vec![Lane::new(roles, 0)]);
-    Ok(Lowered { outputs, rule })
+    Ok(outputs)
 }
 
 /// The scores as they are, then capped, then masked, and then as weights.
@@ -128,7 +129,7 @@ fn stages(
     graph: &mut Emitter,
     call: &Call,
     products: ValueId,
-    past: usize,
+    past: Length,
 ) -> Result<[ValueId; 4]> {
     let cap = call.attributes.float_or("softcap", 0.0)?;
     ensure!(cap >= 0.0, Unsupported, "softcap = {cap} is not supported");
@@ -167,9 +168,14 @@ fn stages(
 }
 
 /// What the masks add to `scores`, with four axes: minus infinity where a query may not see a key.
-fn bias(graph: &mut Emitter, call: &Call, scores: ValueId, past: usize) -> Result<Option<ValueId>> {
-    let (shape @ [batch, _, steps, count], real) =
-        (axes_of(graph, scores), graph.element_type(scores));
+fn bias(
+    graph: &mut Emitter,
+    call: &Call,
+    scores: ValueId,
+    past: Length,
+) -> Result<Option<ValueId>> {
+    let (shape, real) = (axes_of(graph, scores), graph.element_type(scores));
+    let [batch, _, steps, count] = &shape;
     let keys = graph.positions(count, 3, 4)?;
     let mut conditions = Vec::new();
 
@@ -180,11 +186,12 @@ fn bias(graph: &mut Emitter, call: &Call, scores: ValueId, past: usize) -> Resul
                 InvalidModel,
                 "it has both past keys and nonpad_kv_seqlen"
             );
-            let counts = graph.reshape(counts, &[batch, 1, 1, 1])?;
+            let counts = graph.reshape(counts, &shape![batch, 1, 1, 1])?;
             conditions.push(graph.compare(Comparison::Less, keys, counts)?);
-            graph.with_number(Binary::Sub, counts, steps as f64)?
+            let steps = graph.scalar_of(steps.clone(), ElementType::I64)?;
+            graph.binary(Binary::Sub, counts, steps)?
         }
-        None => graph.literal(&[], [past as i64])?,
+        None => graph.scalar_of(past, ElementType::I64)?,
     };
     let right = match call.attributes.flag("is_causal", false)? {
         true => 0,
@@ -213,7 +220,10 @@ fn bias(graph: &mut Emitter, call: &Call, scores: ValueId, past: usize) -> Resul
             // A mask that is too short hides the keys that it does not reach.
             let mask = graph.raise_rank(mask, 4)?;
             let mut missing = graph.shape(mask);
-            missing[3] = count.saturating_sub(missing[3]);
+            missing[3] = match graph.same(count, &missing[3]) {
+                true => 0.into(),
+                false => (count - &missing[3]).maximum(0),
+            };
             let hidden = graph.filled(f64::NEG_INFINITY, real, &missing)?;
             graph.concat(&[mask, hidden], 3)?
         }
@@ -225,10 +235,11 @@ fn bias(graph: &mut Emitter, call: &Call, scores: ValueId, past: usize) -> Resul
     graph.raise_rank(bias, 4).map(Some)
 }
 
-fn rotate(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn rotate(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = graph.widen_float(call.input(0)?)?;
     let x = by_head(graph, call, x, "num_heads")?;
-    let [batch, heads, steps, depth] = axes_of(graph, x);
+    let [batch, heads, steps, depth] = &axes_of(graph, x);
+    let depth = graph.fixed(depth)?;
     let rotated = match call.attributes.int_or("rotary_embedding_dim", 0)? {
         0 => depth,
         other => length(other, "rotary_embedding_dim")?,
@@ -246,7 +257,7 @@ fn rotate(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         false => ([2, half], 3),
     };
     let front = graph.narrow(x, 3, 0, rotated)?;
-    let front = graph.reshape(front, &[batch, heads, steps, pairs[0], pairs[1]])?;
+    let front = graph.reshape(front, &shape![batch, heads, steps, pairs[0], pairs[1]])?;
     let (first, second) = (
         graph.narrow(front, axis, 0, 1)?,
         graph.narrow(front, axis, 1, 1)?,
@@ -258,11 +269,11 @@ fn rotate(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
             let table = graph.raise_rank(*factor, 2)?;
             *factor = graph.gather(table, positions, 0)?;
         }
-        graph.check_broadcasts(*factor, &[batch, steps, half])?;
+        graph.check_broadcasts(*factor, &shape![batch, steps, half])?;
         let each = graph.raise_rank(*factor, 3)?;
         let mut shape = graph.shape(each);
-        shape.insert(1, 1);
-        shape.insert(axis, 1);
+        shape.insert(1, 1.into());
+        shape.insert(axis, 1.into());
         let each = graph.reshape(each, &shape)?;
         *factor = graph.widen_float(each)?;
     }
@@ -279,34 +290,28 @@ fn rotate(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     }
 
     let front = graph.concat(&parts, axis)?;
-    let front = graph.reshape(front, &[batch, heads, steps, rotated])?;
+    let front = graph.reshape(front, &shape![batch, heads, steps, rotated])?;
     let rest = graph.narrow(x, 3, rotated, depth - rotated)?;
     let y = graph.concat(&[front, rest], 3)?;
-    let role =
-        |index, rank| Role::aligned(call.optional(index).map_or(0, |x| graph.rank(x)), 0, rank);
-    let roles = match call.optional(3) {
-        Some(_) => [Role::Along(0), Role::Fixed, Role::Fixed, role(3, 2)],
-        None => [Role::Along(0), role(1, 3), role(2, 3), Role::Fixed],
-    };
-    Lowered::one(
-        like_first_input(graph, call, y)?,
-        Rule::Lanes(vec![Lane::new(roles, 0)]),
-    )
+    Ok(vec![like_first_input(graph, call, y)?])
 }
 
-fn write_cache(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn write_cache(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (cache, update) = (call.input(0)?, call.input(1)?);
     let (mut shape, given) = (graph.shape(cache), graph.shape(update));
     let axis = call.axis(-2, shape.len())?;
-    let size = std::mem::replace(&mut shape[axis], given.get(axis).copied().unwrap_or(0));
+    let size = std::mem::replace(
+        &mut shape[axis],
+        given.get(axis).cloned().unwrap_or(0.into()),
+    );
     ensure!(
-        axis > 0 && shape == given && shape[axis] <= size,
+        axis > 0 && graph.same_shape(&shape, &given) && graph.at_most(&shape[axis], &size),
         InvalidShape,
         "an update of {given:?} does not fit along axis {axis} of {:?}",
         graph.shape(cache)
     );
 
-    let mut places = graph.positions(shape[axis], axis, shape.len())?;
+    let mut places = graph.positions(&shape[axis], axis, shape.len())?;
     if let Some(starts) = call.optional(2) {
         let starts = graph.along(starts, 0, shape.len())?;
         places = graph.binary(Binary::Add, places, starts)?;
@@ -315,11 +320,14 @@ fn write_cache(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         .attributes
         .choice("mode", &[("linear", false), ("circular", true)])?
     {
-        places = graph.with_number(Binary::Rem, places, size as f64)?;
+        let size = graph.scalar_of(size, ElementType::I64)?;
+        places = graph.binary(Binary::Rem, places, size)?;
     }
     let places = graph.expand(places, &shape)?;
-    Lowered::one(
-        scatter_along(graph, [cache, places, update], axis, None)?,
-        Rule::Lanes(vec![Lane::new([Role::Along(0); 3], 0)]),
-    )
+    Ok(vec![scatter_along(
+        graph,
+        [cache, places, update],
+        axis,
+        None,
+    )?])
 }

@@ -7,7 +7,9 @@ use crate::ir::Bits;
 use crate::onnx::tensor;
 
 pub const OPERATORS: &[Operator] = &[
-    Operator::new("BitCast", 1, reinterpret).with(&["to"]),
+    Operator::new("BitCast", 1, reinterpret)
+        .with(&["to"])
+        .on_stored_types(),
     Operator::new("BitShift", 2, shift).with(&["direction"]),
     Operator::new("BitwiseAnd", 2, |graph, call| bits(graph, call, Bits::And)),
     Operator::new("BitwiseNot", 1, complement),
@@ -15,12 +17,12 @@ pub const OPERATORS: &[Operator] = &[
     Operator::new("BitwiseXor", 2, |graph, call| bits(graph, call, Bits::Xor)),
 ];
 
-fn bits(graph: &mut Emitter, call: &Call, function: Bits) -> Result<Lowered> {
+fn bits(graph: &mut Emitter, call: &Call, function: Bits) -> Result<Vec<ValueId>> {
     let y = graph.bits(function, call.input(0)?, call.input(1)?)?;
-    Lowered::one(y, Rule::Elementwise)
+    Ok(vec![y])
 }
 
-fn shift(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn shift(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     ensure!(
         call.attributes.has("direction"),
         InvalidModel,
@@ -39,14 +41,14 @@ fn shift(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     )
 }
 
-fn complement(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn complement(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let wide = graph.as_bits(x)?;
     let y = graph.number_with(Binary::Sub, -1.0, wide)?;
-    Lowered::one(graph.cast(y, graph.element_type(x))?, Rule::Elementwise)
+    Ok(vec![graph.cast(y, graph.element_type(x))?])
 }
 
-fn reinterpret(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn reinterpret(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let from = graph.element_type(x);
     let to = tensor::element_type(call.attributes.required_int("to")?)?;
@@ -60,5 +62,5 @@ fn reinterpret(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         true => graph.relabel(x, to)?,
         false => graph.emit(Op::Reinterpret, &[x], to, graph.shape(x))?,
     };
-    Lowered::one(y, Rule::Elementwise)
+    Ok(vec![y])
 }

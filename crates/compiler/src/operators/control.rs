@@ -1,4 +1,4 @@
-//! The operators that hold subgraphs. `lower::control` gives them their meaning.
+//! The operators that hold subgraphs. `import::control` and `run::control` give them their meaning.
 
 use super::ANY;
 use super::prelude::*;
@@ -12,6 +12,6 @@ pub const OPERATORS: &[Operator] = &[
     ]),
 ];
 
-fn no_subgraph(_: &mut Emitter, _: &Call) -> Result<Lowered> {
+fn no_subgraph(_: &mut Emitter, _: &Call) -> Result<Vec<ValueId>> {
     bail!(InvalidModel, "its subgraph is missing")
 }

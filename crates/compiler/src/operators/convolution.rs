@@ -27,7 +27,7 @@ const DEEPEST_DIGIT_SUM: usize = 1 << 12;
 /// The number of groups, once the weights are known to have the input's rank and to divide by it.
 fn groups(graph: &Emitter, call: &Call, x: ValueId, weights: ValueId) -> Result<usize> {
     graph.same_type(x, weights)?;
-    let (input, shape) = (graph.shape(x), graph.shape(weights));
+    let (input, shape) = (graph.shape(x), graph.fixed_shape(weights)?);
     let groups = length(call.attributes.int_or("group", 1)?, "group")?;
     let fits = shape.len() == input.len() && !shape.contains(&0) && shape[0].is_multiple_of(groups);
     ensure!(
@@ -44,18 +44,18 @@ pub fn convolve(
     x: ValueId,
     weights: ValueId,
     mut bias: Option<ValueId>,
-) -> Result<Lowered> {
+) -> Result<Vec<ValueId>> {
     let lengths = window::spatial_shape(graph, x)?;
     let groups = groups(graph, call, x, weights)?;
-    let (input, filter) = (graph.shape(x), graph.shape(weights));
-    let (given, needed) = (input[1], filter[1] * groups);
+    let (input, filter) = (graph.shape(x), graph.fixed_shape(weights)?);
+    let (given, needed) = (&input[1], filter[1] * groups);
     ensure!(
-        given == needed,
+        graph.same(given, needed),
         InvalidShape,
         "its input has {given} channels, its weights take {needed}"
     );
-    let (windows, positions) = window::slide(call, &filter[2..], &lengths)?;
-    let shape = [&[input[0], filter[0]], &positions[..]].concat();
+    let (windows, positions) = window::slide(graph, call, &filter[2..], &lengths)?;
+    let shape = [&shape![&input[0], filter[0]], &positions[..]].concat();
 
     let y = if let Some(layer) = IntegerLayer::find(graph, x, weights, 0, &mut bias)? {
         let weights = layer.with_weights(graph, layer.weights)?;
@@ -85,11 +85,11 @@ fn finish(
     mut y: ValueId,
     bias: Option<ValueId>,
     element_type: ElementType,
-) -> Result<Lowered> {
+) -> Result<Vec<ValueId>> {
     if let Some(bias) = bias {
-        let (count, channels) = (graph.elements(bias), graph.shape(y)[1]);
+        let (count, channels) = (graph.elements(bias), &graph.shape(y)[1]);
         ensure!(
-            count == channels,
+            graph.same(&count, channels),
             InvalidShape,
             "its bias has {count} entries for {channels} channels"
         );
@@ -97,13 +97,13 @@ fn finish(
         let bias = graph.along(bias, 1, graph.rank(y))?;
         y = graph.binary(Binary::Add, y, bias)?;
     }
-    Lowered::one(graph.cast(y, element_type)?, Rule::keeping([0]))
+    Ok(vec![graph.cast(y, element_type)?])
 }
 
 /// Its zero points need not be constant, so it runs in floats, on each digit of its weights in turn.
-fn on_integers(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn on_integers(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (x, weights) = (centred(graph, call, 0)?, centred(graph, call, 1)?);
-    let depth: usize = graph.shape(weights).iter().skip(1).product();
+    let depth: usize = graph.fixed_shape(weights)?.iter().skip(1).product();
     ensure!(
         depth <= DEEPEST_DIGIT_SUM,
         Unsupported,
@@ -114,12 +114,12 @@ fn on_integers(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     let mut sums = |digit: Binary| {
         let digits = graph.with_number(digit, weights, 16)?;
         let digits = graph.cast(digits, ElementType::F32)?;
-        let sums = convolve(graph, call, x, digits, None)?.outputs[0];
+        let sums = convolve(graph, call, x, digits, None)?[0];
         graph.cast(sums, ElementType::I32)
     };
     let (high, low) = (sums(Binary::Div)?, sums(Binary::Rem)?);
     let high = graph.with_number(Binary::Mul, high, 16)?;
-    Lowered::one(graph.binary(Binary::Add, high, low)?, Rule::keeping([0]))
+    Ok(vec![graph.binary(Binary::Add, high, low)?])
 }
 
 /// A factor of `ConvInteger` as `I32`, less its zero point. Weights may have one for each filter.
@@ -137,7 +137,7 @@ fn centred(graph: &mut Emitter, call: &Call, factor: usize) -> Result<ValueId> {
     };
     graph.same_type(bytes, points)?;
     ensure!(
-        factor == 1 || graph.elements(points) == 1,
+        factor == 1 || graph.elements(points).is(1),
         Unsupported,
         "only one zero point is supported for its first input"
     );
@@ -147,14 +147,14 @@ fn centred(graph: &mut Emitter, call: &Call, factor: usize) -> Result<ValueId> {
     graph.binary(Binary::Sub, wide, points)
 }
 
-fn transposed(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn transposed(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (x, weights) = (call.input(0)?, call.input(1)?);
     let lengths = window::spatial_shape(graph, x)?;
     let groups = groups(graph, call, x, weights)?;
-    let (input, filter) = (graph.shape(x), graph.shape(weights));
-    let (given, needed) = (input[1], filter[0]);
+    let (input, filter) = (graph.shape(x), graph.fixed_shape(weights)?);
+    let (given, needed) = (&input[1], filter[0]);
     ensure!(
-        given == needed,
+        graph.same(given, needed),
         InvalidShape,
         "its input has {given} channels, its weights take {needed}"
     );
@@ -175,21 +175,21 @@ fn transposed(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         "output_shape does not fit an input of {input:?}"
     );
 
-    let mut shape = vec![input[0], filter[1] * groups];
+    let mut shape = shape![&input[0], filter[1] * groups].to_vec();
     for (axis, window) in windows.iter_mut().enumerate() {
-        let full = (lengths[axis] - 1) * window.stride + window::extent(window) + extra[axis];
+        let full = (&lengths[axis] - 1) * window.stride + window::extent(window) + extra[axis];
         let size = match requested.get(axis) {
-            Some(&size) => length(size, "output_shape")?,
-            None if padding.is_same() => (lengths[axis] * window.stride).min(full),
-            None => full.saturating_sub(window.pad_before + window.pad_after),
+            Some(&size) => length(size, "output_shape")?.into(),
+            None if padding.is_same() => (&lengths[axis] * window.stride).minimum(&full),
+            None => &full - window.pad_before - window.pad_after,
         };
         ensure!(
-            size > 0,
+            graph.at_most(1, &size),
             InvalidShape,
             "its pads leave nothing of an input of {input:?}"
         );
         if padding.is_same() || !requested.is_empty() {
-            padding.share(full.saturating_sub(size), window);
+            padding.share(graph.fixed(&(full - &size).maximum(0))?, window);
         }
         shape.push(size);
     }

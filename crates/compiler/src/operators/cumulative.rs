@@ -2,7 +2,6 @@
 
 use super::prelude::*;
 use super::reduce::log_sum_exp;
-use crate::lower::axis_among;
 
 pub const OPERATORS: &[Operator] = &[
     Operator::new("CumProd", 2, |graph, call| {
@@ -16,7 +15,12 @@ pub const OPERATORS: &[Operator] = &[
     Operator::new("LogCumSumExp", 1, logarithmic).with(&["axis"]),
 ];
 
-fn running(graph: &mut Emitter, call: &Call, function: Binary, neutral: f64) -> Result<Lowered> {
+fn running(
+    graph: &mut Emitter,
+    call: &Call,
+    function: Binary,
+    neutral: f64,
+) -> Result<Vec<ValueId>> {
     let rank = graph.rank(call.input(0)?);
     let axis = axis_among(graph.number(call.input(1)?, "axis")?, rank)?;
     accumulate(graph, call, axis, neutral, |graph, a, b| {
@@ -24,15 +28,15 @@ fn running(graph: &mut Emitter, call: &Call, function: Binary, neutral: f64) -> 
     })
 }
 
-fn logarithmic(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn logarithmic(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = graph.widen_float(call.input(0)?)?;
     let axis = call.axis(0, graph.rank(x))?;
     accumulate(graph, call, axis, f64::NEG_INFINITY, |graph, a, b| {
-        let flat = [1, graph.elements(a)];
+        let flat = [1, graph.fixed_elements(a)?];
         let rows = [graph.reshape(a, &flat)?, graph.reshape(b, &flat)?];
         let both = graph.concat(&rows, 0)?;
         let y = log_sum_exp(graph, both, &[0])?;
-        graph.reshape(y, &graph.shape(a))
+        graph.reshape(y, &graph.fixed_shape(a)?)
     })
 }
 
@@ -42,9 +46,9 @@ fn accumulate(
     axis: usize,
     neutral: f64,
     combine: impl Fn(&mut Emitter, ValueId, ValueId) -> Result<ValueId>,
-) -> Result<Lowered> {
+) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
-    let shape = graph.shape(x);
+    let shape = graph.fixed_shape(x)?;
     let (size, reverse) = (shape[axis], call.attributes.flag("reverse", false)?);
     let shifted = |graph: &mut Emitter, x: ValueId, distance: usize| {
         let mut gap = shape.clone();
@@ -73,8 +77,5 @@ fn accumulate(
         y = combine(graph, y, earlier)?;
         covered *= 2;
     }
-    Lowered::one(
-        graph.cast(y, graph.element_type(x))?,
-        Rule::keeping((0..shape.len()).filter(|&other| other != axis)),
-    )
+    Ok(vec![graph.cast(y, graph.element_type(x))?])
 }

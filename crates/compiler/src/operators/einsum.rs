@@ -6,7 +6,6 @@ use super::matmul::matmul;
 use super::prelude::*;
 use crate::error::quoted;
 use crate::ir::MAX_RANK;
-use crate::lower::{broadcast_shapes, strides_of};
 
 pub const OPERATORS: &[Operator] = &[Operator::new("Einsum", 16, einsum).with(&["equation"])];
 
@@ -57,17 +56,6 @@ impl Equation {
             .all(is_sound)
             .then_some(Self { inputs, output })
     }
-
-    /// The lane along an axis of the output, unless an input takes a diagonal through it.
-    fn lane(&self, axis: usize) -> Option<Lane> {
-        let role = |labels: &Vec<Label>| {
-            let mut axes = (0..labels.len()).filter(|&own| labels[own] == self.output[axis]);
-            let role = axes.next().map_or(Role::Fixed, Role::Broadcast);
-            axes.next().is_none().then_some(role)
-        };
-        let roles: Option<Vec<_>> = self.inputs.iter().map(role).collect();
-        Some(Lane::new(roles?, axis))
-    }
 }
 
 /// The labels of one term, where any `...` stands for `unnamed` axes.
@@ -95,11 +83,11 @@ impl Factor {
     /// Takes the diagonal where a label repeats, and drops the axes that broadcast.
     fn new(graph: &mut Emitter, x: ValueId, given: &[Label]) -> Result<Self> {
         let from = graph.shape(x);
-        let (mut labels, mut shape, mut strides) = (Vec::new(), Vec::new(), Vec::new());
-        for ((&label, &size), stride) in given.iter().zip(&from).zip(strides_of(&from)) {
+        let (mut labels, mut shape, mut strides) = (Vec::new(), Vec::new(), Vec::<Length>::new());
+        for ((&label, size), stride) in given.iter().zip(&from).zip(strides_of(&from)) {
             match labels.iter().position(|&known| known == label) {
-                _ if size == 1 => {}
-                Some(axis) => strides[axis] += stride,
+                _ if size.is(1) => {}
+                Some(axis) => strides[axis] = &strides[axis] + stride,
                 None => {
                     labels.push(label);
                     shape.push(size);
@@ -123,7 +111,12 @@ impl Factor {
 
         let sums = graph.reduce(Reduction::Sum, self.value, &summed)?;
         let ordered = graph.transpose(sums, &[kept, summed].concat())?;
-        let size = |group: &&[Label]| axes(group).into_iter().map(|axis| shape[axis]).product();
+        let size = |group: &&[Label]| {
+            axes(group)
+                .into_iter()
+                .map(|axis| &shape[axis])
+                .product::<Length>()
+        };
         graph.reshape(ordered, &groups.iter().map(size).collect::<Vec<_>>())
     }
 }
@@ -133,7 +126,7 @@ fn contract(
     graph: &mut Emitter,
     [left, right]: [&Factor; 2],
     needed: &[Label],
-    lengths: &HashMap<Label, usize>,
+    lengths: &HashMap<Label, Length>,
 ) -> Result<Factor> {
     let pick = |from: &Factor, other: &Factor, is_shared: bool, is_needed: bool| -> Vec<Label> {
         let fits = |label: &Label| {
@@ -154,15 +147,15 @@ fn contract(
     let first = usize::from(batch.is_empty());
     let a = left.grouped(graph, &[&batch[..], &rows, &inner][first..])?;
     let b = right.grouped(graph, &[&batch[..], &inner, &columns][first..])?;
-    let product = matmul(graph, a, b)?.outputs[0];
+    let product = matmul(graph, a, b)?;
 
     let labels = [batch, rows, columns].concat();
-    let shape: Vec<_> = labels.iter().map(|label| lengths[label]).collect();
+    let shape: Vec<_> = labels.iter().map(|label| &lengths[label]).collect();
     let value = graph.reshape(product, &shape)?;
     Ok(Factor { value, labels })
 }
 
-fn einsum(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn einsum(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let inputs = call.all_inputs()?;
     let ranks: Vec<_> = inputs.iter().map(|&input| graph.rank(input)).collect();
     let text = call.attributes.text("equation")?.unwrap_or_default();
@@ -178,8 +171,8 @@ fn einsum(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     let mut factors = Vec::new();
     for (&input, labels) in inputs.iter().zip(&equation.inputs) {
         for (&label, size) in labels.iter().zip(graph.shape(input)) {
-            let known = lengths.entry(label).or_insert(size);
-            *known = broadcast_shapes(&[*known], &[size])?[0];
+            let known = lengths.entry(label).or_insert(size.clone());
+            *known = graph.broadcast_shapes(&shape![&*known], &[size])?.remove(0);
         }
         factors.push(Factor::new(graph, input, labels)?);
     }
@@ -196,6 +189,5 @@ fn einsum(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     }
 
     let axes: Vec<_> = equation.output.chunks(1).collect();
-    let lanes = (0..axes.len()).filter_map(|axis| equation.lane(axis));
-    Lowered::one(product.grouped(graph, &axes)?, Rule::Lanes(lanes.collect()))
+    Ok(vec![product.grouped(graph, &axes)?])
 }

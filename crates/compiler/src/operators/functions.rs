@@ -17,7 +17,7 @@ pub const OPERATORS: &[Operator] = &[
     Operator::new("Tan", 1, |graph, call| apply(graph, call, Tan)),
 ];
 
-fn apply(graph: &mut Emitter, call: &Call, function: Function) -> Result<Lowered> {
+fn apply(graph: &mut Emitter, call: &Call, function: Function) -> Result<Vec<ValueId>> {
     let y = graph.on_floats(Op::Function(function), call.input(0)?)?;
-    Lowered::one(y, Rule::Elementwise)
+    Ok(vec![y])
 }

@@ -11,7 +11,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// The image's shape, the side of a block, and whether a channel's block is kept together.
-fn blocks(graph: &Emitter, call: &Call) -> Result<([usize; 4], usize, bool)> {
+fn blocks(graph: &Emitter, call: &Call) -> Result<([Length; 4], usize, bool)> {
     let side = length(call.attributes.required_int("blocksize")?, "blocksize")?;
     ensure!(
         (1..=1 << 10).contains(&side),
@@ -30,25 +30,25 @@ fn blocks(graph: &Emitter, call: &Call) -> Result<([usize; 4], usize, bool)> {
 fn shuffle(
     graph: &mut Emitter,
     call: &Call,
-    apart: [usize; 6],
+    apart: [Length; 6],
     order: [usize; 6],
-    shape: [usize; 4],
-) -> Result<Lowered> {
+    shape: [Length; 4],
+) -> Result<Vec<ValueId>> {
     let x = graph.reshape(call.input(0)?, &apart)?;
     let y = graph.transpose(x, &order)?;
-    Lowered::one(graph.reshape(y, &shape)?, Rule::keeping([0]))
+    Ok(vec![graph.reshape(y, &shape)?])
 }
 
-fn depth_to_space(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn depth_to_space(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let ([batch, depth, height, width], side, by_channel) = blocks(graph, call)?;
-    let channels = depth / (side * side);
+    let channels = depth.floor_div(side * side);
     let (apart, order) = match by_channel {
         true => (
-            [batch, channels, side, side, height, width],
+            shape![&batch, &channels, side, side, &height, &width],
             [0, 1, 4, 2, 5, 3],
         ),
         false => (
-            [batch, side, side, channels, height, width],
+            shape![&batch, side, side, &channels, &height, &width],
             [0, 3, 4, 1, 5, 2],
         ),
     };
@@ -61,14 +61,14 @@ fn depth_to_space(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     )
 }
 
-fn space_to_depth(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn space_to_depth(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let ([batch, channels, height, width], side, by_channel) = blocks(graph, call)?;
-    let (height, width) = (height / side, width / side);
+    let (height, width) = (height.floor_div(side), width.floor_div(side));
     let order = match by_channel {
         true => [0, 1, 3, 5, 2, 4],
         false => [0, 3, 5, 1, 2, 4],
     };
-    let apart = [batch, channels, height, side, width, side];
+    let apart = shape![&batch, &channels, &height, side, &width, side];
     shuffle(
         graph,
         call,
@@ -78,7 +78,7 @@ fn space_to_depth(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     )
 }
 
-fn crop_or_pad(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn crop_or_pad(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let mut y = call.input(0)?;
     let (shape, sizes) = (graph.shape(y), target_shape(graph, call.input(1)?)?);
     let axes = call.axes(graph, 2, shape.len())?;
@@ -91,18 +91,14 @@ fn crop_or_pad(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         axes.len()
     );
 
-    let zero = graph.zeros(graph.element_type(y), &[])?;
+    let zero = graph.scalar(0, graph.element_type(y))?;
     for (&axis, size) in axes.iter().zip(sizes) {
-        let growth = size as i64 - shape[axis] as i64;
-        y = pad_axis(
-            graph,
-            y,
-            axis,
-            [growth / 2, growth - growth / 2],
-            None,
-            zero,
-        )?;
+        let growth = size - &shape[axis];
+        let before = match graph.at_most(0, &growth) {
+            true => growth.floor_div(2),
+            false => growth.ceil_div(2),
+        };
+        y = pad_axis(graph, y, axis, [&before, &(growth - &before)], None, zero)?;
     }
-    let untouched = (0..shape.len()).filter(|axis| !axes.contains(axis));
-    Lowered::one(y, Rule::keeping(untouched))
+    Ok(vec![y])
 }

@@ -6,8 +6,7 @@ pub const OPERATORS: &[Operator] = &[
     Operator::new("And", 2, and),
     Operator::new("Equal", 2, |graph, call| {
         compare(graph, call, Comparison::Equal, [0, 1])
-    })
-    .on_lengths(OnLengths::Equality),
+    }),
     Operator::new("Greater", 2, |graph, call| {
         compare(graph, call, Comparison::Less, [1, 0])
     }),
@@ -24,7 +23,7 @@ pub const OPERATORS: &[Operator] = &[
     }),
     Operator::new("Not", 1, not).ageless(),
     Operator::new("Or", 2, or),
-    Operator::new("Where", 3, select).on_lengths(OnLengths::Linear(1, 2)),
+    Operator::new("Where", 3, select),
     Operator::new("Xor", 2, exclusive_or),
 ];
 
@@ -33,18 +32,20 @@ fn compare(
     call: &Call,
     test: Comparison,
     [left, right]: [usize; 2],
-) -> Result<Lowered> {
-    Lowered::one(
-        graph.compare(test, call.input(left)?, call.input(right)?)?,
-        Rule::Elementwise,
-    )
+) -> Result<Vec<ValueId>> {
+    Ok(vec![graph.compare(
+        test,
+        call.input(left)?,
+        call.input(right)?,
+    )?])
 }
 
-fn select(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
-    Lowered::one(
-        graph.select(call.input(0)?, call.input(1)?, call.input(2)?)?,
-        Rule::Elementwise,
-    )
+fn select(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    Ok(vec![graph.select(
+        call.input(0)?,
+        call.input(1)?,
+        call.input(2)?,
+    )?])
 }
 
 fn negation(graph: &mut Emitter, x: ValueId) -> Result<ValueId> {
@@ -55,33 +56,33 @@ fn negation(graph: &mut Emitter, x: ValueId) -> Result<ValueId> {
     graph.select(x, no, yes)
 }
 
-fn not(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
-    Lowered::one(negation(graph, call.input(0)?)?, Rule::Elementwise)
+fn not(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    Ok(vec![negation(graph, call.input(0)?)?])
 }
 
-fn and(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn and(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (a, b) = (call.input(0)?, call.input(1)?);
-    Lowered::one(graph.select(a, b, a)?, Rule::Elementwise)
+    Ok(vec![graph.select(a, b, a)?])
 }
 
-fn or(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn or(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (a, b) = (call.input(0)?, call.input(1)?);
-    Lowered::one(graph.select(a, a, b)?, Rule::Elementwise)
+    Ok(vec![graph.select(a, a, b)?])
 }
 
-fn exclusive_or(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn exclusive_or(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (a, b) = (call.input(0)?, call.input(1)?);
     let flipped = negation(graph, b)?;
-    Lowered::one(graph.select(a, flipped, b)?, Rule::Elementwise)
+    Ok(vec![graph.select(a, flipped, b)?])
 }
 
-fn is_nan(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn is_nan(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let is_number = graph.compare(Comparison::Equal, x, x)?;
-    Lowered::one(negation(graph, is_number)?, Rule::Elementwise)
+    Ok(vec![negation(graph, is_number)?])
 }
 
-fn is_infinite(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn is_infinite(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = graph.widen_float(call.input(0)?)?;
     let negative = call.attributes.flag("detect_negative", true)?;
     let (tested, sought) = match (negative, call.attributes.flag("detect_positive", true)?) {
@@ -90,5 +91,5 @@ fn is_infinite(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         (true, false) => (x, f64::NEG_INFINITY),
         (false, false) => (x, f64::NAN),
     };
-    Lowered::one(graph.equals(tested, sought)?, Rule::Elementwise)
+    Ok(vec![graph.equals(tested, sought)?])
 }

@@ -25,23 +25,23 @@ fn scores(graph: &mut Emitter, call: &Call) -> Result<ValueId> {
     let (scores, labels) = (call.input(0)?, call.input(1)?);
     let (shape, given) = (graph.shape(scores), graph.shape(labels));
     ensure!(
-        shape.len() >= 2 && [&shape[..1], &shape[2..]].concat() == given,
+        shape.len() >= 2 && graph.same_shape(&[&shape[..1], &shape[2..]].concat(), &given),
         InvalidShape,
         "labels of shape {given:?} do not fit scores of {shape:?}"
     );
     graph.widen_float(scores)
 }
 
-fn cross_entropy(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn cross_entropy(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let scores = scores(graph, call)?;
     let logarithms = graph.on_floats(Op::Softmax { axis: 1, log: true }, scores)?;
-    let mut lowered = loss(graph, call, logarithms)?;
+    let mut outputs = loss(graph, call, logarithms)?;
     let element_type = graph.element_type(call.input(0)?);
-    lowered.outputs.push(graph.cast(logarithms, element_type)?);
-    Ok(lowered)
+    outputs.push(graph.cast(logarithms, element_type)?);
+    Ok(outputs)
 }
 
-fn loss(graph: &mut Emitter, call: &Call, logarithms: ValueId) -> Result<Lowered> {
+fn loss(graph: &mut Emitter, call: &Call, logarithms: ValueId) -> Result<Vec<ValueId>> {
     let totals = [
         ("mean", Total::Mean),
         ("sum", Total::Sum),
@@ -49,7 +49,7 @@ fn loss(graph: &mut Emitter, call: &Call, logarithms: ValueId) -> Result<Lowered
     ];
     let total = call.attributes.choice("reduction", &totals)?;
     let mut shape = graph.shape(logarithms);
-    let classes = std::mem::replace(&mut shape[1], 1);
+    let classes = std::mem::replace(&mut shape[1], 1.into());
 
     let labels = graph.as_bits(call.input(1)?)?;
     let mut labels = graph.reshape(labels, &shape)?;
@@ -79,17 +79,16 @@ fn loss(graph: &mut Emitter, call: &Call, logarithms: ValueId) -> Result<Lowered
         );
     }
 
-    let (mut rule, axes) = (Rule::Opaque, Vec::from_iter(0..shape.len()));
+    let axes = Vec::from_iter(0..shape.len());
     if total == Total::None {
         y = graph.reshape(y, &graph.shape(call.input(1)?))?;
-        rule = Rule::Lanes(vec![Lane::new([Role::Along(0); 2], 0)]);
     } else {
         y = graph.reduce(Reduction::Sum, y, &axes)?;
         if total == Total::Mean {
             let weight = graph.reduce(Reduction::Sum, weights, &axes)?;
             y = graph.binary(Binary::Div, y, weight)?;
         }
-        y = graph.reshape(y, &[])?;
+        y = graph.as_scalar(y)?;
     }
-    Lowered::one(graph.cast(y, graph.element_type(call.input(0)?))?, rule)
+    Ok(vec![graph.cast(y, graph.element_type(call.input(0)?))?])
 }

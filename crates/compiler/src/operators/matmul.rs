@@ -2,48 +2,26 @@
 
 use super::prelude::*;
 use super::quantization::IntegerLayer;
-use crate::lower::broadcast_shapes;
 
 pub const OPERATORS: &[Operator] = &[
     Operator::new("Gemm", 3, gemm).with(&["alpha beta transA transB"]),
     Operator::new("MatMul", 2, |graph, call| {
-        matmul(graph, call.input(0)?, call.input(1)?)
+        Ok(vec![matmul(graph, call.input(0)?, call.input(1)?)?])
     }),
 ];
 
-/// NumPy's `matmul`. Its rule takes the factors for inputs 0 and 1.
-pub fn matmul(graph: &mut Emitter, a: ValueId, b: ValueId) -> Result<Lowered> {
+/// NumPy's `matmul`.
+pub fn matmul(graph: &mut Emitter, a: ValueId, b: ValueId) -> Result<ValueId> {
     let (left, right) = (graph.rank(a), graph.rank(b));
     ensure!(
         left > 0 && right > 0,
         InvalidShape,
         "it cannot multiply scalars"
     );
-    let y = if right == 2 {
-        by_matrix(graph, a, b, false, None)?
-    } else {
-        general(graph, a, b)?
-    };
-
-    let leading = left.max(right).saturating_sub(2);
-    let mut lanes: Vec<_> = (0..leading)
-        .map(|axis| {
-            Lane::new(
-                [left, right].map(|rank| Role::aligned(rank.max(2), axis, leading + 2)),
-                axis,
-            )
-        })
-        .collect();
-    if left >= 2 {
-        lanes.push(Lane::new([Role::Along(left - 2)], leading));
+    match right {
+        2 => by_matrix(graph, a, b, false, None),
+        _ => general(graph, a, b),
     }
-    if right >= 2 {
-        lanes.push(Lane::new(
-            [Role::Fixed, Role::Along(right - 1)],
-            graph.rank(y) - 1,
-        ));
-    }
-    Lowered::one(y, Rule::Lanes(lanes))
 }
 
 /// `a [.., K]` times a matrix, plus a bias that broadcasts to the result.
@@ -64,7 +42,7 @@ fn by_matrix(
         let op = Op::QuantizedDense(layer.with_weights(graph, weights)?);
         graph.emit(op, &[layer.input], ElementType::F32, shape)?
     } else if graph.is_constant(b)
-        && graph.elements(b) > 0
+        && !graph.is_empty(b)
         && element_type.is_float()
         && element_type != ElementType::F64
     {
@@ -85,8 +63,8 @@ fn add_bias(graph: &mut Emitter, y: ValueId, bias: ValueId) -> Result<ValueId> {
 fn general(graph: &mut Emitter, a: ValueId, b: ValueId) -> Result<ValueId> {
     let element_type = graph.same_type(a, b)?;
     let (left, right) = (graph.shape(a), graph.shape(b));
-    let b = if let [depth] = right[..] {
-        graph.reshape(b, &[depth, 1])?
+    let b = if let [depth] = &right[..] {
+        graph.reshape(b, &shape![depth, 1])?
     } else {
         b
     };
@@ -95,19 +73,19 @@ fn general(graph: &mut Emitter, a: ValueId, b: ValueId) -> Result<ValueId> {
 
     let (a_shape, b_shape) = (graph.shape(a), graph.shape(b));
     ensure!(
-        a_shape[rank - 1] == b_shape[rank - 2],
+        graph.same(&a_shape[rank - 1], &b_shape[rank - 2]),
         InvalidShape,
         "cannot multiply {left:?} by {right:?}"
     );
-    let mut shape = broadcast_shapes(&a_shape[..rank - 2], &b_shape[..rank - 2])?;
-    let (rows, columns) = (a_shape[rank - 2], b_shape[rank - 1]);
+    let mut shape = graph.broadcast_shapes(&a_shape[..rank - 2], &b_shape[..rank - 2])?;
+    let (rows, columns) = (a_shape[rank - 2].clone(), b_shape[rank - 1].clone());
     let inputs = [graph.widen(a)?, graph.widen(b)?];
     let (computed, full) = (
         graph.element_type(inputs[0]),
-        [&shape[..], &[rows, columns]].concat(),
+        [&shape[..], &shape![&rows, &columns]].concat(),
     );
-    let y = match a_shape[rank - 1] {
-        0 => graph.zeros(computed, &full)?,
+    let y = match a_shape[rank - 1].number() {
+        Some(0) => graph.zeros(computed, &full)?,
         _ => graph.emit(Op::MatMul, &inputs, computed, full)?,
     };
 
@@ -118,7 +96,7 @@ fn general(graph: &mut Emitter, a: ValueId, b: ValueId) -> Result<ValueId> {
     graph.cast(y, element_type)
 }
 
-fn gemm(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn gemm(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (mut a, b) = (call.input(0)?, call.input(1)?);
     let rank = graph.rank(a);
     ensure!(
@@ -157,17 +135,5 @@ fn gemm(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         let y = graph.with_number(Binary::Mul, product, alpha)?;
         bias.map_or(Ok(y), |bias| add_bias(graph, y, bias))?
     };
-
-    let bias_rank = bias.map_or(0, |bias| graph.rank(bias));
-    let lane = |axis| {
-        Lane::new(
-            [
-                Role::Along(order[axis]),
-                Role::Fixed,
-                Role::aligned(bias_rank, axis, rank),
-            ],
-            axis,
-        )
-    };
-    Lowered::one(y, Rule::Lanes((0..rank - 1).map(lane).collect()))
+    Ok(vec![y])
 }

@@ -1,7 +1,8 @@
-//! The ONNX operators, each lowered to the IR.
+//! The ONNX operators, each imported as operations of the IR.
 //!
-//! Each module opens with a table of its operators. To add one, add a row and a function
-//! there: the function checks the node, emits its result, and states how it treats a batch.
+//! Each module opens with a table of its operators. To add one, add a row and a function there: the
+//! function checks the node and emits its result. Lengths are expressions, so it asks the emitter
+//! whether two are the `same`, and works for every length at once.
 
 mod activation;
 mod arithmetic;
@@ -10,6 +11,7 @@ mod bitwise;
 mod constants;
 mod control;
 mod convolution;
+mod counting;
 mod cumulative;
 mod einsum;
 mod functions;
@@ -35,12 +37,14 @@ mod signal;
 mod window;
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::error::{Result, bail, quoted};
-use crate::lower::rows::OnLengths;
-use crate::lower::{Call, Emitter, Lowered};
+use crate::Budget;
+use crate::emit::{Call, Emitter};
+use crate::error::{Result, bail, ensure};
+use crate::ir::{Label, Tensor, ValueId};
+use crate::program::{Domain, Schema, Step};
 
 const TABLES: &[&[Operator]] = &[
     activation::OPERATORS,
@@ -50,6 +54,7 @@ const TABLES: &[&[Operator]] = &[
     constants::OPERATORS,
     control::OPERATORS,
     convolution::OPERATORS,
+    counting::OPERATORS,
     cumulative::OPERATORS,
     einsum::OPERATORS,
     functions::OPERATORS,
@@ -78,129 +83,145 @@ const TABLES: &[&[Operator]] = &[
 /// The most inputs of an operator that takes any number.
 const ANY: usize = usize::MAX;
 
-/// The name of every ONNX operator that can be imported, sorted.
-pub fn supported_operators() -> Vec<&'static str> {
-    let mut names: Vec<_> = TABLES
-        .iter()
-        .copied()
-        .flatten()
-        .map(|operator| operator.name)
-        .collect();
+/// The name of every operator that can be imported, sorted. One of ONNX Runtime's own has its domain.
+pub fn supported_operators() -> Vec<String> {
+    let name = |operator: &Operator| match operator.schema {
+        Schema {
+            domain: domain @ Domain::Microsoft,
+            name,
+            ..
+        } => format!("{}.{name}", domain.name()),
+        Schema { name, .. } => name.to_owned(),
+    };
+    let mut names: Vec<_> = TABLES.iter().copied().flatten().map(name).collect();
     names.sort_unstable();
     names
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Domain {
-    Standard,
-    Ml,
+fn find(domain: Domain, name: &str) -> Option<&'static Operator> {
+    static BY_NAME: LazyLock<[HashMap<&str, &Operator>; Domain::ALL.len()]> = LazyLock::new(|| {
+        Domain::ALL.map(|domain| {
+            let operators = TABLES.iter().copied().flatten();
+            let own = operators.filter(|operator| operator.schema.domain == domain);
+            own.map(|operator| (operator.schema.name, operator))
+                .collect()
+        })
+    });
+    BY_NAME[domain as usize].get(name).copied()
 }
 
-impl Domain {
-    pub fn named(name: &str) -> Option<Self> {
-        match name {
-            "" | "ai.onnx" => Some(Self::Standard),
-            "ai.onnx.ml" => Some(Self::Ml),
-            _ => None,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Standard => "ai.onnx",
-            Self::Ml => "ai.onnx.ml",
-        }
-    }
-
-    /// The versions whose meaning we know. A later one may change what an operator computes.
-    fn opsets(self) -> RangeInclusive<i64> {
-        match self {
-            Self::Standard => 7..=29,
-            Self::Ml => 1..=5,
-        }
-    }
+/// The [`Catalogue`](crate::program::Catalogue) of all the tables.
+pub fn catalogue(domain: Domain, name: &str) -> Option<&'static Schema> {
+    find(domain, name).map(|operator| &operator.schema)
 }
 
-type Lower = fn(&mut Emitter, &Call) -> Result<Lowered>;
+/// Emits the outputs of a node.
+type Import = fn(&mut Emitter, &Call) -> Result<Vec<ValueId>>;
+
+/// Computes the outputs of a node on the host.
+type Compute = fn(&HostCall) -> Result<Vec<Tensor>>;
 
 pub struct Operator {
-    pub domain: Domain,
-    pub name: &'static str,
-    pub most_inputs: usize,
-    /// The attributes of all its opsets, in groups of names that spaces separate.
-    pub attributes: &'static [&'static str],
-    pub lower: Lower,
-    pub on_lengths: OnLengths,
-    /// Whether it has meant the same since opset 1.
-    ageless: bool,
+    schema: Schema,
+    /// For an operator that runs on the host, it only gives stand-ins of the outputs' shapes.
+    pub import: Import,
+    /// Present if no graph can hold it.
+    pub host: Option<Host>,
+    /// Whether it sees half precision as it is stored. Any other is given `F32`.
+    pub takes_stored_types: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Host {
+    pub compute: Compute,
+    /// Whether equal inputs give equal outputs, so that it can be folded.
+    pub is_pure: bool,
+}
+
+/// One node as an operator on the host sees it.
+pub struct HostCall<'a> {
+    pub step: &'a Step,
+    pub inputs: &'a [Option<&'a Tensor>],
+    pub budget: &'a Budget,
+    pub cancelled: &'a AtomicBool,
+}
+
+impl<'a> HostCall<'a> {
+    pub fn optional(&self, index: usize) -> Option<&'a Tensor> {
+        self.inputs.get(index).copied().flatten()
+    }
+
+    pub fn input(&self, index: usize) -> Result<&'a Tensor> {
+        match self.optional(index) {
+            Some(tensor) => Ok(tensor),
+            None => bail!(InvalidModel, "its input {index} is missing"),
+        }
+    }
+
+    /// An operator whose work can outgrow its memory calls this between steps.
+    pub fn check_cancelled(&self) -> Result<()> {
+        let is_cancelled = self.cancelled.load(Ordering::Relaxed);
+        ensure!(!is_cancelled, Cancelled, "the run was cancelled");
+        Ok(())
+    }
+
+    /// For the length that the node's data decides.
+    pub fn label(&self) -> Label {
+        Label::of(self.step.position)
+    }
 }
 
 impl Operator {
-    pub fn find(domain: Domain, name: &str) -> Option<&'static Self> {
-        static BY_NAME: LazyLock<HashMap<&str, &Operator>> = LazyLock::new(|| {
-            let operators = TABLES.iter().copied().flatten();
-            operators
-                .map(|operator| (operator.name, operator))
-                .collect()
+    pub fn of(step: &Step) -> &'static Self {
+        find(step.operator.domain, step.operator.name).expect("its schema is from the tables")
+    }
+
+    const fn new(name: &'static str, max_inputs: usize, import: Import) -> Self {
+        Self {
+            schema: Schema {
+                domain: Domain::Standard,
+                name,
+                max_inputs,
+                attributes: &[],
+                is_ageless: false,
+            },
+            import,
+            host: None,
+            takes_stored_types: false,
+        }
+    }
+
+    const fn ml(name: &'static str, max_inputs: usize, import: Import) -> Self {
+        Self::new(name, max_inputs, import).in_domain(Domain::Ml)
+    }
+
+    const fn in_domain(mut self, domain: Domain) -> Self {
+        self.schema.domain = domain;
+        self
+    }
+
+    const fn with(mut self, attributes: &'static [&'static str]) -> Self {
+        self.schema.attributes = attributes;
+        self
+    }
+
+    const fn ageless(mut self) -> Self {
+        self.schema.is_ageless = true;
+        self
+    }
+
+    /// For an operator that converts its inputs, or only picks from or reshapes one.
+    const fn on_stored_types(mut self) -> Self {
+        self.takes_stored_types = true;
+        self
+    }
+
+    const fn on_host(mut self, compute: Compute) -> Self {
+        self.host = Some(Host {
+            compute,
+            is_pure: true,
         });
-        BY_NAME
-            .get(name)
-            .copied()
-            .filter(|operator| operator.domain == domain)
-    }
-
-    pub fn opsets(&self) -> RangeInclusive<i64> {
-        let (first, last) = self.domain.opsets().into_inner();
-        (if self.ageless { 1 } else { first })..=last
-    }
-
-    /// Refuses any attribute that it does not declare, so that none is ever ignored.
-    pub fn attribute(&self, name: &str) -> Result<&'static str> {
-        let groups = self.attributes.iter();
-        let mut declared = groups.flat_map(|group| group.split_whitespace());
-        match declared.find(|&known| known == name) {
-            Some(name) => Ok(name),
-            None => bail!(Unsupported, "attribute {} is not supported", quoted(name)),
-        }
-    }
-
-    const fn new(name: &'static str, most_inputs: usize, lower: Lower) -> Self {
-        Self {
-            domain: Domain::Standard,
-            name,
-            most_inputs,
-            attributes: &[],
-            lower,
-            on_lengths: OnLengths::Opaque,
-            ageless: false,
-        }
-    }
-
-    const fn ml(name: &'static str, most_inputs: usize, lower: Lower) -> Self {
-        Self {
-            domain: Domain::Ml,
-            ..Self::new(name, most_inputs, lower)
-        }
-    }
-
-    const fn with(self, attributes: &'static [&'static str]) -> Self {
-        Self { attributes, ..self }
-    }
-
-    const fn ageless(self) -> Self {
-        Self {
-            ageless: true,
-            ..self
-        }
-    }
-
-    const fn on_lengths(self, on_lengths: OnLengths) -> Self {
-        Self { on_lengths, ..self }
-    }
-
-    /// For an operator that only moves or converts the elements of input 0.
-    const fn linear(self) -> Self {
-        self.on_lengths(OnLengths::Linear(0, 0))
+        self.on_stored_types()
     }
 }
 
@@ -208,9 +229,8 @@ impl Operator {
 mod prelude {
     pub(super) use microtome_convert::ElementType;
 
-    pub(super) use super::Operator;
+    pub(super) use super::{HostCall, Operator};
+    pub(super) use crate::emit::{Call, Emitter, axis_among, length, shape, strides_of, to_shape};
     pub(super) use crate::error::{Result, bail, ensure};
-    pub(super) use crate::ir::{Binary, Comparison, Op, Reduction, Unary, ValueId};
-    pub(super) use crate::lower::rows::{Lane, OnLengths, Role, Rule};
-    pub(super) use crate::lower::{Call, Emitter, Lowered, length};
+    pub(super) use crate::ir::{Binary, Comparison, Length, Op, Reduction, Unary, ValueId};
 }

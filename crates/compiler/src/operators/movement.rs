@@ -2,83 +2,64 @@
 
 use super::ANY;
 use super::prelude::*;
-use crate::lower::{axis_among, strides_of};
 
 pub const OPERATORS: &[Operator] = &[
-    Operator::new("Concat", ANY, concat)
+    Operator::new("Concat", ANY, concat).with(&["axis"]),
+    Operator::new("Gather", 2, gather)
         .with(&["axis"])
-        .on_lengths(OnLengths::Linear(0, ANY)),
-    Operator::new("Gather", 2, gather).with(&["axis"]).linear(),
+        .on_stored_types(),
     Operator::new("OneHot", 3, one_hot).with(&["axis"]),
     Operator::new("Pad", 4, pad).with(&["mode pads value"]),
-    Operator::new("Slice", 5, slice)
-        .with(&["axes starts ends"])
-        .linear(),
-    Operator::new("Split", 2, split)
-        .with(&["axis split num_outputs"])
-        .linear(),
+    Operator::new("Slice", 5, slice).with(&["axes starts ends"]),
+    Operator::new("Split", 2, split).with(&["axis split num_outputs"]),
 ];
 
-fn concat(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn concat(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let parts = call.all_inputs()?;
     let rank = graph.rank(parts[0]);
     let axis = axis_among(call.attributes.required_int("axis")?, rank)?;
-    let others = (0..rank).filter(|&other| other != axis);
-    let lanes = others.map(|other| Lane::new(vec![Role::Along(other); parts.len()], other));
-    Lowered::one(graph.concat(&parts, axis)?, Rule::Lanes(lanes.collect()))
+    Ok(vec![graph.concat(&parts, axis)?])
 }
 
-fn split(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn split(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
-    let rank = graph.rank(x);
-    let axis = call.axis(0, rank)?;
-    let (total, count) = (graph.shape(x)[axis], call.step.outputs.len());
+    let axis = call.axis(0, graph.rank(x))?;
+    let (total, count) = (graph.shape(x).swap_remove(axis), call.step.outputs.len());
     call.attributes.only("num_outputs", count as i64)?;
 
-    let sizes: Vec<usize> = match call
-        .list(graph, "split", 1)?
-        .filter(|sizes| !sizes.is_empty())
-    {
-        Some(sizes) => sizes
-            .into_iter()
-            .map(|size| length(size, "a length"))
-            .collect::<Result<_>>()?,
-        None => {
-            let each = if call.opset >= 18 {
-                total.div_ceil(count)
-            } else {
-                total / count
-            };
-            (0..count)
-                .map(|index| total.saturating_sub(index * each).min(each))
-                .collect()
+    let sizes: Vec<Length> = match call.lengths(graph, "split", 1)? {
+        Some(sizes) if !sizes.is_empty() => {
+            let sizes = sizes.into_iter().map(|size| graph.extent(size, "a length"));
+            sizes.collect::<Result<_>>()?
+        }
+        _ if graph.same(total.remainder(count), 0) || call.opset < 18 => {
+            vec![total.floor_div(count); count]
+        }
+        _ => {
+            let each = total.ceil_div(count);
+            let size = |index: usize| (&total - &each * index).maximum(0).minimum(&each);
+            (0..count).map(size).collect()
         }
     };
-    let covers =
-        sizes.len() == count && sizes.iter().copied().fold(0, usize::saturating_add) == total;
     ensure!(
-        covers,
+        sizes.len() == count && graph.same(sizes.iter().sum::<Length>(), &total),
         InvalidShape,
         "cannot split a length of {total} into these {count} outputs"
     );
 
-    let mut outputs = Vec::new();
-    let mut start = 0;
+    let (mut outputs, mut start) = (Vec::new(), Length::from(0));
     for size in sizes {
-        outputs.push(graph.narrow(x, axis, start, size)?);
-        start += size;
+        outputs.push(graph.narrow(x, axis, &start, &size)?);
+        start = start + size;
     }
-    Ok(Lowered {
-        outputs,
-        rule: Rule::keeping((0..rank).filter(|&other| other != axis)),
-    })
+    Ok(outputs)
 }
 
-fn slice(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn slice(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let mut shape = graph.shape(x);
-    let starts = call.list(graph, "starts", 1)?.unwrap_or_default();
-    let ends = call.list(graph, "ends", 2)?.unwrap_or_default();
+    let starts = call.lengths(graph, "starts", 1)?.unwrap_or_default();
+    let ends = call.lengths(graph, "ends", 2)?.unwrap_or_default();
     let axes = call
         .list(graph, "axes", 3)?
         .unwrap_or_else(|| (0..).take(starts.len()).collect());
@@ -93,75 +74,74 @@ fn slice(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         "its starts, ends, axes and steps differ in length"
     );
 
-    let mut strides = strides_of(&shape);
-    let mut offset = 0;
-    let mut whole = vec![true; shape.len()];
+    let (mut strides, mut offset) = (strides_of(&shape), Length::from(0));
     for (index, &axis) in axes.iter().enumerate() {
-        let (size, step) = (shape[axis] as i64, steps[index]);
-        ensure!(step != 0, InvalidModel, "a step is zero");
-        // Exporters write "to the end" as the greatest integer of either width.
-        whole[axis] = starts[index] == 0 && step == 1 && ends[index] >= i32::MAX.into();
-
-        let [start, end] =
-            [starts[index], ends[index]].map(|at| if at < 0 { at + size } else { at });
-        let (start, distance) = if step > 0 {
-            (
-                start.clamp(0, size),
-                end.clamp(0, size) - start.clamp(0, size),
-            )
-        } else {
-            let start = start.max(0).min(size - 1);
-            let to_the_end = [i32::MAX.into(), i64::MAX].contains(&end);
-            (
-                start.max(0),
-                start
-                    - if to_the_end {
-                        -1
-                    } else {
-                        end.clamp(-1, size - 1)
-                    },
-            )
-        };
-        let step_size = length(step.saturating_abs().min(size.max(1)), "a step")?;
-        shape[axis] = length(distance.max(0), "a length")?.div_ceil(step_size);
-        offset += length(start, "a start")? * strides[axis].cast_unsigned();
-        strides[axis] *= if step > 0 {
-            step_size.cast_signed()
-        } else {
-            -step_size.cast_signed()
-        };
+        ensure!(steps[index] != 0, InvalidModel, "a step is zero");
+        let step = steps[index].clamp(-FAR, FAR);
+        let (start, distance) = span(
+            graph,
+            &shape[axis],
+            [&starts[index], &ends[index]],
+            step > 0,
+        );
+        shape[axis] = distance.maximum(0).ceil_div(step.abs());
+        offset = offset + start * &strides[axis];
+        if !shape[axis].is(1) {
+            strides[axis] = &strides[axis] * step;
+        }
     }
-    let y = graph.view(x, offset, &shape, &strides)?;
-    Lowered::one(
-        y,
-        Rule::keeping((0..shape.len()).filter(|&axis| whole[axis])),
-    )
+    Ok(vec![graph.view(x, offset, &shape, &strides)?])
 }
 
-fn gather(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+/// Exporters write "to the end" as the greatest integer of either width.
+const FAR: i64 = i32::MAX as i64;
+
+/// Where a slice starts along an axis of `size`, and how far it goes from there.
+fn span(
+    graph: &Emitter,
+    size: &Length,
+    [start, end]: [&Length; 2],
+    is_forwards: bool,
+) -> (Length, Length) {
+    let clamp = |at: &Length, least: i64, greatest: &Length| match at.number() {
+        Some(FAR..) if size.fixed().is_none_or(|size| size as i64 <= FAR) => greatest.clone(),
+        Some(far) if far <= -FAR => Length::from(least).minimum(greatest),
+        _ if graph.at_most(0, at) => at.minimum(greatest),
+        _ => (at + size).maximum(least).minimum(greatest),
+    };
+    if is_forwards {
+        let start = clamp(start, 0, size);
+        return (start.clone(), clamp(end, 0, size) - start);
+    }
+    let last = size - 1;
+    let start = clamp(start, 0, &last);
+    let end = match end.number() {
+        Some(FAR | i64::MAX) => (-1).into(),
+        _ => clamp(end, -1, &last),
+    };
+    (start.maximum(0), start - end)
+}
+
+fn gather(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (data, indices) = (call.input(0)?, call.input(1)?);
-    let (rank, added) = (graph.rank(data), graph.rank(indices));
-    let axis = call.axis(0, rank)?;
-    let before = (0..axis).map(|own| Lane::new([Role::Along(own)], own));
-    let within = (0..added).map(|own| Lane::new([Role::Fixed, Role::Along(own)], axis + own));
-    let after = (axis + 1..rank).map(|own| Lane::new([Role::Along(own)], own + added - 1));
-    Lowered::one(
-        graph.gather(data, indices, axis)?,
-        Rule::Lanes(before.chain(within).chain(after).collect()),
-    )
+    let axis = call.axis(0, graph.rank(data))?;
+    Ok(vec![graph.gather(data, indices, axis)?])
 }
 
-fn one_hot(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn one_hot(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let indices = graph.cast(call.input(0)?, ElementType::I64)?;
-    let depth = length(graph.number(call.input(1)?, "depth")?, "the depth")?;
+    let depth = graph.cast(call.input(1)?, ElementType::I64)?;
+    let depth = graph.one_length(depth, "depth")?;
+    let depth = graph.extent(depth, "the depth")?;
     let values = graph.reshape(call.input(2)?, &[2])?;
     let mut shape = graph.shape(indices);
     let rank = shape.len() + 1;
     let axis = call.axis(-1, rank)?;
-    shape.insert(axis, 1);
+    shape.insert(axis, 1.into());
 
     let indices = graph.reshape(indices, &shape)?;
-    let from_end = graph.with_number(Binary::Add, indices, depth as f64)?;
+    let size = graph.scalar_of(depth.clone(), ElementType::I64)?;
+    let from_end = graph.binary(Binary::Add, indices, size)?;
     let from_start = graph.exceeds(indices, -1)?;
     let indices = graph.select(from_start, indices, from_end)?;
     let positions = graph.positions(depth, axis, rank)?;
@@ -170,32 +150,52 @@ fn one_hot(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         graph.narrow(values, 0, 0, 1)?,
         graph.narrow(values, 0, 1, 1)?,
     );
-    Lowered::one(
-        graph.select(hot, on, off)?,
-        Rule::moving((0..).zip((0..rank).filter(|&other| other != axis))),
-    )
+    Ok(vec![graph.select(hot, on, off)?])
 }
 
-/// Maps a position outside an axis of the given length to one inside.
-type Border = fn(i64, i64) -> i64;
+/// Where a position outside an axis reads.
+#[derive(Clone, Copy)]
+pub enum Border {
+    Reflect,
+    Edge,
+    Wrap,
+}
 
-fn pad(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
-    let reflect: Border = |at, size| {
-        let period = (2 * size - 2).max(1);
-        at.rem_euclid(period).min((-at).rem_euclid(period))
-    };
-    let edge: Border = |at, size| at.clamp(0, size - 1);
+impl Border {
+    /// The positions inside an axis of `size` that the `I64` positions `at` read.
+    fn apply(self, graph: &mut Emitter, at: ValueId, size: &Length) -> Result<ValueId> {
+        let mut scalar = |length: Length| graph.scalar_of(length, ElementType::I64);
+        let (last, period) = match self {
+            Self::Reflect => (scalar(size - 1)?, scalar((size * 2 - 2).maximum(1))?),
+            _ => (scalar(size - 1)?, scalar(size.clone())?),
+        };
+        if let Self::Edge = self {
+            let at = graph.with_number(Binary::Max, at, 0)?;
+            return graph.binary(Binary::Min, at, last);
+        }
+        let signed = graph.binary(Binary::Rem, at, period)?;
+        let positive = graph.binary(Binary::Add, signed, period)?;
+        let phase = graph.binary(Binary::Rem, positive, period)?;
+        if let Self::Wrap = self {
+            return Ok(phase);
+        }
+        let mirrored = graph.binary(Binary::Sub, period, phase)?;
+        graph.binary(Binary::Min, phase, mirrored)
+    }
+}
+
+fn pad(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let borders = [
         ("constant", None),
-        ("reflect", Some(reflect)),
-        ("edge", Some(edge)),
-        ("wrap", Some(i64::rem_euclid as Border)),
+        ("reflect", Some(Border::Reflect)),
+        ("edge", Some(Border::Edge)),
+        ("wrap", Some(Border::Wrap)),
     ];
     let border = call.attributes.choice("mode", &borders)?;
 
     let mut y = call.input(0)?;
     let rank = graph.rank(y);
-    let pads = call.list(graph, "pads", 1)?.unwrap_or_default();
+    let pads = call.lengths(graph, "pads", 1)?.unwrap_or_default();
     let axes = call
         .axes(graph, 3, rank)?
         .unwrap_or_else(|| (0..rank).collect());
@@ -206,56 +206,62 @@ fn pad(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         pads.len(),
         axes.len()
     );
-    let filler = match call.optional(2).filter(|&value| graph.elements(value) > 0) {
-        Some(value) => graph.reshape(value, &[])?,
+    let filler = match call.optional(2).filter(|&value| !graph.is_empty(value)) {
+        Some(value) => graph.as_scalar(value)?,
         None => graph.scalar(
             call.attributes.float_or("value", 0.0)?,
             graph.element_type(y),
         )?,
     };
 
-    let mut untouched = vec![true; rank];
     for (index, &axis) in axes.iter().enumerate() {
-        let ends = [pads[index], pads[index + axes.len()]];
-        if ends != [0, 0] {
-            untouched[axis] = false;
+        let ends = [&pads[index], &pads[index + axes.len()]];
+        if !ends.iter().all(|pad| pad.is(0)) {
             y = pad_axis(graph, y, axis, ends, border, filler)?;
         }
     }
-    Lowered::one(y, Rule::keeping((0..rank).filter(|&axis| untouched[axis])))
+    Ok(vec![y])
 }
 
 pub fn pad_axis(
     graph: &mut Emitter,
     x: ValueId,
     axis: usize,
-    ends: [i64; 2],
+    ends: [&Length; 2],
     border: Option<Border>,
     filler: ValueId,
 ) -> Result<ValueId> {
     let mut shape = graph.shape(x);
-    let [before, after] = ends.map(|pad| length(pad.max(0), "a pad"));
-    let [cut_before, cut_after] = ends.map(|pad| length(pad.saturating_neg().max(0), "a crop"));
-    let (before, after, cut_before) = (before?, after?, cut_before?);
-    let Some(size) = shape[axis].checked_sub(cut_before + cut_after?) else {
-        bail!(
-            InvalidShape,
-            "pads {ends:?} crop more than axis {axis} of {shape:?} holds"
-        );
-    };
-    let x = graph.narrow(x, axis, cut_before, size)?;
+    // A negative pad crops.
+    let [(before, cut_before), (after, cut_after)] = ends.map(|pad| match graph.at_most(0, pad) {
+        true => (pad.clone(), 0.into()),
+        false => (0.into(), -pad),
+    });
+    let (before, after) = (
+        graph.extent(before, "a pad")?,
+        graph.extent(after, "a pad")?,
+    );
+    let size = &shape[axis] - &cut_before - cut_after;
+    ensure!(
+        graph.at_most(0, &size),
+        InvalidShape,
+        "pads {ends:?} crop more than axis {axis} of {shape:?} holds"
+    );
+    let x = graph.narrow(x, axis, cut_before, &size)?;
 
     if let Some(border) = border {
         ensure!(
-            size > 0,
+            graph.at_most(1, &size),
             InvalidShape,
             "an empty axis has no border to pad with"
         );
-        let positions = (-(before as i64)..).map(|at| border(at, size as i64));
-        let positions = graph.literal(&[before + size + after], positions)?;
+        let positions = graph.iota(&[&before + &size + after])?;
+        let lead = graph.scalar_of(before, ElementType::I64)?;
+        let positions = graph.binary(Binary::Sub, positions, lead)?;
+        let positions = border.apply(graph, positions, &size)?;
         return graph.gather(x, positions, axis);
     }
-    let mut filled = |size: usize| {
+    let mut filled = |size: Length| {
         shape[axis] = size;
         graph.expand(filler, &shape)
     };

@@ -22,10 +22,10 @@ fn epsilon(call: &Call) -> Result<f32> {
 }
 
 /// The batch size and the number of channels.
-fn leading_axes(graph: &Emitter, x: ValueId) -> Result<[usize; 2]> {
-    match graph.shape(x)[..] {
-        [batch, channels, ..] => Ok([batch, channels]),
-        ref shape => bail!(
+fn leading_axes(graph: &Emitter, x: ValueId) -> Result<[Length; 2]> {
+    match &graph.shape(x)[..] {
+        [batch, channels, ..] => Ok(shape![batch, channels]),
+        shape => bail!(
             InvalidShape,
             "its input has shape {shape:?}, and needs a batch and a channel axis"
         ),
@@ -37,7 +37,7 @@ fn per_channel(graph: &mut Emitter, call: &Call, index: usize, x: ValueId) -> Re
     let (vector, [_, channels]) = (call.input(index)?, leading_axes(graph, x)?);
     let count = graph.elements(vector);
     ensure!(
-        count == channels,
+        graph.same(&count, &channels),
         InvalidShape,
         "its input {index} has {count} entries for {channels} channels"
     );
@@ -64,9 +64,14 @@ fn affine(
     graph.cast(y, graph.element_type(call.input(0)?))
 }
 
-/// Standardizes each of `count` equal runs of the elements of `x`.
-fn standardize(graph: &mut Emitter, call: &Call, x: ValueId, count: usize) -> Result<ValueId> {
-    let runs = graph.reshape(x, &[count, graph.elements(x) / count.max(1)])?;
+/// Standardizes each line of `x` as a matrix of this shape.
+fn standardize(
+    graph: &mut Emitter,
+    call: &Call,
+    x: ValueId,
+    matrix: [Length; 2],
+) -> Result<ValueId> {
+    let runs = graph.reshape(x, &matrix)?;
     let y = graph.on_floats(
         Op::Standardize {
             epsilon: epsilon(call)?,
@@ -76,7 +81,7 @@ fn standardize(graph: &mut Emitter, call: &Call, x: ValueId, count: usize) -> Re
     graph.reshape(y, &graph.shape(x))
 }
 
-fn batch(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn batch(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     call.attributes.only("spatial", 1)?;
     call.attributes.only("training_mode", 0)?;
     let x = graph.widen_float(call.input(0)?)?;
@@ -89,18 +94,15 @@ fn batch(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     let shift = graph.binary(Binary::Mul, mean?, scale)?;
     let bias = graph.binary(Binary::Sub, bias?, shift)?;
     let y = affine(graph, call, x, scale, Some(bias))?;
-    Lowered::one(
-        y,
-        Rule::keeping((0..graph.rank(x)).filter(|&axis| axis != 1)),
-    )
+    Ok(vec![y])
 }
 
-fn instance(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn instance(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let [_, channels] = leading_axes(graph, call.input(0)?)?;
-    by_groups(graph, call, channels)
+    by_groups(graph, call, graph.fixed(&channels)?)
 }
 
-fn group(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn group(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     ensure!(
         call.opset >= 21,
         Unsupported,
@@ -113,9 +115,10 @@ fn group(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     )
 }
 
-fn by_groups(graph: &mut Emitter, call: &Call, groups: usize) -> Result<Lowered> {
+fn by_groups(graph: &mut Emitter, call: &Call, groups: usize) -> Result<Vec<ValueId>> {
     let x = graph.widen_float(call.input(0)?)?;
-    let [batch, channels] = leading_axes(graph, x)?;
+    let [batch, channels, positions] = leading_axes(graph, x).map(|_| graph.around(x, 1))?;
+    let channels = graph.fixed(&channels)?;
     ensure!(
         channels > 0 && channels.is_multiple_of(groups),
         InvalidShape,
@@ -125,33 +128,21 @@ fn by_groups(graph: &mut Emitter, call: &Call, groups: usize) -> Result<Lowered>
         per_channel(graph, call, 1, x)?,
         per_channel(graph, call, 2, x)?,
     );
-    let y = standardize(graph, call, x, batch * groups)?;
-    Lowered::one(
-        affine(graph, call, y, scale, Some(bias))?,
-        Rule::keeping([0]),
-    )
+    let y = standardize(
+        graph,
+        call,
+        x,
+        [batch * groups, positions * (channels / groups)],
+    )?;
+    Ok(vec![affine(graph, call, y, scale, Some(bias))?])
 }
 
-/// The rule of a node that normalises over the axes from `axis` on, and broadcasts its other inputs.
-fn leading_lanes(graph: &Emitter, call: &Call, axis: usize, rank: usize) -> Rule {
-    let lane = |lane: usize| {
-        let role = |index| {
-            Role::aligned(
-                call.optional(index).map_or(0, |input| graph.rank(input)),
-                lane,
-                rank,
-            )
-        };
-        Lane::new([Role::Along(lane), role(1), role(2)], lane)
-    };
-    Rule::Lanes((0..axis).map(lane).collect())
-}
-
-fn layer(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn layer(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = graph.widen_float(call.input(0)?)?;
     let rank = graph.rank(x);
     let axis = call.axis(-1, rank)?;
-    let y = standardize(graph, call, x, graph.tensor_type(x).around(axis)[0])?;
+    let [outer, size, inner] = graph.around(x, axis);
+    let y = standardize(graph, call, x, [outer, size * inner])?;
     let mut outputs = vec![affine(graph, call, y, call.input(1)?, call.optional(2))?];
 
     if call.wants(1) || call.wants(2) {
@@ -165,8 +156,7 @@ fn layer(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
             graph.cast(inverse, ElementType::F32)?,
         ]);
     }
-    let rule = leading_lanes(graph, call, axis, rank);
-    Ok(Lowered { outputs, rule })
+    Ok(outputs)
 }
 
 fn root_of_mean_square(
@@ -181,20 +171,17 @@ fn root_of_mean_square(
     graph.unary(Unary::Sqrt, padded)
 }
 
-fn root_mean_square(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn root_mean_square(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     graph.same_type(call.input(0)?, call.input(1)?)?;
     let x = graph.widen_float(call.input(0)?)?;
     let rank = graph.rank(x);
     let axis = call.axis(-1, rank)?;
     let size = root_of_mean_square(graph, call, x, &(axis..rank).collect::<Vec<_>>())?;
     let y = graph.binary(Binary::Div, x, size)?;
-    Lowered::one(
-        affine(graph, call, y, call.input(1)?, None)?,
-        leading_lanes(graph, call, axis, rank),
-    )
+    Ok(vec![affine(graph, call, y, call.input(1)?, None)?])
 }
 
-fn mean_variance(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn mean_variance(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = graph.widen_float(call.input(0)?)?;
     let rank = graph.rank(x);
     let axes = match call.axes(graph, 1, rank)? {
@@ -213,14 +200,11 @@ fn mean_variance(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         call.attributes.float_or("epsilon", 1e-9)?,
     )?;
     let y = graph.binary(Binary::Div, centred, divisor)?;
-    Lowered::one(
-        graph.cast(y, graph.element_type(call.input(0)?))?,
-        Rule::keeping((0..rank).filter(|axis| !axes.contains(axis))),
-    )
+    Ok(vec![graph.cast(y, graph.element_type(call.input(0)?))?])
 }
 
 /// The mean square over neighbouring channels is a pool along them.
-fn local_response(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn local_response(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (x, attributes) = (graph.single(call.input(0)?)?, call.attributes);
     let [batch, channels] = leading_axes(graph, x)?;
     let size = length(attributes.required_int("size")?, "size")?;
@@ -241,7 +225,7 @@ fn local_response(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         windows: vec![window(size), window(1)],
     });
 
-    let planes = [batch, 1, channels, graph.tensor_type(x).around(1)[2]];
+    let planes = shape![batch, 1, channels, &graph.around(x, 1)[2]];
     let squares = graph.binary(Binary::Mul, x, x)?;
     let squares = graph.reshape(squares, &planes)?;
     let means = graph.on_floats(pool, squares)?;
@@ -250,13 +234,10 @@ fn local_response(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     let base = graph.with_number(Binary::Add, base, attributes.float_or("bias", 1.0)?)?;
     let divisor = graph.with_number(Binary::Pow, base, attributes.float_or("beta", 0.75)?)?;
     let y = graph.binary(Binary::Div, x, divisor)?;
-    Lowered::one(
-        graph.cast(y, graph.element_type(call.input(0)?))?,
-        Rule::keeping([0]),
-    )
+    Ok(vec![graph.cast(y, graph.element_type(call.input(0)?))?])
 }
 
-fn unit_length(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn unit_length(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let rank = graph.rank(x);
     let axis = call.axis(-1, rank)?;
@@ -265,10 +246,7 @@ fn unit_length(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         2 => l2_norm(graph, x, &[axis])?,
         other => bail!(InvalidModel, "p is {other}, and must be 1 or 2"),
     };
-    Lowered::one(
-        divide_unless_zero(graph, x, norm)?,
-        Rule::keeping((0..rank).filter(|&other| other != axis)),
-    )
+    Ok(vec![divide_unless_zero(graph, x, norm)?])
 }
 
 pub fn divide_unless_zero(graph: &mut Emitter, x: ValueId, norm: ValueId) -> Result<ValueId> {

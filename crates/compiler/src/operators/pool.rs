@@ -5,7 +5,6 @@ use super::prelude::*;
 use super::shape::target_shape;
 use super::window;
 use crate::ir::{Pool, PoolKind, Window};
-use crate::lower::strides_of;
 
 pub const OPERATORS: &[Operator] = &[
     Operator::new("AveragePool", 1, average)
@@ -22,7 +21,7 @@ pub const OPERATORS: &[Operator] = &[
     Operator::new("MaxUnpool", 3, unpool).with(&["kernel_shape pads strides"]),
 ];
 
-fn average(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn average(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let with_padding = call.attributes.flag("count_include_pad", false)?;
     pool(
         graph,
@@ -45,17 +44,18 @@ fn kernel(call: &Call, axes: usize) -> Result<Vec<usize>> {
 }
 
 /// The windows, and the number of positions of each.
-fn slide(graph: &Emitter, call: &Call, kind: PoolKind) -> Result<(Vec<Window>, Vec<usize>)> {
+fn slide(graph: &Emitter, call: &Call, kind: PoolKind) -> Result<(Vec<Window>, Vec<Length>)> {
     let lengths = window::spatial_shape(graph, call.input(0)?)?;
     let kernel = kernel(call, lengths.len())?;
-    let (windows, positions) = window::slide(call, &kernel, &lengths)?;
+    let (windows, positions) = window::slide(graph, call, &kernel, &lengths)?;
     let pads_itself = window::Padding::of(call)?.is_same();
     for ((window, length), steps) in windows.iter().zip(lengths).zip(&positions) {
         // ONNX Runtime places these windows elsewhere than the standard does, so no answer is safe.
-        let disputed = (window.dilation > 1 && window.kernel > 1)
-            || (length - 1) % window.stride > window.kernel;
+        let disputed = pads_itself
+            && (window.dilation > 1 && window.kernel > 1
+                || window::last_stride(graph, &length, window.stride)? - 1 > window.kernel);
         ensure!(
-            !(pads_itself && disputed),
+            !disputed,
             Unsupported,
             "auto_pad is not supported with dilations, or with strides that skip input; give pads instead"
         );
@@ -69,10 +69,12 @@ fn slide(graph: &Emitter, call: &Call, kind: PoolKind) -> Result<(Vec<Window>, V
             "a pad of {pad} is not smaller than its window of {extent}"
         );
         // Here the two disagree on the divisor.
-        let overhangs =
-            (steps - 1) * window.stride + extent > window.pad_before + length + window.pad_after;
+        let reach = (steps - 1) * window.stride + extent;
+        let padded = length + window.pad_before + window.pad_after;
         ensure!(
-            !(overhangs && window.dilation > 1 && kind == PoolKind::AverageWithPadding),
+            window.dilation == 1
+                || kind != PoolKind::AverageWithPadding
+                || graph.at_most(reach, padded),
             Unsupported,
             "ceil_mode, count_include_pad and dilations are not supported together"
         );
@@ -86,7 +88,7 @@ fn slide(graph: &Emitter, call: &Call, kind: PoolKind) -> Result<(Vec<Window>, V
     Ok((windows, positions))
 }
 
-fn pool(graph: &mut Emitter, call: &Call, kind: PoolKind) -> Result<Lowered> {
+fn pool(graph: &mut Emitter, call: &Call, kind: PoolKind) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let (windows, positions) = slide(graph, call, kind)?;
     let element_type = graph.element_type(x);
@@ -103,13 +105,13 @@ fn pool(graph: &mut Emitter, call: &Call, kind: PoolKind) -> Result<Lowered> {
         ElementType::F32,
         shape,
     )?;
-    Lowered::one(graph.cast(y, element_type)?, Rule::keeping([0, 1]))
+    Ok(vec![graph.cast(y, element_type)?])
 }
 
-fn global(graph: &mut Emitter, call: &Call, reduction: Reduction) -> Result<Lowered> {
+fn global(graph: &mut Emitter, call: &Call, reduction: Reduction) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let axes = spatial_axes(graph, x)?;
-    Lowered::one(graph.reduce(reduction, x, &axes)?, Rule::keeping([0, 1]))
+    Ok(vec![graph.reduce(reduction, x, &axes)?])
 }
 
 /// `x` with `axis` replaced by two: the window's positions and its taps. `outside` says which
@@ -118,7 +120,7 @@ fn unfold(
     graph: &mut Emitter,
     x: ValueId,
     axis: usize,
-    (window, steps): (&Window, usize),
+    (window, steps): (&Window, Length),
     length: usize,
     outside: impl Fn(usize) -> usize,
 ) -> Result<ValueId> {
@@ -129,7 +131,7 @@ fn unfold(
         let position = window.position(step, tap, length);
         position.unwrap_or_else(|| outside(first.unwrap_or(length))) as i64
     };
-    let sources = graph.literal(&[steps, window.kernel], (0..).map(source))?;
+    let sources = graph.literal(&[graph.fixed(&steps)?, window.kernel], (0..).map(source))?;
     graph.gather(x, sources, axis)
 }
 
@@ -140,29 +142,29 @@ fn without(graph: &mut Emitter, x: ValueId, axis: usize) -> Result<ValueId> {
     graph.reshape(x, &shape)
 }
 
-fn maximum(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
-    let mut lowered = pool(graph, call, PoolKind::Max)?;
+fn maximum(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    let mut outputs = pool(graph, call, PoolKind::Max)?;
     if !call.wants(1) {
-        return Ok(lowered);
+        return Ok(outputs);
     }
 
     let mut best = call.input(0)?;
-    let shape = graph.shape(best);
+    let shape = graph.fixed_shape(best)?;
     let mut strides = strides_of(&shape);
     if call.attributes.flag("storage_order", false)? {
         for axis in 2..shape.len() {
-            strides[axis] = shape[2..axis].iter().product::<usize>().cast_signed();
+            strides[axis] = shape[2..axis].iter().product::<usize>().into();
         }
     }
-    let flat = graph.literal(&[graph.elements(best)], 0i64..)?;
+    let flat = graph.iota(&[graph.elements(best)])?;
     let mut indices = graph.view(flat, 0, &shape, &strides)?;
 
     // The first greatest of each line, from the last axis on, is the first in row-major order.
     let (windows, positions) = slide(graph, call, PoolKind::Max)?;
     for (index, sliding) in windows.iter().zip(positions).enumerate().rev() {
         let axis = index + 2;
-        let [values, places] =
-            [best, indices].map(|x| unfold(graph, x, axis, sliding, shape[axis], |first| first));
+        let [values, places] = [best, indices]
+            .map(|x| unfold(graph, x, axis, sliding.clone(), shape[axis], |first| first));
         let values = values?;
         let winners = graph.reduce(Reduction::ArgMax, values, &[axis + 1])?;
         for (result, from) in [(&mut best, values), (&mut indices, places?)] {
@@ -170,30 +172,28 @@ fn maximum(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
             *result = without(graph, picked, axis + 1)?;
         }
     }
-    // An index counts the rows before its own.
-    lowered.outputs.push(indices);
-    lowered.rule = Rule::Opaque;
-    Ok(lowered)
+    outputs.push(indices);
+    Ok(outputs)
 }
 
-fn unpool(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn unpool(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let lengths = window::spatial_shape(graph, x)?;
     let windows = window::declared(call, &kernel(call, lengths.len())?)?;
     let mut shape = graph.shape(x)[..2].to_vec();
     for (window, length) in windows.iter().zip(lengths) {
         let full = (length - 1) * window.stride + window.kernel;
-        shape.push(full.saturating_sub(window.pad_before + window.pad_after));
+        shape.push((full - window.pad_before - window.pad_after).maximum(0));
     }
     if let Some(given) = call.optional(2) {
         shape = target_shape(graph, given)?;
     }
 
     let zeros = graph.zeros(graph.element_type(x), &shape)?;
-    let flat = graph.reshape(zeros, &[graph.elements(zeros)])?;
+    let flat = graph.flatten(zeros)?;
     let positions = graph.as_bits(call.input(1)?)?;
     let y = scatter(graph, [flat, positions, x], None)?;
-    Lowered::one(graph.reshape(y, &shape)?, Rule::Opaque)
+    Ok(vec![graph.reshape(y, &shape)?])
 }
 
 /// The `p`-th root of what `sum` makes of the `p`-th powers of the input's sizes.
@@ -201,7 +201,7 @@ fn power_sum(
     graph: &mut Emitter,
     call: &Call,
     sum: impl FnOnce(&mut Emitter, ValueId) -> Result<ValueId>,
-) -> Result<Lowered> {
+) -> Result<Vec<ValueId>> {
     let (x, power) = (call.input(0)?, call.attributes.int_or("p", 2)?);
     ensure!(power > 0, InvalidModel, "p cannot be {power}");
     let wide = graph.widen_float(x)?;
@@ -209,16 +209,16 @@ fn power_sum(
     let powers = graph.with_number(Binary::Pow, sizes, power as f64)?;
     let sums = sum(graph, powers)?;
     let y = graph.with_number(Binary::Pow, sums, (power as f64).recip())?;
-    Lowered::one(graph.cast(y, graph.element_type(x))?, Rule::keeping([0, 1]))
+    Ok(vec![graph.cast(y, graph.element_type(x))?])
 }
 
-fn norm(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn norm(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (windows, positions) = slide(graph, call, PoolKind::Average)?;
     power_sum(graph, call, |graph, mut y| {
         for (axis, sliding) in (2..).zip(windows.iter().zip(positions)) {
             // Taps in the padding read one zero, put after the last element.
             let mut shape = graph.shape(y);
-            let length = std::mem::replace(&mut shape[axis], 1);
+            let length = graph.fixed(&std::mem::replace(&mut shape[axis], 1.into()))?;
             let zero = graph.zeros(graph.element_type(y), &shape)?;
             let padded = graph.concat(&[y, zero], axis)?;
             let taps = unfold(graph, padded, axis, sliding, length, |_| length)?;
@@ -229,7 +229,7 @@ fn norm(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     })
 }
 
-fn global_norm(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn global_norm(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let axes = spatial_axes(graph, call.input(0)?)?;
     power_sum(graph, call, |graph, x| {
         graph.reduce(Reduction::Sum, x, &axes)

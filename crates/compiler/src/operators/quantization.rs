@@ -4,19 +4,22 @@ use super::convolution::convolve;
 use super::matmul::matmul;
 use super::prelude::*;
 use super::{quantization_by_formula as by_formula, window};
+use crate::emit::Dequantized;
 use crate::evaluate::integer_range;
 use crate::ir::{Constant, QuantizedWeights, Scales};
-use crate::lower::Dequantized;
 use crate::onnx::tensor;
 
 pub const OPERATORS: &[Operator] = &[
-    Operator::new("DequantizeLinear", 3, dequantize_linear).with(&["axis block_size output_dtype"]),
+    Operator::new("DequantizeLinear", 3, dequantize_linear)
+        .with(&["axis block_size output_dtype"])
+        .on_stored_types(),
     Operator::new("DynamicQuantizeLinear", 1, dynamic_quantize),
     Operator::new("MatMulInteger", 4, integer_matmul),
     Operator::new("QLinearConv", 9, linear_convolution).with(&[window::ATTRIBUTES, "group"]),
     Operator::new("QLinearMatMul", 8, linear_matmul),
     Operator::new("QuantizeLinear", 3, quantize_linear)
-        .with(&["axis block_size output_dtype precision saturate"]),
+        .with(&["axis block_size output_dtype precision saturate"])
+        .on_stored_types(),
 ];
 
 /// The most products of two bytes that surely sum within an `i32`, with room left for a bias.
@@ -38,13 +41,13 @@ impl Parameters {
         zero_point: Option<ValueId>,
         axis: i64,
     ) -> Result<Self> {
-        let count = graph.elements(scale);
+        let count = graph.fixed_elements(scale)?;
         let axis = (count != 1)
-            .then(|| crate::lower::axis_among(axis, graph.rank(x)))
+            .then(|| axis_among(axis, graph.rank(x)))
             .transpose()?;
         let shape = graph.shape(x);
         ensure!(
-            axis.is_none_or(|axis| shape[axis] == count && graph.rank(scale) == 1),
+            axis.is_none_or(|axis| graph.same(&shape[axis], count) && graph.rank(scale) == 1),
             InvalidShape,
             "scales of shape {:?} do not fit a tensor of {shape:?}",
             graph.shape(scale)
@@ -54,7 +57,7 @@ impl Parameters {
             Some(point) => graph.cast(point, ElementType::I32)?,
             None => graph.zeros(ElementType::I32, &[1])?,
         };
-        let zero_point = graph.reshape(zero_point, &[graph.elements(zero_point)])?;
+        let zero_point = graph.flatten(zero_point)?;
         Ok(Self {
             scale: graph.reshape(scale, &[count])?,
             zero_point: graph.expand(zero_point, &[count])?,
@@ -81,13 +84,9 @@ impl Parameters {
     fn against(self, graph: &mut Emitter, x: ValueId) -> Result<[ValueId; 2]> {
         let mut shaped = |vector| match self.axis {
             Some(axis) => graph.along(vector, axis, graph.rank(x)),
-            None => graph.reshape(vector, &[]),
+            None => graph.as_scalar(vector),
         };
         Ok([shaped(self.scale)?, shaped(self.zero_point)?])
-    }
-
-    fn rule(self, rank: usize) -> Rule {
-        Rule::keeping((0..rank).filter(|&axis| Some(axis) != self.axis))
     }
 }
 
@@ -178,7 +177,7 @@ fn named_type(call: &Call, name: &str) -> Result<Option<ElementType>> {
         .transpose()
 }
 
-fn quantize_linear(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn quantize_linear(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (x, scale, zero_point) = (call.input(0)?, call.input(1)?, call.optional(2));
     let precision = named_type(call, "precision")?.unwrap_or(graph.element_type(scale));
     let (named, implied) = (
@@ -203,10 +202,7 @@ fn quantize_linear(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         zero_point,
         call.attributes.int_or("axis", 1)?,
     )?;
-    Lowered::one(
-        quantize(graph, x, parameters, to)?,
-        parameters.rule(graph.rank(x)),
-    )
+    Ok(vec![quantize(graph, x, parameters, to)?])
 }
 
 /// The parameters of the integers in input `first`, from the two inputs after it.
@@ -218,14 +214,14 @@ fn parameters_of(graph: &mut Emitter, call: &Call, first: usize, axis: i64) -> R
     Parameters::new(graph, integers, call.input(first + 1)?, zero_point, axis)
 }
 
-fn dequantize_linear(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn dequantize_linear(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let to = named_type(call, "output_dtype")?.unwrap_or(graph.element_type(call.input(1)?));
     if by_formula::is_needed(call, graph.element_type(call.input(0)?))? {
         return by_formula::dequantize(graph, call, to);
     }
     let parameters = parameters_of(graph, call, 0, call.attributes.int_or("axis", 1)?)?;
     let y = dequantize(graph, call.input(0)?, parameters)?;
-    Lowered::one(graph.cast(y, to)?, parameters.rule(graph.rank(y)))
+    Ok(vec![graph.cast(y, to)?])
 }
 
 /// The two factors of a QLinear operator as floats, and the products of their scales. Only the
@@ -258,39 +254,30 @@ fn linear_output(graph: &mut Emitter, call: &Call, y: ValueId) -> Result<ValueId
     quantize(graph, y, parameters, graph.element_type(zero_point))
 }
 
-/// The rule of a product whose second factor is a fixed matrix.
-fn by_fixed_matrix(graph: &Emitter, a: ValueId, b: ValueId) -> Rule {
-    if graph.rank(b) == 2 {
-        Rule::keeping(0..graph.rank(a) - 1)
-    } else {
-        Rule::Opaque
-    }
-}
-
-fn linear_matmul(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn linear_matmul(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let [a, b, _] = linear_factors(graph, call, -1)?;
-    let y = matmul(graph, a, b)?.outputs[0];
-    Lowered::one(linear_output(graph, call, y)?, by_fixed_matrix(graph, a, b))
+    let y = matmul(graph, a, b)?;
+    Ok(vec![linear_output(graph, call, y)?])
 }
 
-fn linear_convolution(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn linear_convolution(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let [x, weights, scale] = linear_factors(graph, call, 0)?;
     let mut bias = call.optional(8);
     if let Some(bias) = &mut bias {
         let parameters = Parameters::new(graph, *bias, scale, None, 0)?;
         *bias = dequantize(graph, *bias, parameters)?;
     }
-    let Lowered { outputs, rule } = convolve(graph, call, x, weights, bias)?;
-    Lowered::one(linear_output(graph, call, outputs[0])?, rule)
+    let outputs = convolve(graph, call, x, weights, bias)?;
+    Ok(vec![linear_output(graph, call, outputs[0])?])
 }
 
-fn integer_matmul(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn integer_matmul(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let mut factors = [call.input(0)?, call.input(1)?];
     for (index, factor) in factors.iter_mut().enumerate() {
         *factor = graph.cast(*factor, ElementType::I32)?;
         if let Some(point) = call.optional(index + 2) {
             ensure!(
-                index == 1 || graph.elements(point) == 1,
+                index == 1 || graph.elements(point).is(1),
                 Unsupported,
                 "only one zero point is supported for its first input"
             );
@@ -300,15 +287,12 @@ fn integer_matmul(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         }
     }
     let [a, b] = factors;
-    Lowered::one(
-        matmul(graph, a, b)?.outputs[0],
-        by_fixed_matrix(graph, a, b),
-    )
+    Ok(vec![matmul(graph, a, b)?])
 }
 
-fn dynamic_quantize(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn dynamic_quantize(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = graph.single(call.input(0)?)?;
-    let all = graph.reshape(x, &[graph.elements(x)])?;
+    let all = graph.flatten(x)?;
     let (least, greatest) = (
         graph.reduce(Reduction::Min, all, &[0])?,
         graph.reduce(Reduction::Max, all, &[0])?,
@@ -327,15 +311,8 @@ fn dynamic_quantize(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     let zero_point = quantize(graph, depth, unshifted, ElementType::U8)?;
     let parameters = Parameters::new(graph, x, scale, Some(zero_point), 0)?;
     let y = quantize(graph, x, parameters, ElementType::U8)?;
-    let outputs = vec![
-        y,
-        graph.reshape(scale, &[])?,
-        graph.reshape(zero_point, &[])?,
-    ];
-    Ok(Lowered {
-        outputs,
-        rule: Rule::Opaque,
-    })
+    let outputs = vec![y, graph.as_scalar(scale)?, graph.as_scalar(zero_point)?];
+    Ok(outputs)
 }
 
 /// A layer whose input and weights were both dequantized from bytes.
@@ -366,7 +343,10 @@ impl IntegerLayer {
         ) else {
             return Ok(None);
         };
-        let [before, channels, after] = graph.tensor_type(weights).around(axis);
+        let Some(constant) = graph.graph.constant(weights) else {
+            return Ok(None);
+        };
+        let [before, channels, after] = constant.tensor_type.around(axis);
         let fits = [input.integers, filter.integers]
             .iter()
             .all(|&integers| graph.element_type(integers).size() == 1)
@@ -395,7 +375,7 @@ impl IntegerLayer {
         )?;
         let scales = graph.expand(scales, &[channels])?;
 
-        let units = graph.known(scales, "scale")?;
+        let units = graph.known(scales)?;
         let integer_bias = bias.and_then(|bias| bias_in_units(graph, bias, units.elements()));
         *bias = bias.filter(|_| integer_bias.is_none());
         Ok(Some(Self {
@@ -411,10 +391,10 @@ impl IntegerLayer {
     /// The IR's form, given the weights with their output channel first.
     pub fn with_weights(&self, graph: &Emitter, weights: ValueId) -> Result<QuantizedWeights> {
         Ok(QuantizedWeights {
-            weights: graph.known(weights, "weight tensor")?,
-            zero_points: graph.known(self.zero_points, "zero point")?,
-            bias: graph.known(self.bias, "bias")?,
-            scales: graph.known(self.scales, "scale")?,
+            weights: graph.known(weights)?,
+            zero_points: graph.known(self.zero_points)?,
+            bias: graph.known(self.bias)?,
+            scales: graph.known(self.scales)?,
             input_zero_point: self.input_zero_point,
             output: None,
         })

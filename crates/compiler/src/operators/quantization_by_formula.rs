@@ -14,24 +14,25 @@ pub fn is_needed(call: &Call, stored: ElementType) -> Result<bool> {
 fn spread(graph: &mut Emitter, call: &Call, parameter: ValueId) -> Result<ValueId> {
     let (shape, own) = (graph.shape(call.input(0)?), graph.shape(parameter));
     let block = length(call.attributes.int_or("block_size", 0)?, "block_size")?;
-    if graph.elements(parameter) == 1 {
-        return graph.reshape(parameter, &[]);
+    if graph.elements(parameter).is(1) {
+        return graph.as_scalar(parameter);
     }
     let axis = call.axis(1, shape.len())?;
-    let mut needed = vec![shape[axis]];
+    let mut needed = vec![shape[axis].clone()];
     if block > 0 {
         needed.clone_from(&shape);
-        needed[axis] = shape[axis].div_ceil(block);
+        needed[axis] = shape[axis].ceil_div(block);
     }
     ensure!(
-        own == needed,
+        graph.same_shape(&own, &needed),
         InvalidShape,
         "scales of shape {own:?} do not fit a tensor of {shape:?}"
     );
     if block == 0 {
         return graph.along(parameter, axis, shape.len());
     }
-    let blocks = graph.literal(&[shape[axis]], (0..).map(|at: i64| at / block as i64))?;
+    let positions = graph.iota(&[&shape[axis]])?;
+    let blocks = graph.with_number(Binary::Div, positions, block as f64)?;
     graph.gather(parameter, blocks, axis)
 }
 
@@ -44,24 +45,12 @@ fn zero_point(graph: &mut Emitter, call: &Call) -> Result<Option<ValueId>> {
     spread(graph, call, point).map(Some)
 }
 
-fn rule(graph: &Emitter, call: &Call, y: ValueId) -> Result<Rule> {
-    let rank = graph.rank(y);
-    if call.attributes.int_or("block_size", 0)? != 0 {
-        return Ok(Rule::Opaque);
-    }
-    let is_shared = graph.elements(call.input(1)?) == 1;
-    let axis = (!is_shared).then(|| call.axis(1, rank)).transpose()?;
-    Ok(Rule::keeping(
-        (0..rank).filter(|&other| Some(other) != axis),
-    ))
-}
-
 pub fn quantize(
     graph: &mut Emitter,
     call: &Call,
     precision: ElementType,
     to: ElementType,
-) -> Result<Lowered> {
+) -> Result<Vec<ValueId>> {
     ensure!(
         precision.is_float() && precision.size() > 1,
         Unsupported,
@@ -87,10 +76,10 @@ pub fn quantize(
         (_, Some(_)) => graph.cast(y, to)?,
         _ => bail!(Unsupported, "quantizing to {to} is not supported"),
     };
-    Lowered::one(y, rule(graph, call, y)?)
+    Ok(vec![y])
 }
 
-pub fn dequantize(graph: &mut Emitter, call: &Call, to: ElementType) -> Result<Lowered> {
+pub fn dequantize(graph: &mut Emitter, call: &Call, to: ElementType) -> Result<Vec<ValueId>> {
     let mut y = graph.cast(call.input(0)?, ElementType::F32)?;
     if let Some(point) = zero_point(graph, call)? {
         y = graph.binary(Binary::Sub, y, point)?;
@@ -98,5 +87,5 @@ pub fn dequantize(graph: &mut Emitter, call: &Call, to: ElementType) -> Result<L
     let scale = graph.single(call.input(1)?)?;
     let scale = spread(graph, call, scale)?;
     let y = graph.binary(Binary::Mul, y, scale)?;
-    Lowered::one(graph.cast(y, to)?, rule(graph, call, y)?)
+    Ok(vec![graph.cast(y, to)?])
 }

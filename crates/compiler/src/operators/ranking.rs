@@ -10,36 +10,33 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Each pick is a pass over the axis, and several nodes of the graph.
-const MOST_PICKS: usize = 1024;
+const MAX_PICKS: usize = 1024;
 
 /// The position of the first greatest element of each line along `axis`, and a mask of those elements.
 fn first_greatest(graph: &mut Emitter, x: ValueId, axis: usize) -> Result<[ValueId; 2]> {
     let best = graph.reduce(Reduction::ArgMax, x, &[axis])?;
-    let positions = graph.positions(graph.shape(x)[axis], axis, graph.rank(x))?;
+    let positions = graph.positions(graph.fixed_shape(x)?[axis], axis, graph.rank(x))?;
     Ok([best, graph.compare(Comparison::Equal, best, positions)?])
 }
 
-fn hardmax(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn hardmax(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
-    let shape = graph.shape(x);
+    let shape = graph.fixed_shape(x)?;
     // Before opset 13 a line runs through all the axes from `axis` on.
     let flattens = call.opset < 13;
     let axis = call.axis(if flattens { 1 } else { -1 }, shape.len())?;
     let end = if flattens { shape.len() } else { axis + 1 };
     let lengths = [&shape[..axis], &shape[axis..end], &shape[end..]];
-    let lines = graph.reshape(x, &lengths.map(|part| part.iter().product()))?;
+    let lines = graph.reshape(x, &lengths.map(|part| part.iter().product::<usize>()))?;
 
     let [_, mask] = first_greatest(graph, lines, 1)?;
     let y = graph.cast(mask, graph.element_type(x))?;
-    Lowered::one(
-        graph.reshape(y, &shape)?,
-        Rule::keeping((0..axis).chain(end..shape.len())),
-    )
+    Ok(vec![graph.reshape(y, &shape)?])
 }
 
-fn top(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn top(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
-    let mut shape = graph.shape(x);
+    let mut shape = graph.fixed_shape(x)?;
     let axis = call.axis(-1, shape.len())?;
     let count = match call.optional(1) {
         Some(count) => graph.number(count, "k")?,
@@ -52,9 +49,9 @@ fn top(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         "it cannot pick {count} of {size} elements"
     );
     ensure!(
-        count <= MOST_PICKS,
+        count <= MAX_PICKS,
         Unsupported,
-        "k is {count}, and at most {MOST_PICKS} is supported"
+        "k is {count}, and at most {MAX_PICKS} is supported"
     );
     let (reduction, worst) = match call.attributes.flag("largest", true)? {
         true => (Reduction::Max, f64::NEG_INFINITY),
@@ -86,8 +83,5 @@ fn top(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     }
 
     let indices = graph.concat(&picks, axis)?;
-    Ok(Lowered {
-        outputs: vec![take_along(graph, x, indices, axis)?, indices],
-        rule: Rule::keeping((0..shape.len()).filter(|&other| other != axis)),
-    })
+    Ok(vec![take_along(graph, x, indices, axis)?, indices])
 }

@@ -24,7 +24,7 @@ const LENGTHS: usize = 4;
 const INITIAL_STATE: usize = 5;
 const PEEPHOLES: usize = 7;
 
-fn gru(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn gru(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let linear_before_reset = call.attributes.int_or("linear_before_reset", 0)? != 0;
     recurrent(
         graph,
@@ -36,7 +36,7 @@ fn gru(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     )
 }
 
-fn lstm(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn lstm(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     call.attributes.only("input_forget", 0)?;
     recurrent(
         graph,
@@ -46,7 +46,12 @@ fn lstm(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     )
 }
 
-fn recurrent(graph: &mut Emitter, call: &Call, cell: Cell, defaults: &[Unary]) -> Result<Lowered> {
+fn recurrent(
+    graph: &mut Emitter,
+    call: &Call,
+    cell: Cell,
+    defaults: &[Unary],
+) -> Result<Vec<ValueId>> {
     let directions: [(&str, &[bool]); 3] = [
         ("forward", &[false]),
         ("reverse", &[true]),
@@ -81,20 +86,7 @@ fn recurrent(graph: &mut Emitter, call: &Call, cell: Cell, defaults: &[Unary]) -
         }
         outputs.push(graph.cast(y, graph.element_type(call.input(0)?))?);
     }
-
-    let (batch, fixed) = (Role::Along(usize::from(!layer.batch_first)), Role::Fixed);
-    let lane = Lane {
-        inputs: vec![batch, fixed, fixed, fixed, Role::Along(0), batch, batch],
-        outputs: if layer.batch_first {
-            vec![0]
-        } else {
-            vec![2, 1]
-        },
-    };
-    Ok(Lowered {
-        outputs,
-        rule: Rule::Lanes(vec![lane]),
-    })
+    Ok(outputs)
 }
 
 /// The activations of all directions, in order.
@@ -163,7 +155,7 @@ impl<'a> Layer<'a> {
             x
         };
         let width = graph
-            .shape(call.input(HIDDEN_WEIGHTS)?)
+            .fixed_shape(call.input(HIDDEN_WEIGHTS)?)?
             .last()
             .copied()
             .unwrap_or(0);
@@ -189,15 +181,18 @@ impl<'a> Layer<'a> {
         graph: &mut Emitter,
         input: Option<ValueId>,
         direction: usize,
-        shape: &[usize],
+        shape: &[Length],
         what: &str,
     ) -> Result<ValueId> {
         let Some(input) = input else {
             return graph.zeros(ElementType::F32, shape);
         };
-        let (given, needed) = (graph.shape(input), [&[self.directions], shape].concat());
+        let (given, needed) = (
+            graph.shape(input),
+            [&shape![self.directions], shape].concat(),
+        );
         ensure!(
-            given == needed,
+            graph.same_shape(&given, &needed),
             InvalidShape,
             "its {what} has shape {given:?}, and must have {needed:?}"
         );
@@ -214,7 +209,7 @@ impl<'a> Layer<'a> {
         shape: &[usize],
         what: &str,
     ) -> Result<Constant> {
-        let part = self.part(graph, Some(input), direction, shape, what)?;
+        let part = self.part(graph, Some(input), direction, &to_shape(shape), what)?;
         graph.weights(part, shape, what)
     }
 
@@ -222,7 +217,7 @@ impl<'a> Layer<'a> {
         &self,
         graph: &mut Emitter,
         direction: usize,
-        sequences: usize,
+        sequences: &Length,
     ) -> Result<ValueId> {
         let mut states = Vec::new();
         for index in 0..self.cell.states() {
@@ -237,7 +232,7 @@ impl<'a> Layer<'a> {
                 graph,
                 given,
                 direction,
-                &[sequences, self.width],
+                &shape![sequences, self.width],
                 "initial state",
             )?;
             states.push(graph.raise_rank(state, 3)?);
@@ -254,7 +249,8 @@ impl<'a> Layer<'a> {
         activations: &[Unary],
     ) -> Result<Vec<ValueId>> {
         let (call, width) = (self.call, self.width);
-        let [steps, sequences, features] = graph.tensor_type(self.x).around(1);
+        let [steps, sequences, features] = &graph.around(self.x, 1);
+        let features = graph.fixed(features)?;
         let rows = self.cell.gates() * width;
         let input_weights = self.weights(
             graph,
@@ -270,7 +266,13 @@ impl<'a> Layer<'a> {
             &[rows, width],
             "input R",
         )?;
-        let biases = self.part(graph, call.optional(BIASES), direction, &[2 * rows], "bias")?;
+        let biases = self.part(
+            graph,
+            call.optional(BIASES),
+            direction,
+            &shape![2 * rows],
+            "bias",
+        )?;
         let (input_bias, hidden_bias) = (
             graph.narrow(biases, 0, 0, rows)?,
             graph.narrow(biases, 0, rows, rows)?,
@@ -304,23 +306,30 @@ impl<'a> Layer<'a> {
             cell,
             input_weights,
             hidden_weights,
-            input_bias: graph.known(input_bias, "bias")?,
-            hidden_bias: graph.known(hidden_bias, "bias")?,
+            input_bias: graph.known(input_bias)?,
+            hidden_bias: graph.known(hidden_bias)?,
             activations: activations.to_vec(),
             clip,
             reverse,
             keep_sequence,
         };
-        let (kept, states) = (if keep_sequence { steps } else { 0 }, self.cell.states());
+        let (kept, states) = (
+            &if keep_sequence {
+                steps.clone()
+            } else {
+                0.into()
+            },
+            self.cell.states(),
+        );
         let packed = graph.emit(
             Op::Recurrent(layer),
             &inputs,
             ElementType::F32,
-            vec![kept + states, sequences, width],
+            shape![kept + states, sequences, width].into(),
         )?;
 
         let sequence = graph.narrow(packed, 0, 0, kept)?;
-        let mut outputs = vec![graph.reshape(sequence, &[kept, 1, sequences, width])?];
+        let mut outputs = vec![graph.reshape(sequence, &shape![kept, 1, sequences, width])?];
         for state in 0..states {
             outputs.push(graph.narrow(packed, 0, kept + state, 1)?);
         }

@@ -39,8 +39,7 @@ pub const OPERATORS: &[Operator] = &[
     Operator::new("ReduceProd", 2, |graph, call| {
         plain(graph, call, Reduction::Product)
     })
-    .with(AXES)
-    .on_lengths(OnLengths::ProductOfElements),
+    .with(AXES),
     Operator::new("ReduceSum", 2, |graph, call| {
         plain(graph, call, Reduction::Sum)
     })
@@ -51,7 +50,7 @@ pub const OPERATORS: &[Operator] = &[
     .with(AXES),
 ];
 
-fn plain(graph: &mut Emitter, call: &Call, reduction: Reduction) -> Result<Lowered> {
+fn plain(graph: &mut Emitter, call: &Call, reduction: Reduction) -> Result<Vec<ValueId>> {
     reduce(graph, call, |graph, x, axes| {
         graph.reduce(reduction, x, axes)
     })
@@ -61,7 +60,7 @@ fn reduce(
     graph: &mut Emitter,
     call: &Call,
     combine: impl FnOnce(&mut Emitter, ValueId, &[usize]) -> Result<ValueId>,
-) -> Result<Lowered> {
+) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let rank = graph.rank(x);
     let mut axes = call.axes(graph, 1, rank)?.unwrap_or_default();
@@ -69,7 +68,7 @@ fn reduce(
         axes = (0..rank).collect();
     }
     // The least and the greatest of no elements depend on their own type.
-    let wide = if graph.elements(x) > 0 {
+    let wide = if !graph.is_empty(x) {
         graph.widen(x)?
     } else {
         x
@@ -80,14 +79,14 @@ fn reduce(
 }
 
 /// Drops the reduced axes, unless the node keeps them.
-fn finish(graph: &mut Emitter, call: &Call, y: ValueId, axes: &[usize]) -> Result<Lowered> {
+fn finish(graph: &mut Emitter, call: &Call, y: ValueId, axes: &[usize]) -> Result<Vec<ValueId>> {
     let from = graph.shape(y);
     let kept = (0..from.len()).filter(|axis| !axes.contains(axis));
     if call.attributes.flag("keepdims", true)? {
-        return Lowered::one(y, Rule::keeping(kept));
+        return Ok(vec![y]);
     }
-    let shape: Vec<_> = kept.clone().map(|axis| from[axis]).collect();
-    Lowered::one(graph.reshape(y, &shape)?, Rule::moving(kept.zip(0..)))
+    let shape: Vec<_> = kept.map(|axis| &from[axis]).collect();
+    Ok(vec![graph.reshape(y, &shape)?])
 }
 
 pub fn l1_norm(graph: &mut Emitter, x: ValueId, axes: &[usize]) -> Result<ValueId> {
@@ -135,13 +134,14 @@ pub fn as_float(graph: &mut Emitter, x: ValueId) -> Result<ValueId> {
     }
 }
 
-fn position(graph: &mut Emitter, call: &Call, reduction: Reduction) -> Result<Lowered> {
+fn position(graph: &mut Emitter, call: &Call, reduction: Reduction) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let axis = call.axis(0, graph.rank(x))?;
     let y = if call.attributes.flag("select_last_index", false)? {
         let reversed = graph.reverse(x, axis)?;
         let from_end = graph.reduce(reduction, reversed, &[axis])?;
-        graph.number_with(Binary::Sub, graph.shape(x)[axis] as f64 - 1.0, from_end)?
+        let last = graph.scalar_of(&graph.shape(x)[axis] - 1, ElementType::I64)?;
+        graph.binary(Binary::Sub, last, from_end)?
     } else {
         graph.reduce(reduction, x, &[axis])?
     };

@@ -47,7 +47,7 @@ type Rounding = fn(f32) -> f32;
 type Pick = fn(f32, f32) -> f32;
 
 /// Each tap is several nodes of the graph.
-const MOST_TAPS: f32 = 1024.0;
+const MAX_TAPS: f32 = 1024.0;
 
 struct Sampler {
     mode: Mode,
@@ -59,7 +59,7 @@ struct Sampler {
     antialias: bool,
 }
 
-fn resize(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn resize(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let mut y = call.input(0)?;
     let shape = graph.shape(y);
     let sampler = Sampler::new(call)?;
@@ -67,35 +67,18 @@ fn resize(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         [] => (0..shape.len()).collect(),
         axes => Call::distinct_axes(axes, shape.len())?,
     };
-    let sizes = call.optional(3).filter(|&sizes| graph.elements(sizes) > 0);
-    let lengths: Vec<_> = axes.iter().map(|&axis| shape[axis]).collect();
+    let sizes = call.optional(3).filter(|&sizes| !graph.is_empty(sizes));
+    let lengths = axes.iter().map(|&axis| graph.fixed(&shape[axis]));
+    let lengths = lengths.collect::<Result<Vec<_>>>()?;
     let stretches = stretches(graph, call, &lengths, sizes)?;
 
     let same_shape = stretches.iter().all(|stretch| stretch.from == stretch.to);
-
-    let unlisted = (0..shape.len()).filter(|axis| !axes.contains(axis));
-    let mut lanes: Vec<_> = unlisted
-        .map(|axis| Lane::new([Role::Along(axis)], axis))
-        .collect();
-    for (index, (&axis, stretch)) in axes.iter().zip(stretches).enumerate() {
-        if stretch.scale == 1.0 && stretch.from == stretch.to {
-            let size = sizes.map_or(Role::Fixed, |_| Role::Length(index));
-            lanes.push(Lane::new(
-                [Role::Along(axis), Role::Fixed, Role::Fixed, size],
-                axis,
-            ));
-        } else if !same_shape {
+    for (&axis, stretch) in axes.iter().zip(stretches) {
+        if !same_shape && (stretch.scale != 1.0 || stretch.from != stretch.to) {
             y = sampler.resize_axis(graph, y, axis, stretch)?;
         }
     }
-    // With a common scale, the length of one axis decides those of the others.
-    if !matches!(
-        call.attributes.text("keep_aspect_ratio_policy")?,
-        None | Some(b"stretch")
-    ) {
-        lanes.truncate(shape.len() - axes.len());
-    }
-    Lowered::one(y, Rule::Lanes(lanes))
+    Ok(vec![y])
 }
 
 fn stretches(
@@ -118,7 +101,10 @@ fn stretches(
         let policy = call
             .attributes
             .choice("keep_aspect_ratio_policy", &policies)?;
-        let sizes = target_shape(graph, sizes)?;
+        let sizes = target_shape(graph, sizes)?
+            .iter()
+            .map(|length| graph.fixed(length))
+            .collect::<Result<Vec<_>>>()?;
         ensure!(
             sizes.len() == lengths.len(),
             InvalidShape,
@@ -274,7 +260,7 @@ impl Sampler {
         };
         let reach = (radius / narrowing).ceil();
         ensure!(
-            2.0 * reach <= MOST_TAPS,
+            2.0 * reach <= MAX_TAPS,
             Unsupported,
             "antialias is not supported with a scale as small as {narrowing}"
         );

@@ -12,14 +12,16 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// Each further axis multiplies the nodes by the number of taps.
-const MOST_SPATIAL_AXES: usize = 3;
+const MAX_SPATIAL_AXES: usize = 3;
 
-fn affine_grid(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn affine_grid(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (theta, size) = (call.input(0)?, target_shape(graph, call.input(1)?)?);
-    let (lengths, given) = (size.get(2..).unwrap_or_default(), graph.shape(theta));
+    let size = size.iter().map(|length| graph.fixed(length));
+    let size = size.collect::<Result<Vec<_>>>()?;
+    let (lengths, given) = (size.get(2..).unwrap_or_default(), graph.fixed_shape(theta)?);
     let axes = lengths.len();
     ensure!(
-        (2..=MOST_SPATIAL_AXES).contains(&axes) && given == [size[0], axes, axes + 1],
+        (2..=MAX_SPATIAL_AXES).contains(&axes) && given == [size[0], axes, axes + 1],
         InvalidShape,
         "matrices of shape {given:?} do not fit a size of {size:?}"
     );
@@ -39,18 +41,14 @@ fn affine_grid(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     }
     columns.push(graph.filled(1, ElementType::F64, &column)?);
     let points = graph.concat(&columns, axes)?;
-    let points = graph.reshape(points, &[graph.elements(columns[0]), axes + 1])?;
+    let points = graph.reshape(points, &[graph.fixed_elements(columns[0])?, axes + 1])?;
 
     let matrices = graph.widen_float(theta)?;
     let matrices = graph.transpose(matrices, &[0, 2, 1])?;
     let points = graph.cast(points, graph.element_type(matrices))?;
-    let y = matmul(graph, points, matrices)?.outputs[0];
+    let y = matmul(graph, points, matrices)?;
     let y = graph.reshape(y, &[&size[..1], lengths, &[axes]].concat())?;
-    let lane = Lane::new([Role::Along(0), Role::Length(0)], 0);
-    Lowered::one(
-        graph.cast(y, graph.element_type(theta))?,
-        Rule::Lanes(vec![lane]),
-    )
+    Ok(vec![graph.cast(y, graph.element_type(theta))?])
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,9 +80,13 @@ struct Sampler {
     aligned: bool,
 }
 
-fn sample(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn sample(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (x, grid) = (call.input(0)?, graph.widen_float(call.input(1)?)?);
-    let (lengths, shape, given) = (spatial_shape(graph, x)?, graph.shape(x), graph.shape(grid));
+    let (lengths, shape, given) = (
+        spatial_shape(graph, x).and(graph.fixed_shape(x))?[2..].to_vec(),
+        graph.fixed_shape(x)?,
+        graph.fixed_shape(grid)?,
+    );
     let axes = lengths.len();
     ensure!(
         given.len() == shape.len() && given[0] == shape[0] && given[axes + 1] == axes,
@@ -92,12 +94,12 @@ fn sample(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         "a grid of shape {given:?} does not fit an input of {shape:?}"
     );
     ensure!(
-        axes <= MOST_SPATIAL_AXES,
+        axes <= MAX_SPATIAL_AXES,
         Unsupported,
-        "it has {axes} spatial axes, and at most {MOST_SPATIAL_AXES} are supported"
+        "it has {axes} spatial axes, and at most {MAX_SPATIAL_AXES} are supported"
     );
     let sampler = Sampler::new(call)?;
-    let (places, count) = (&given[1..=axes], given[1..=axes].iter().product());
+    let (places, count) = (&given[1..=axes], given[1..=axes].iter().product::<usize>());
     let points = graph.reshape(grid, &[shape[0], 1, count, axes])?;
 
     let mut taps = vec![Tap {
@@ -122,7 +124,10 @@ fn sample(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     }
 
     let pixels = graph.widen_float(x)?;
-    let pixels = graph.reshape(pixels, &[shape[0], shape[1], lengths.iter().product()])?;
+    let pixels = graph.reshape(
+        pixels,
+        &[shape[0], shape[1], lengths.iter().product::<usize>()],
+    )?;
     let real = graph.element_type(pixels);
     let mut y = graph.scalar(0, real)?;
     for tap in taps {
@@ -134,11 +139,7 @@ fn sample(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         y = graph.binary(Binary::Add, y, term)?;
     }
     let y = graph.reshape(y, &[&shape[..2], places].concat())?;
-    let lane = Lane::new([Role::Along(0); 2], 0);
-    Lowered::one(
-        graph.cast(y, graph.element_type(x))?,
-        Rule::Lanes(vec![lane]),
-    )
+    Ok(vec![graph.cast(y, graph.element_type(x))?])
 }
 
 impl Sampler {

@@ -1,4 +1,4 @@
-//! Lists of tensors within a model. `lower::sequence` gives these operators their meaning.
+//! Lists of tensors within a model. `import::sequence` and `run::sequence` give these operators their meaning.
 
 use super::ANY;
 use super::prelude::*;
@@ -15,6 +15,6 @@ pub const OPERATORS: &[Operator] = &[
     Operator::new("SplitToSequence", 2, elsewhere).with(&["axis keepdims"]),
 ];
 
-fn elsewhere(_: &mut Emitter, _: &Call) -> Result<Lowered> {
+fn elsewhere(_: &mut Emitter, _: &Call) -> Result<Vec<ValueId>> {
     bail!(InvalidModel, "its input is not a sequence")
 }

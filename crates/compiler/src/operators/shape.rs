@@ -2,41 +2,38 @@
 
 use super::prelude::*;
 use crate::ir::MAX_RANK;
-use crate::lower::{axis_among, broadcast_shapes};
 
 pub const OPERATORS: &[Operator] = &[
     Operator::new("Dropout", 3, dropout).with(&["ratio seed"]),
     Operator::new("Expand", 2, expand),
     Operator::new("Flatten", 1, flatten)
         .with(&["axis"])
-        .linear(),
-    Operator::new("Identity", 1, |_, call| {
-        Lowered::one(call.input(0)?, Rule::Elementwise)
-    })
-    .linear(),
+        .on_stored_types(),
+    Operator::new("Identity", 1, |_, call| Ok(vec![call.input(0)?])).on_stored_types(),
     Operator::new("Reshape", 2, reshape)
         .with(&["allowzero"])
-        .linear(),
+        .on_stored_types(),
     Operator::new("Squeeze", 2, squeeze)
         .with(&["axes"])
-        .linear(),
+        .on_stored_types(),
     Operator::new("Tile", 2, tile),
-    Operator::new("Transpose", 1, transpose).with(&["perm"]),
+    Operator::new("Transpose", 1, transpose)
+        .with(&["perm"])
+        .on_stored_types(),
     Operator::new("Unsqueeze", 2, unsqueeze)
         .with(&["axes"])
-        .linear(),
+        .on_stored_types(),
 ];
 
-/// The lengths that a constant lists.
-pub fn target_shape(graph: &mut Emitter, value: ValueId) -> Result<Vec<usize>> {
-    let lengths = graph.integers(value, "shape")?;
+/// The lengths that a tensor lists.
+pub fn target_shape(graph: &mut Emitter, value: ValueId) -> Result<Vec<Length>> {
+    let lengths = graph.lengths(value, "shape")?.into_iter();
     lengths
-        .into_iter()
-        .map(|value| length(value, "a length"))
+        .map(|length| graph.extent(length, "a length"))
         .collect()
 }
 
-fn dropout(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn dropout(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     if let Some(training) = call.optional(2) {
         ensure!(
             graph.number::<i64>(training, "training_mode")? == 0,
@@ -50,95 +47,75 @@ fn dropout(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         let kept = graph.scalar(1, ElementType::Bool)?;
         outputs.push(graph.expand(kept, &graph.shape(x))?);
     }
-    Ok(Lowered {
-        outputs,
-        rule: Rule::keeping(0..graph.rank(x)),
-    })
+    Ok(outputs)
 }
 
-fn reshape(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn reshape(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let from = graph.shape(x);
-    let target = graph.integers(call.input(1)?, "shape")?;
+    let target = graph.lengths(call.input(1)?, "shape")?;
     let zero_copies = !call.attributes.flag("allowzero", false)?;
 
-    let (mut shape, mut copied, mut inferred) = (Vec::new(), Vec::new(), None);
-    for (axis, &value) in target.iter().enumerate() {
-        shape.push(match value {
-            0 if zero_copies && axis < from.len() => {
-                copied.push(axis);
-                from[axis]
-            }
-            -1 if inferred.is_none() => {
+    let (mut shape, mut inferred) = (Vec::new(), None);
+    for (axis, value) in target.iter().enumerate() {
+        shape.push(match from.get(axis) {
+            _ if graph.at_most(1, value) => graph.extent(value.clone(), "a length")?,
+            Some(own) if zero_copies && graph.same(value, 0) => own.clone(),
+            _ if inferred.is_none() && graph.same(value, -1) => {
                 inferred = Some(axis);
-                1
+                1.into()
             }
-            _ => length(value, "a length")?,
+            _ => graph.extent(value.clone(), "a length")?,
         });
     }
     if let Some(axis) = inferred {
-        let rest = shape.iter().copied().fold(1, usize::saturating_mul);
-        let elements = graph.elements(x);
+        // An empty tensor still has its other lengths, where both shapes have an empty axis.
+        let is_empty = shape.iter().any(|length| length.is(0));
+        let product = |shape: &[Length]| -> Length {
+            shape.iter().filter(|it| !(is_empty && it.is(0))).product()
+        };
+        let (elements, rest) = (product(&from), product(&shape));
+        shape[axis] = elements.floor_div(&rest);
         ensure!(
-            rest > 0 && elements.is_multiple_of(rest),
+            graph.same(&shape[axis] * rest, elements),
             InvalidShape,
             "cannot reshape {from:?} to {target:?}"
         );
-        shape[axis] = elements / rest;
     }
-
-    let follows = (0..from.len())
-        .map(|axis| {
-            if copied.contains(&axis) {
-                Some(axis)
-            } else {
-                inferred
-            }
-        })
-        .collect();
-    Lowered::one(graph.reshape(x, &shape)?, Rule::Regroup { follows, copied })
+    Ok(vec![graph.reshape(x, &shape)?])
 }
 
-fn flatten(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn flatten(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let from = graph.shape(x);
     let cut = match call.attributes.int_or("axis", 1)? {
         axis if axis == from.len() as i64 => from.len(),
         axis => axis_among(axis, from.len())?,
     };
-    let shape = [&from[..cut], &from[cut..]].map(|part| part.iter().product());
-    let follows = (0..from.len())
-        .map(|axis| Some(usize::from(axis >= cut)))
-        .collect();
-    Lowered::one(
-        graph.reshape(x, &shape)?,
-        Rule::Regroup {
-            follows,
-            copied: Vec::new(),
-        },
-    )
+    let shape = [&from[..cut], &from[cut..]].map(|part| part.iter().product::<Length>());
+    Ok(vec![graph.reshape(x, &shape)?])
 }
 
-fn squeeze(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn squeeze(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let from = graph.shape(x);
-    let axes = call
-        .axes(graph, 1, from.len())?
-        .filter(|axes| !axes.is_empty());
-    let axes = axes.unwrap_or_else(|| (0..from.len()).filter(|&axis| from[axis] == 1).collect());
-    for &axis in &axes {
-        ensure!(
-            from[axis] == 1,
-            InvalidShape,
-            "cannot squeeze axis {axis} of {from:?}"
-        );
+    let axes = call.axes(graph, 1, from.len())?.unwrap_or_default();
+    let mut shape = Vec::new();
+    for (axis, length) in from.iter().enumerate() {
+        if axes.contains(&axis) {
+            ensure!(
+                graph.same(length, 1),
+                InvalidShape,
+                "cannot squeeze axis {axis} of {from:?}"
+            );
+        } else if !axes.is_empty() || !graph.is_zero(&(length - 1))? {
+            shape.push(length);
+        }
     }
-    let kept = (0..from.len()).filter(|axis| !axes.contains(axis));
-    let shape: Vec<_> = kept.clone().map(|axis| from[axis]).collect();
-    Lowered::one(graph.reshape(x, &shape)?, Rule::moving(kept.zip(0..)))
+    Ok(vec![graph.reshape(x, &shape)?])
 }
 
-fn unsqueeze(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn unsqueeze(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let Some(axes) = call.list(graph, "axes", 1)? else {
         bail!(InvalidModel, "its axes are missing");
@@ -151,14 +128,14 @@ fn unsqueeze(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     );
     let axes = Call::distinct_axes(&axes, rank)?;
     let kept = (0..rank).filter(|axis| !axes.contains(axis));
-    let mut shape = vec![1; rank];
-    for (axis, length) in kept.clone().zip(graph.shape(x)) {
+    let mut shape = vec![Length::from(1); rank];
+    for (axis, length) in kept.zip(graph.shape(x)) {
         shape[axis] = length;
     }
-    Lowered::one(graph.reshape(x, &shape)?, Rule::moving((0..).zip(kept)))
+    Ok(vec![graph.reshape(x, &shape)?])
 }
 
-fn transpose(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn transpose(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let rank = graph.rank(x);
     let order = match call.attributes.ints("perm")? {
@@ -170,31 +147,18 @@ fn transpose(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         InvalidShape,
         "perm {order:?} does not fit a tensor of {rank} axes"
     );
-    Lowered::one(
-        graph.transpose(x, &order)?,
-        Rule::moving(order.into_iter().zip(0..)),
-    )
+    Ok(vec![graph.transpose(x, &order)?])
 }
 
-fn expand(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn expand(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let target = target_shape(graph, call.input(1)?)?;
-    let shape = broadcast_shapes(&graph.shape(x), &target)?;
+    let shape = graph.broadcast_shapes(&graph.shape(x), &target)?;
     let y = graph.expand(x, &shape)?;
-
-    let mut lanes = Vec::new();
-    for axis in 0..shape.len() {
-        let role = Role::aligned(graph.rank(x), axis, shape.len());
-        let element = (axis + target.len()).checked_sub(shape.len());
-        lanes.extend(element.map(|element| Lane::new([role, Role::Length(element)], axis)));
-        if element.is_none_or(|element| target[element] == 1) {
-            lanes.push(Lane::new([role], axis));
-        }
-    }
-    Lowered::one(y, Rule::Lanes(lanes))
+    Ok(vec![y])
 }
 
-fn tile(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn tile(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let mut y = call.input(0)?;
     let mut shape = graph.shape(y);
     let repeats = target_shape(graph, call.input(1)?)?;
@@ -204,18 +168,12 @@ fn tile(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         "repeats {repeats:?} do not fit shape {shape:?}"
     );
 
-    let mut lanes = Vec::new();
-    for (axis, &count) in repeats.iter().enumerate() {
-        let [outer, size, inner] = graph.tensor_type(y).around(axis);
-        let block = size * inner;
-        let repeated = graph.view(y, 0, &[outer, count, block], &[block.cast_signed(), 0, 1])?;
-        shape[axis] = size.saturating_mul(count);
+    for (axis, count) in repeats.iter().enumerate().filter(|(_, count)| !count.is(1)) {
+        let [outer, size, inner] = graph.around(y, axis);
+        let once = graph.reshape(y, &shape![&outer, 1, &size, &inner])?;
+        let repeated = graph.expand(once, &[&outer, count, &size, &inner])?;
+        shape[axis] = size * count;
         y = graph.reshape(repeated, &shape)?;
-
-        lanes.push(Lane::new([Role::Repeated(axis), Role::Length(axis)], axis));
-        if count == 1 {
-            lanes.push(Lane::new([Role::Along(axis)], axis));
-        }
     }
-    Lowered::one(y, Rule::Lanes(lanes))
+    Ok(vec![y])
 }

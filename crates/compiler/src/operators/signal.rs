@@ -4,7 +4,6 @@ use std::f64::consts::TAU;
 
 use super::matmul::matmul;
 use super::prelude::*;
-use crate::lower::axis_among;
 use crate::onnx::tensor;
 
 const WINDOW: &str = "output_datatype periodic";
@@ -26,7 +25,7 @@ pub const OPERATORS: &[Operator] = &[
 /// The matrix grows with the square of the length.
 const LONGEST_TRANSFORM: usize = 1 << 12;
 
-fn hamming(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn hamming(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let alpha = if call.opset >= 29 { 0.54 } else { 25.0 / 46.0 };
     let [alpha, beta] = [("alpha", alpha), ("beta", 1.0 - alpha)]
         .map(|(name, default)| call.attributes.float_or(name, default).map(f64::from));
@@ -37,7 +36,7 @@ fn window(
     graph: &mut Emitter,
     call: &Call,
     [constant, first, second]: [f64; 3],
-) -> Result<Lowered> {
+) -> Result<Vec<ValueId>> {
     let size = length(graph.number(call.input(0)?, "size")?, "the size")?;
     let period = size as f64 - f64::from(!call.attributes.flag("periodic", true)?);
     let value = |index: usize| {
@@ -46,7 +45,7 @@ fn window(
     };
     let y = graph.literal(&[size], (0..).map(value))?;
     let to = tensor::element_type(call.attributes.int_or("output_datatype", 1)?)?;
-    Lowered::one(graph.cast(y, to)?, Rule::Opaque)
+    Ok(vec![graph.cast(y, to)?])
 }
 
 #[derive(Clone, Copy)]
@@ -66,7 +65,7 @@ impl Transform {
             inverse,
             onesided,
         } = self;
-        let mut shape = graph.shape(x);
+        let mut shape = graph.fixed_shape(x)?;
         let (parts, samples) = (shape.pop().unwrap_or(0), shape.pop().unwrap_or(0));
         ensure!(
             (1..=2).contains(&parts) && !(onesided && parts != 1 + usize::from(inverse)),
@@ -105,13 +104,13 @@ impl Transform {
         let matrix = graph.cast(matrix, graph.element_type(wide))?;
         let lines = graph.narrow(wide, shape.len(), 0, taken)?;
         let lines = graph.reshape(lines, &[shape.iter().product(), rows])?;
-        let y = matmul(graph, lines, matrix)?.outputs[0];
+        let y = matmul(graph, lines, matrix)?;
         let y = graph.reshape(y, &[&shape[..], &[results, result_parts]].concat())?;
         graph.cast(y, graph.element_type(x))
     }
 }
 
-fn discrete(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn discrete(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let rank = graph.rank(x);
     let axis = match call.optional(2) {
@@ -129,8 +128,8 @@ fn discrete(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     );
     let size = match call.optional(1) {
         Some(size) => length(graph.number(size, "dft_length")?, "dft_length")?,
-        None if inverse && onesided => 2 * graph.shape(x)[axis].saturating_sub(1),
-        None => graph.shape(x)[axis],
+        None if inverse && onesided => 2 * graph.fixed_shape(x)?[axis].saturating_sub(1),
+        None => graph.fixed_shape(x)?[axis],
     };
 
     let mut order: Vec<_> = (0..rank).collect();
@@ -142,22 +141,19 @@ fn discrete(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         onesided,
     }
     .apply(graph, lines)?;
-    Lowered::one(
-        graph.transpose(y, &order)?,
-        Rule::keeping((0..rank - 1).filter(|&other| other != axis)),
-    )
+    Ok(vec![graph.transpose(y, &order)?])
 }
 
-fn short_time(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn short_time(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (x, window) = (call.input(0)?, call.optional(2));
-    let shape = graph.shape(x);
+    let shape = graph.fixed_shape(x)?;
     let [batch, samples, parts] = shape[..] else {
         bail!(InvalidShape, "it takes 3 axes, not shape {shape:?}");
     };
     let step = length(graph.number(call.input(1)?, "frame_step")?, "frame_step")?;
     let size = match call.optional(3) {
         Some(size) => length(graph.number(size, "frame_length")?, "frame_length")?,
-        None => window.map_or(samples, |window| graph.elements(window)),
+        None => window.map_or(Ok(samples), |window| graph.fixed_elements(window))?,
     };
     ensure!(
         step > 0 && size <= samples,
@@ -166,7 +162,7 @@ fn short_time(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     );
 
     let count = (samples - size) / step + 1;
-    let strides = [samples * parts, step.min(samples) * parts, parts, 1].map(usize::cast_signed);
+    let strides = [samples * parts, step.min(samples) * parts, parts, 1];
     let mut frames = graph.view(x, 0, &[batch, count, size, parts], &strides)?;
     if let Some(window) = window {
         let window = graph.reshape(window, &[size, 1])?;
@@ -177,5 +173,5 @@ fn short_time(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         inverse: false,
         onesided: call.attributes.flag("onesided", true)?,
     };
-    Lowered::one(transform.apply(graph, frames)?, Rule::keeping([0]))
+    Ok(vec![transform.apply(graph, frames)?])
 }

@@ -71,7 +71,7 @@ pub fn per_axis(call: &Call, name: &str, count: usize, least: usize) -> Result<V
 }
 
 /// The lengths of the spatial axes of `x`.
-pub fn spatial_shape(graph: &Emitter, x: ValueId) -> Result<Vec<usize>> {
+pub fn spatial_shape(graph: &Emitter, x: ValueId) -> Result<Vec<Length>> {
     let shape = graph.shape(x);
     ensure!(
         shape.len() > 2,
@@ -79,7 +79,7 @@ pub fn spatial_shape(graph: &Emitter, x: ValueId) -> Result<Vec<usize>> {
         "its input has shape {shape:?}, and needs batch, channel and spatial axes"
     );
     ensure!(
-        !shape[1..].contains(&0),
+        !shape[1..].iter().any(|length| length.is(0)),
         InvalidShape,
         "it cannot take the empty shape {shape:?}"
     );
@@ -116,31 +116,46 @@ pub fn declared(call: &Call, kernel: &[usize]) -> Result<Vec<Window>> {
 
 /// The windows over axes of these `lengths`, and the number of positions of each.
 pub fn slide(
+    graph: &Emitter,
     call: &Call,
     kernel: &[usize],
-    lengths: &[usize],
-) -> Result<(Vec<Window>, Vec<usize>)> {
+    lengths: &[Length],
+) -> Result<(Vec<Window>, Vec<Length>)> {
     let padding = Padding::of(call)?;
     let rounds_up = call.attributes.flag("ceil_mode", false)?;
     let mut windows = declared(call, kernel)?;
     let mut positions = Vec::new();
-    for (window, &length) in windows.iter_mut().zip(lengths) {
-        let extent = extent(window);
+    for (window, length) in windows.iter_mut().zip(lengths) {
+        let (extent, stride) = (extent(window), window.stride);
         if padding.is_same() {
-            let reach = (length.div_ceil(window.stride) - 1) * window.stride + extent;
-            padding.share(reach.saturating_sub(length), window);
+            padding.share(
+                extent.saturating_sub(last_stride(graph, length, stride)?),
+                window,
+            );
+            positions.push(length.ceil_div(stride));
+            continue;
         }
-        let padded = window.pad_before + length + window.pad_after;
-        let slack = if rounds_up { window.stride - 1 } else { 0 };
+        let padded = length + window.pad_before + window.pad_after;
+        let slack = if rounds_up { stride - 1 } else { 0 };
         ensure!(
-            padded + slack >= extent,
+            graph.at_most(extent, &padded + slack),
             InvalidShape,
             "a window of {extent} does not fit in a padded length of {padded}"
         );
-        let last = (padded + slack - extent) / window.stride;
+        let count = (padded + slack - extent).floor_div(stride) + 1;
         // Rounding up may not add a window that starts beyond the input.
-        let overshoots = rounds_up && last * window.stride >= window.pad_before + length;
-        positions.push(last + usize::from(!overshoots));
+        positions.push(match rounds_up && window.pad_after + slack >= extent {
+            true => count.minimum((length + window.pad_before).ceil_div(stride)),
+            false => count,
+        });
     }
     Ok((windows, positions))
+}
+
+/// How many elements of an axis lie from the start of its last stride on.
+pub fn last_stride(graph: &Emitter, length: &Length, stride: usize) -> Result<usize> {
+    match graph.same(length.remainder(stride), 0) {
+        true => Ok(stride),
+        false => graph.fixed(&length.remainder(stride)),
+    }
 }

@@ -54,7 +54,7 @@ fn a_loop_within_each_row_is_unrolled_and_its_rows_stack() {
 
     assert_eq!(op_names(&graph), ["binary"; 3]);
     assert_eq!(run(&graph, &[1.0, -2.0]), [4.0, -8.0]);
-    assert!(model.rows_stack(&[vec![1, 2]]));
+    assert!(rows_stack(&model, &[vec![1, 2]]));
 }
 
 #[test]

@@ -178,7 +178,7 @@ fn no_operator_panics_on_arbitrary_operands() {
         let outputs = &["y", "z"][..random.usize(1..3)];
         model
             .node(
-                operators[random.usize(..operators.len())],
+                &operators[random.usize(..operators.len())],
                 &inputs,
                 outputs,
                 &attributes,

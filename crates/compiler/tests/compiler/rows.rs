@@ -87,7 +87,7 @@ fn ordinary_models_are_proved_and_do_stack() {
     ];
     for (name, builder) in models {
         let model = import(&builder.file()).unwrap();
-        assert!(model.rows_stack(&shapes(&model, 1)), "{name}");
+        assert!(rows_stack(&model, &shapes(&model, 1)), "{name}");
 
         let [one, five] = [1, 5].map(|rows| model.bind(&shapes(&model, rows)).unwrap());
         let x = wave(five.input_types()[0].elements());
@@ -159,6 +159,6 @@ fn models_that_mix_rows_or_count_them_are_not_proved() {
         let row = shapes(&model, 1);
 
         assert!(model.bind(&row).is_ok(), "{name}");
-        assert!(!model.rows_stack(&row), "{name}");
+        assert!(!rows_stack(&model, &row), "{name}");
     }
 }

@@ -2,7 +2,7 @@
 
 use microtome_compiler::builder::{Attribute, ModelBuilder};
 use microtome_compiler::evaluate::run_graph;
-use microtome_compiler::{Budget, Dimension, Error, Graph, ImportOptions, Model};
+use microtome_compiler::{Binding, Budget, Dimension, Error, Graph, ImportOptions, Model};
 use microtome_convert::ElementType;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -79,6 +79,16 @@ pub fn shapes(model: &Model, open: usize) -> Vec<Vec<usize>> {
 pub fn bind(file: &[u8]) -> Graph {
     let model = import(file).unwrap();
     model.bind(&shapes(&model, 1)).unwrap()
+}
+
+pub fn rows_stack(model: &Model, shapes: &[Vec<usize>]) -> bool {
+    matches!(
+        model.binding(shapes),
+        Ok(Binding::Graph {
+            rows_stack: true,
+            ..
+        })
+    )
 }
 
 pub fn floats(bytes: &[u8]) -> Vec<f32> {

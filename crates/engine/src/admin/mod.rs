@@ -6,6 +6,7 @@ mod label;
 mod memory;
 mod metrics;
 mod models;
+mod plans;
 mod queues;
 mod replies;
 mod selftest;

@@ -5,17 +5,17 @@ use std::fmt;
 use std::sync::Arc;
 
 use microtome_abi::admin::{
-    Failure, FailureKind, LoadModel, PlanInfo, PreparePlan, ReleasePlan, Reply, Shape,
+    ExplainFailure, Failure, FailureKind, LoadModel, PreparePlan, ReleasePlan, Reply, Shape,
     UpdateParameters,
 };
-use microtome_compiler::{Charge, ImportOptions, Model, TensorType};
+use microtome_compiler::{Charge, ImportOptions, Model};
 
 use super::label::{self, Fingerprint};
+use super::plans::Prepared;
 use super::replies::{describe, failure, fit, invalid, wrong_state};
 use super::stats::ModelStats;
 use super::tenancy::Tenancy;
-use crate::backend::Program;
-use crate::data::{ModelCounters, ModelEntry, ModelTable, ServedPlan};
+use crate::data::{ModelCounters, ModelEntry, ModelTable, Runtime, ServedPlan};
 use crate::link::View;
 use crate::screen::Screened;
 
@@ -31,51 +31,23 @@ pub(super) struct Loaded {
 
 /// All that depends on a model's parameters.
 struct Compiled {
-    model: Model,
+    runtime: Arc<Runtime>,
     screened: Option<Box<dyn Screened>>,
-    program: Box<dyn Program>,
     plans: BTreeMap<u32, Prepared>,
-}
-
-struct Prepared {
-    input_shapes: Vec<Vec<usize>>,
-    output_types: Vec<TensorType>,
-    served: Arc<ServedPlan>,
 }
 
 impl Compiled {
     fn prepare(
-        &mut self,
-        (model, id): (u32, u32),
-        input_shapes: Vec<Vec<usize>>,
+        &self,
+        request: &PreparePlan,
+        id: u32,
         counters: &Arc<ModelCounters>,
     ) -> Result<Prepared, Failure> {
         if let Some(screened) = &self.screened {
-            screened.bind(&input_shapes).map_err(failure)?;
+            let shapes: Vec<_> = request.inputs.iter().map(Shape::to_vec).collect();
+            screened.bind(&shapes).map_err(failure)?;
         }
-        let graph = self.model.bind(&input_shapes).map_err(failure)?;
-        let output_types = graph.output_types();
-        let inputs: Vec<_> = graph.input_types().iter().map(TensorType::bytes).collect();
-        let outputs: Vec<_> = output_types.iter().map(TensorType::bytes).collect();
-        let total = |sizes: &[usize]| sizes.iter().copied().fold(0, usize::saturating_add);
-
-        let plan = self.program.prepare(graph).map_err(failure)?;
-        let served = Arc::new(ServedPlan {
-            model,
-            id,
-            max_rows: plan.max_rows(),
-            plan,
-            input_bytes: total(&inputs),
-            output_bytes: total(&outputs),
-            inputs,
-            outputs,
-            counters: counters.clone(),
-        });
-        Ok(Prepared {
-            input_shapes,
-            output_types,
-            served,
-        })
+        Prepared::new(&self.runtime, request, id, counters)
     }
 
     fn plan(&self, id: u32) -> Option<&Arc<ServedPlan>> {
@@ -85,7 +57,7 @@ impl Compiled {
     fn lane_bytes(&self) -> Option<usize> {
         self.plans
             .values()
-            .map(|prepared| prepared.served.plan.lane_bytes())
+            .filter_map(|prepared| prepared.served.lane_bytes())
             .max()
     }
 }
@@ -117,16 +89,19 @@ impl Loaded {
 impl fmt::Display for Loaded {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = if self.started { "started" } else { "stopped" };
-        writeln!(formatter, "{:?}: {state}", self.compiled.model.name())?;
+        writeln!(
+            formatter,
+            "{:?}: {state}",
+            self.compiled.runtime.model.name()
+        )?;
         for (
             id,
             Prepared {
-                input_shapes,
-                served,
-                ..
+                request, served, ..
             },
         ) in &self.compiled.plans
         {
+            let input_shapes: Vec<_> = request.inputs.iter().map(Shape::to_vec).collect();
             let (rows, bytes) = (served.max_rows, served.plan.lane_bytes());
             writeln!(
                 formatter,
@@ -188,9 +163,8 @@ impl Tenancy {
             given => given.to_owned(),
         });
         let compiled = Compiled {
-            model,
+            runtime: Runtime::new(model, &self.engine.backend, budget),
             screened,
-            program: self.engine.backend.program(budget),
             plans: BTreeMap::new(),
         };
         self.models.insert(
@@ -248,25 +222,41 @@ impl Tenancy {
             return Err(Failure::new(FailureKind::OutOfMemory, message));
         }
 
-        let shapes = request.inputs.iter().map(Shape::to_vec).collect();
-        let prepared = compiled.prepare((request.model, id), shapes, &stats.counters)?;
-        let reply = fit(Reply::Plan(PlanInfo {
-            id,
-            outputs: prepared
-                .output_types
-                .iter()
-                .map(|output| Shape::from(&output.shape[..]))
-                .collect(),
-            rows_stack: compiled.model.rows_stack(&prepared.input_shapes),
-        }))?;
+        let prepared = compiled.prepare(request, id, &stats.counters)?;
+        let reply = fit(Reply::Plan(prepared.info.clone()))?;
 
-        self.size_lanes(Some(prepared.served.plan.lane_bytes()))?;
+        self.size_lanes(prepared.served.lane_bytes())?;
         self.model(request.model)?
             .compiled
             .plans
             .insert(id, prepared);
         self.offer();
         Ok(reply)
+    }
+
+    /// The error that an op of a model in stages has met.
+    pub(super) fn explain(&mut self, request: &ExplainFailure) -> Result<Failure, Failure> {
+        let error = self
+            .model(request.model)?
+            .compiled
+            .runtime
+            .failure(request.number);
+        (error.map(failure))
+            .ok_or_else(|| invalid("the op has failed, and too many have failed since to say why"))
+    }
+
+    pub(super) fn check_batch(&mut self, id: u32) -> Result<(), Failure> {
+        if self
+            .model(id)?
+            .compiled
+            .runtime
+            .model
+            .works_along_first_axes()
+        {
+            let message = "the model steps or sums along the first axis of an input, so that axis is no batch";
+            return Err(Failure::new(FailureKind::InvalidShape, message));
+        }
+        Ok(())
     }
 
     pub(super) fn release(&mut self, request: &ReleasePlan) -> Result<(), Failure> {
@@ -286,7 +276,7 @@ impl Tenancy {
         let (id, staged) = (request.model, self.staged.take());
         self.model(id)?.require_stopped("update its parameters")?;
         let parameters = self.complete(staged, request.parameters, "the parameter buffer")?;
-        let program = self.engine.backend.program(&self.engine.budget);
+        let engine = self.engine.clone();
 
         let Loaded {
             compiled: old,
@@ -296,22 +286,21 @@ impl Tenancy {
         let screened = (old.screened.as_ref()).map(|it| it.with_parameters(parameters.bytes()));
         let screened = screened.transpose().map_err(failure)?;
         let model = old
+            .runtime
             .model
             .with_parameters(parameters.bytes())
             .map_err(failure)?;
         drop(parameters);
         let reply = describe(id, &model)?;
         let mut new = Compiled {
-            model,
+            runtime: Runtime::new(model, &engine.backend, &engine.budget),
             screened,
-            program,
             plans: BTreeMap::new(),
         };
         for (&plan, before) in &old.plans {
-            let shapes = &before.input_shapes;
-            let after = new.prepare((id, plan), shapes.clone(), &stats.counters)?;
+            let after = new.prepare(&before.request, plan, &stats.counters)?;
             if after.output_types != before.output_types
-                || old.model.rows_stack(shapes) && !new.model.rows_stack(shapes)
+                || before.info.rows_stack && !after.info.rows_stack
             {
                 return Err(invalid(
                     "the new parameters change the model's outputs: load it anew instead",

@@ -16,7 +16,8 @@ pub(super) fn failure(error: impl Into<Error>) -> Failure {
         ErrorKind::InvalidShape => FailureKind::InvalidShape,
         ErrorKind::InvalidParameters => FailureKind::InvalidArgument,
         ErrorKind::OutOfMemory => FailureKind::OutOfMemory,
-        ErrorKind::Io => FailureKind::Internal,
+        ErrorKind::Fault(_) => FailureKind::InvalidArgument,
+        ErrorKind::Io | ErrorKind::Cancelled => FailureKind::Internal,
     };
     Failure::new(kind, error.to_string())
 }

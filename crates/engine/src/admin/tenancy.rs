@@ -74,6 +74,8 @@ impl Tenancy {
             Command::StopModel(id) => self.stop_model(id)?,
             Command::UpdateParameters(request) => return self.update_parameters(&request),
             Command::PreparePlan(request) => return self.prepare(&request),
+            Command::ExplainFailure(request) => return Err(self.explain(&request)?),
+            Command::CheckBatch(id) => self.check_batch(id)?,
             Command::ReleasePlan(request) => self.release(&request)?,
             Command::ReadStats(selection) => return self.read_stats(&selection),
             Command::ResetStats(selection) => self.reset_stats(&selection)?,

@@ -10,7 +10,7 @@ use microtome_os::clock::IS_COUNTING;
 
 use super::queue::Pending;
 use super::work::{NOT_PROCESSED, Work, explain, explain_fault};
-use super::{Queue, ServedPlan, Totals};
+use super::{Lanes, Queue, ServedPlan, Totals};
 use crate::backend::{Extent, Lane, Outcome};
 use crate::counters::Meter;
 use crate::dma::{Access, DmaTable};
@@ -58,8 +58,7 @@ fn extents<'a>(
 }
 
 pub(super) struct Batch {
-    /// Absent until some model has a plan.
-    pub lane: Option<Box<dyn Lane>>,
+    pub lanes: Lanes,
     /// Kept from one batch to the next, which spares the shared reference count.
     pub plan: Option<Arc<ServedPlan>>,
     /// The position in its runner of the queue, or of the list that has borrowed the lane.
@@ -78,7 +77,7 @@ pub(super) struct Batch {
 impl Batch {
     pub(super) fn new() -> Self {
         Self {
-            lane: None,
+            lanes: Lanes::default(),
             plan: None,
             owner: 0,
             began: 0,
@@ -155,21 +154,19 @@ impl Batch {
     /// The lane and the plan, unless every op was refused.
     #[inline(always)]
     fn active<'a>(
-        lane: &'a mut Option<Box<dyn Lane>>,
+        lanes: &'a mut Lanes,
         plan: &'a Option<Arc<ServedPlan>>,
         rows: usize,
     ) -> Option<(&'a mut dyn Lane, &'a ServedPlan)> {
-        (rows > 0).then(|| match (lane, plan) {
-            (Some(lane), Some(plan)) => (&mut **lane as &mut dyn Lane, &**plan),
-            _ => unreachable!("lanes are sized before a plan is published"),
-        })
+        let plan = plan.as_deref().filter(|_| rows > 0)?;
+        Some((lanes.of(plan), plan))
     }
 
     /// Copies the inputs into the lane. The rows of an op that fails here run, and are thrown away.
     /// Returns whether the lane fetches any by its own DMA, which may last as long as the batch.
     #[inline(always)]
     pub(super) fn gather(&mut self, queue: &mut Queue) -> bool {
-        let Some((lane, plan)) = Self::active(&mut self.lane, &self.plan, self.rows) else {
+        let Some((lane, plan)) = Self::active(&mut self.lanes, &self.plan, self.rows) else {
             return false;
         };
 
@@ -194,10 +191,9 @@ impl Batch {
             {
                 let (offset, in_lane) = slice.locate(earlier_tensors, row_bytes);
                 let (work, hint) = (&mut slice.work, &mut queue.input_hint);
-                if let Err(miss) =
-                    work.input
-                        .read(&queue.view.dma, offset, &mut tensor[in_lane], hint)
-                {
+                // A staged lane that is out of memory has no room, and will say so.
+                let rows = tensor.get_mut(in_lane).unwrap_or_default();
+                if let Err(miss) = work.input.read(&queue.view.dma, offset, rows, hint) {
                     work.fail(explain(
                         miss,
                         Status::INPUT_TOO_SHORT,
@@ -235,7 +231,7 @@ impl Batch {
 
     #[inline(always)]
     pub(super) fn submit(&mut self, queue: &Queue) {
-        if let Some((lane, plan)) = Self::active(&mut self.lane, &self.plan, self.rows) {
+        if let Some((lane, plan)) = Self::active(&mut self.lanes, &self.plan, self.rows) {
             lane.submit(&*plan.plan, self.rows, queue.link.cancelled(queue.id));
         }
     }
@@ -243,7 +239,7 @@ impl Batch {
     /// How the batch ended, or `None` while it runs. Cancels it if its queue has been cancelled.
     #[inline(always)]
     pub(super) fn poll(&mut self, queue: &Queue) -> Option<Outcome> {
-        let Some((lane, _)) = Self::active(&mut self.lane, &self.plan, self.rows) else {
+        let Some((lane, _)) = Self::active(&mut self.lanes, &self.plan, self.rows) else {
             return Some(Outcome::Done);
         };
         let outcome = lane.poll();
@@ -258,10 +254,10 @@ impl Batch {
     /// Copies the outputs of every op that has not failed.
     #[inline(always)]
     pub(super) fn scatter(&mut self, queue: &mut Queue, outcome: Outcome) {
-        let Some((lane, plan)) = Self::active(&mut self.lane, &self.plan, self.rows) else {
+        let Some((lane, plan)) = Self::active(&mut self.lanes, &self.plan, self.rows) else {
             return;
         };
-        if outcome != Outcome::Done {
+        if !matches!(outcome, Outcome::Done | Outcome::OverCapacity) {
             self.slices
                 .iter_mut()
                 .for_each(|slice| blame(slice, lane, outcome));
@@ -286,10 +282,9 @@ impl Batch {
             {
                 let (offset, in_lane) = slice.locate(earlier_tensors, row_bytes);
                 let (work, hint) = (&mut slice.work, &mut queue.output_hint);
-                if let Err(miss) =
-                    work.output
-                        .write(&queue.view.dma, offset, &tensor[in_lane], hint)
-                {
+                // An output whose length data decides may not fill its room.
+                let rows = tensor.get(in_lane).unwrap_or(tensor);
+                if let Err(miss) = work.output.write(&queue.view.dma, offset, rows, hint) {
                     work.fail(explain(
                         miss,
                         Status::OUTPUT_TOO_SHORT,
@@ -298,6 +293,14 @@ impl Batch {
                 }
             }
             earlier_tensors += row_bytes;
+        }
+
+        if plan.is_staged {
+            if outcome == Outcome::OverCapacity {
+                let slices = self.slices.iter_mut();
+                slices.for_each(|slice| blame(slice, lane, Outcome::RowsFaulted));
+            }
+            self.lanes.staged.clear();
         }
     }
 

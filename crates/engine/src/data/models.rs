@@ -12,6 +12,8 @@ pub(crate) struct ServedPlan {
     pub model: u32,
     pub id: u32,
     pub plan: Arc<dyn Plan>,
+    /// Whether it is a [`StagedPlan`](super::StagedPlan), and not the back end's.
+    pub is_staged: bool,
     pub max_rows: usize,
     /// Bytes in one row of each input.
     pub inputs: Vec<usize>,
@@ -22,6 +24,13 @@ pub(crate) struct ServedPlan {
     /// The sum of `outputs`.
     pub output_bytes: usize,
     pub counters: Arc<ModelCounters>,
+}
+
+impl ServedPlan {
+    /// The size of the back end's lane that it needs, if it needs one.
+    pub(crate) fn lane_bytes(&self) -> Option<usize> {
+        (!self.is_staged).then(|| self.plan.lane_bytes())
+    }
 }
 
 pub(crate) struct ModelEntry {

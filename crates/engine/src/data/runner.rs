@@ -83,7 +83,7 @@ impl Runner {
         let batch = &mut self.batches[slot];
         batch.owner = position;
         let quiescence = (self.dma_batches == 0).then_some(&*self.quiescence);
-        if list.run(&mut batch.lane, &mut self.meter, quiescence) == Turn::InFlight {
+        if list.run(&mut batch.lanes, &mut self.meter, quiescence) == Turn::InFlight {
             self.in_flight += 1;
         }
         self.follow_unmaps();
@@ -96,7 +96,7 @@ impl Runner {
     fn finish_list(&mut self) -> bool {
         let batch = &mut self.batches[self.oldest];
         let list = &mut self.lists[batch.owner - self.queues.len()];
-        if list.poll(&mut batch.lane, &mut self.meter) == Turn::InFlight {
+        if list.poll(&mut batch.lanes, &mut self.meter) == Turn::InFlight {
             return false;
         }
         self.in_flight -= 1;
@@ -295,12 +295,12 @@ impl Runner {
         let old = self
             .batches
             .iter_mut()
-            .filter_map(|it| it.lane.take())
+            .filter_map(|it| it.lanes.backend.take())
             .collect();
         self.batches.resize_with(lanes.len().max(1), Batch::new);
         self.oldest = 0;
         for (batch, lane) in self.batches.iter_mut().zip(lanes) {
-            batch.lane = Some(lane);
+            batch.lanes.backend = Some(lane);
         }
         old
     }

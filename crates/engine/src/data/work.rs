@@ -126,5 +126,10 @@ pub(crate) fn explain_fault(fault: Fault) -> Completion {
         Fault::InvalidValue { value } => {
             Completion::new(Status::INVALID_VALUE, value.cast_unsigned())
         }
+        Fault::OverCapacity { output, elements } => Completion {
+            detail: u32::try_from(output).unwrap_or(u32::MAX),
+            ..Completion::new(Status::OVER_CAPACITY, elements as u64)
+        },
+        Fault::Reported { number } => Completion::new(Status::STAGE_FAILED, number),
     }
 }

@@ -17,6 +17,9 @@ use crate::backend::Recorder;
 use crate::memory::MemoryTable;
 
 fn is_cut(node: &Node) -> bool {
+    if let Action::Launch(launch) = &node.action {
+        return launch.plan.is_staged;
+    }
     matches!(
         node.action,
         Action::Wait(_)

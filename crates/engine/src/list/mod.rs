@@ -25,8 +25,8 @@ use self::perform::{SCRATCH_BYTES, State, Workbench};
 use self::space::{Operand, Space, bad_address};
 use self::walk::Walk;
 pub(crate) use self::walk::{Executable, GraphEntry, GraphTable};
-use crate::backend::Lane;
 use crate::counters::{Activity, Meter};
+use crate::data::Lanes;
 use crate::data::{INVALID, NOT_PROCESSED, Ring};
 use crate::dma::Hint;
 use crate::link::{Link, View};
@@ -179,7 +179,7 @@ impl List {
     /// Runs commands until none can go on, the back end has taken one, or the turn is used up.
     pub(crate) fn run(
         &mut self,
-        lane: &mut Option<Box<dyn Lane>>,
+        lanes: &mut Lanes,
         meter: &mut Meter,
         quiescence: Option<&Quiescence>,
     ) -> Turn {
@@ -198,7 +198,7 @@ impl List {
 
             let mut bench = Workbench {
                 space: space!(self),
-                lane,
+                lanes,
                 scratch: self.scratch.as_mut_bytes(),
                 collector: &mut self.collector,
                 meter,
@@ -222,10 +222,10 @@ impl List {
     }
 
     /// Looks at the work in flight, and takes in its results if it has ended.
-    pub(crate) fn poll(&mut self, lane: &mut Option<Box<dyn Lane>>, meter: &mut Meter) -> Turn {
+    pub(crate) fn poll(&mut self, lanes: &mut Lanes, meter: &mut Meter) -> Turn {
         let mut bench = Workbench {
             space: space!(self),
-            lane,
+            lanes,
             scratch: self.scratch.as_mut_bytes(),
             collector: &mut self.collector,
             meter,

@@ -10,9 +10,9 @@ use microtome_os::clock;
 use super::action::{Action, Launch};
 use super::space::{Operand, Space};
 use super::stage::Stage;
-use crate::backend::{DeviceFailed, Lane, Outcome};
+use crate::backend::{DeviceFailed, Outcome};
 use crate::counters::{Activity, Meter};
-use crate::data::{NOT_PROCESSED, explain_fault};
+use crate::data::{Lanes, NOT_PROCESSED, explain_fault};
 use crate::dma::Access;
 use crate::metrics::Collector;
 use crate::quiescence::Quiescence;
@@ -27,7 +27,7 @@ const UNTIMED_BYTES: usize = 2048;
 /// What a list works with during its turn.
 pub(super) struct Workbench<'a> {
     pub space: Space<'a>,
-    pub lane: &'a mut Option<Box<dyn Lane>>,
+    pub lanes: &'a mut Lanes,
     /// [`SCRATCH_BYTES`], aligned for every type of a conversion.
     pub scratch: &'a mut [u8],
     pub meter: &'a mut Meter,
@@ -142,16 +142,12 @@ pub(super) fn judge(
 ) -> Result<(), Completion> {
     match outcome {
         Outcome::Done => Ok(()),
-        Outcome::RowsFaulted => fault().map_or(Ok(()), |fault| Err(explain_fault(fault))),
+        Outcome::RowsFaulted | Outcome::OverCapacity => {
+            fault().map_or(Ok(()), |fault| Err(explain_fault(fault)))
+        }
         Outcome::Cancelled => Err(NOT_PROCESSED),
         Outcome::DeviceFailed => Err(space.fail(DeviceFailed)),
     }
-}
-
-#[inline]
-fn sized(lane: &mut Option<Box<dyn Lane>>) -> &mut dyn Lane {
-    let lane = lane.as_deref_mut();
-    lane.expect("lanes are sized before a plan is published")
 }
 
 impl Workbench<'_> {
@@ -170,11 +166,6 @@ impl Workbench<'_> {
         });
     }
 
-    #[inline]
-    fn lane(&mut self) -> &mut dyn Lane {
-        sized(self.lane)
-    }
-
     /// One batch of a launch.
     #[inline]
     fn launch(&mut self, launch: &mut Launch, progress: &mut Progress) -> Stepped {
@@ -185,11 +176,15 @@ impl Workbench<'_> {
         if !progress.in_flight {
             self.enter_to_move(rows * served.input_bytes);
             for (index, (input, size)) in inputs.iter_mut().zip(&served.inputs).enumerate() {
-                let tensor = &mut self.lane().input(plan, index)[..rows * size];
-                space.read(input, first * size, tensor)?;
+                let tensor = self.lanes.of(served).input(plan, index);
+                space.read(
+                    input,
+                    first * size,
+                    tensor.get_mut(..rows * size).unwrap_or_default(),
+                )?;
             }
             self.enter(Activity::Compute);
-            let (lane, halted) = (sized(self.lane), &space.link.halted);
+            let (lane, halted) = (self.lanes.of(served), &space.link.halted);
             let period = self.quiescence.map(Quiescence::enter);
             match self.collector.is_idle() {
                 true => lane.submit(plan, rows, halted),
@@ -203,23 +198,28 @@ impl Workbench<'_> {
             }
         }
 
-        let outcome = self.lane().poll();
+        let outcome = self.lanes.of(served).poll();
         progress.in_flight = outcome.is_none();
         let Some(outcome) = outcome else {
             if space.link.is_halted() {
-                self.lane().cancel();
+                self.lanes.of(served).cancel();
             }
             return Ok(State::InFlight);
         };
         judge(outcome, space, || {
-            (0..rows).find_map(|row| self.lane().fault(row))
+            (0..rows).find_map(|row| self.lanes.of(served).fault(row))
         })?;
 
         self.enter_to_move(rows * served.output_bytes);
         for (index, (output, size)) in outputs.iter_mut().zip(&served.outputs).enumerate() {
-            let tensor = &self.lane().output(plan, index)[..rows * size];
-            space.write(output, first * size, tensor)?;
+            let tensor = self.lanes.of(served).output(plan, index);
+            space.write(
+                output,
+                first * size,
+                tensor.get(..rows * size).unwrap_or(tensor),
+            )?;
         }
+        self.lanes.staged.clear();
         progress.advance(rows, launch.rows)
     }
 

@@ -271,6 +271,7 @@ impl Driver {
         let prepare = PreparePlan {
             model: model.id,
             inputs: vec![Shape::from(shape)],
+            ..Default::default()
         };
         let Reply::Plan(plan) = self.order(Command::PreparePlan(prepare)) else {
             panic!("the reply is not a plan");

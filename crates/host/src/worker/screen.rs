@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use microtome_abi::to_usize;
-use microtome_compiler::{Budget, Charge, ImportOptions, Model};
+use microtome_compiler::{Binding, Budget, Charge, ImportOptions, Model};
 use microtome_engine::screen::{Screen, Screened};
 use microtome_os::SharedMemory;
 use microtome_os::topology;
@@ -133,9 +133,10 @@ fn compile(trial: &Trial, bytes: Vec<u8>) -> Verdict {
     }
     drop((bytes, charge));
 
-    if let (Some(shapes), Some(share)) = (&trial.shapes, &trial.partition.card) {
-        model.rows_stack(shapes);
-        microtome_cuda::rehearse(&model.bind(shapes)?, share.precision(), share.sms, &budget)?;
+    if let (Some(shapes), Some(share)) = (&trial.shapes, &trial.partition.card)
+        && let Binding::Graph { graph, .. } = model.binding(shapes)?
+    {
+        microtome_cuda::rehearse(&graph, share.precision(), share.sms, &budget)?;
     }
     Ok(())
 }

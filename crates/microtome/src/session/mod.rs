@@ -1,19 +1,19 @@
 //! The plain blocking call.
 
 mod caller;
-mod plans;
+mod planner;
 mod queues;
 
 use std::fmt;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::path::Path;
 use std::sync::Arc;
 
 use self::caller::Caller;
-use self::plans::Plans;
+use self::planner::Planner;
 use self::queues::Queues;
 use crate::{
-    Device, DeviceOptions, Dimension, Error, ErrorKind, Model, ModelInfo, ModelSource, Op, Plan,
+    Device, DeviceOptions, Error, ErrorKind, Model, ModelInfo, ModelSource, Op, OpError, Plan,
     Result, RowTensor, Tensor, TensorInfo,
 };
 
@@ -24,7 +24,7 @@ const PART_ROWS: usize = 1024;
 
 /// One model, run by a blocking call that prepares shapes as it meets them.
 pub struct Session {
-    plans: Plans,
+    planner: Planner,
     model: Arc<Model>,
     queues: Arc<Queues>,
 }
@@ -56,9 +56,10 @@ impl Session {
     fn on(queues: Arc<Queues>, source: &ModelSource) -> Result<Self> {
         let model = queues.device.load(source)?;
         model.start()?;
+        let model = Arc::new(model);
         Ok(Self {
-            plans: Plans::default(),
-            model: Arc::new(model),
+            planner: Planner::new(model.clone()),
+            model,
             queues,
         })
     }
@@ -81,6 +82,7 @@ impl Session {
     /// Runs the model. Inputs and outputs are in the order of [`Self::info`].
     ///
     /// A model whose batch is fixed at 1 takes a larger batch too, and runs each row alone.
+    /// That is refused where the axis is shown to be no batch, as in a time-major LSTM.
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         self.run_with_progress(inputs, |_, _| {})
     }
@@ -115,7 +117,22 @@ impl Session {
     ) -> Result<Vec<Tensor>> {
         self.device().check()?;
         check_types(&self.info().inputs, inputs)?;
-        let (plan, batch) = self.choose_plan(inputs, caller)?;
+        let (plan, batch) = self.planner.choose(inputs, caller)?;
+        if plan.has_lengths() {
+            let count = batch.unwrap_or(1);
+            let mut rows = Vec::new();
+            for row in 0..count {
+                rows.push(self.run_staged(plan.clone(), inputs, row, caller)?);
+                progress(row + 1, count);
+            }
+            let ports = self.info().outputs.iter().enumerate();
+            return match batch {
+                Some(_) => ports
+                    .map(|(index, port)| join(&rows, index, port))
+                    .collect(),
+                None => Ok(rows.swap_remove(0)),
+            };
+        }
         let output = |row: &RowTensor| {
             Tensor::zeroed(
                 row.element_type,
@@ -160,13 +177,7 @@ impl Session {
         caller: &mut Caller<'_>,
     ) -> Result<()> {
         let bytes = |row: &RowTensor| rows.start * row.bytes..rows.end * row.bytes;
-        let write = |op: &mut Op| {
-            for (index, (tensor, row)) in inputs.iter().zip(plan.inputs()).enumerate() {
-                op.input_bytes_mut(index)?
-                    .copy_from_slice(&tensor.as_bytes()[bytes(row)]);
-            }
-            Ok(())
-        };
+        let write = |op: &mut Op| write_rows(op, plan, inputs, rows.clone());
         let read = |op: &Op| {
             for (index, (tensor, row)) in outputs.iter_mut().zip(plan.outputs()).enumerate() {
                 tensor.as_bytes_mut()[bytes(row)].copy_from_slice(op.output_bytes(index)?);
@@ -176,52 +187,72 @@ impl Session {
         self.queues.run((plan, rows.len()), caller, write, read)
     }
 
-    /// A plan for one sample and how many samples there are, where that gives the model's answer.
-    /// Otherwise a plan for the inputs just as they are.
-    fn choose_plan(
+    /// Runs one row of a model whose data decides its shapes, with more room until its outputs fit.
+    fn run_staged(
         &self,
+        mut plan: Plan,
         inputs: &[Tensor],
+        row: usize,
         caller: &mut Caller<'_>,
-    ) -> Result<(Plan, Option<usize>)> {
-        let batch = inputs
-            .first()
-            .and_then(|first| first.shape().first().copied());
-        let batch = batch.filter(|&batch| {
-            batch != 1
-                && inputs
-                    .iter()
-                    .all(|input| input.shape().first() == Some(&batch))
-        });
-        let first_axes = || {
-            self.info()
-                .inputs
-                .iter()
-                .map(|input| input.shape.as_ref()?.first())
-        };
-        let fixed_at_one = first_axes().all(|axis| axis == Some(&Dimension::Fixed(1)));
-        let open = first_axes().all(|axis| !matches!(axis, Some(Dimension::Fixed(_))));
-
-        if batch.is_some() && (fixed_at_one || open) {
-            let sample = |input: &Tensor| [&[1], &input.shape()[1..]].concat();
-            match self.plan_for(&inputs.iter().map(sample).collect::<Vec<_>>(), caller) {
-                Ok(plan) if fixed_at_one || plan.rows_stack() => return Ok((plan, batch)),
-                Err(error) if fixed_at_one => return Err(error),
-                // The whole batch may work where one sample does not, or else gives the apter error.
-                _ => {}
+    ) -> Result<Vec<Tensor>> {
+        let ports = &self.info().outputs;
+        loop {
+            let write = |op: &mut Op| write_rows(op, &plan, inputs, row..row + 1);
+            let read = |op: &Op| {
+                if let Err(error) = op.result()
+                    && !matches!(error, OpError::OverCapacity { .. })
+                {
+                    return Err(self.model.explain(error));
+                }
+                let shapes = (0..ports.len()).map(|index| op.output_shape(index, 0));
+                let shapes = shapes.collect::<Result<Vec<_>>>()?;
+                if op.result().is_err() {
+                    return Ok(ControlFlow::Continue(shapes));
+                }
+                let tensor = |(index, shape): (usize, _)| {
+                    let mut tensor = Tensor::zeroed(plan.outputs()[index].element_type, shape)?;
+                    let bytes = tensor.as_bytes_mut();
+                    bytes.copy_from_slice(&op.output_bytes(index)?[..bytes.len()]);
+                    Ok(tensor)
+                };
+                let tensors = (0..ports.len()).zip(shapes).map(tensor);
+                tensors.collect::<Result<_>>().map(ControlFlow::Break)
+            };
+            match self.queues.run((&plan, 1), caller, write, read)? {
+                ControlFlow::Break(outputs) => return Ok(outputs),
+                ControlFlow::Continue(shapes) => {
+                    plan = self.planner.make_room(&plan, &shapes, caller)?
+                }
             }
         }
-        Ok((
-            self.plan_for(
-                &inputs.iter().map(Tensor::shape).collect::<Vec<_>>(),
-                caller,
-            )?,
-            None,
-        ))
     }
+}
 
-    fn plan_for(&self, shapes: &[impl AsRef<[usize]>], caller: &mut Caller<'_>) -> Result<Plan> {
-        self.plans.get(&self.model, shapes, caller)
+fn write_rows(op: &mut Op, plan: &Plan, inputs: &[Tensor], rows: Range<usize>) -> Result<()> {
+    for (index, (tensor, row)) in inputs.iter().zip(plan.inputs()).enumerate() {
+        let bytes = &tensor.as_bytes()[rows.start * row.bytes..rows.end * row.bytes];
+        op.input_bytes_mut(index)?.copy_from_slice(bytes);
     }
+    Ok(())
+}
+
+/// One output of each of `rows`, which have run apart, as one tensor.
+fn join(rows: &[Vec<Tensor>], index: usize, port: &TensorInfo) -> Result<Tensor> {
+    let first = rows[0][index].shape();
+    let mut shapes = rows.iter().map(|row| row[index].shape());
+    if let Some(other) = shapes.find(|&shape| shape != first) {
+        let message = format!(
+            "output {:?} has shape {first:?} for one row and {other:?} for another: run the rows one at a time",
+            port.name
+        );
+        return Err(Error::new(ErrorKind::InvalidShape, message));
+    }
+    let bytes: Vec<_> = rows.iter().map(|row| row[index].as_bytes()).collect();
+    Tensor::from_bytes(
+        port.element_type,
+        &stack(first, Some(rows.len()), false),
+        &bytes.concat(),
+    )
 }
 
 /// The shape of `batch` rows of `shape`, one after another.

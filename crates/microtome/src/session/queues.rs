@@ -60,14 +60,14 @@ impl Queues {
         })
     }
 
-    /// Runs one op, which `write` fills and `read` sees only if it succeeds.
-    pub(super) fn run(
+    /// Runs one op, which `write` fills and `read` sees unless the device is lost.
+    pub(super) fn run<T>(
         self: &Arc<Self>,
         (plan, rows): (&Plan, usize),
         caller: &mut Caller<'_>,
         write: impl FnOnce(&mut Op) -> Result<()>,
-        read: impl FnOnce(&Op) -> Result<()>,
-    ) -> Result<()> {
+        read: impl FnOnce(&Op) -> Result<T>,
+    ) -> Result<T> {
         let mut loan = Loan(&**self, Some(self.borrow(caller)?));
         let channel = loan.channel();
         if channel.is_in_flight {
@@ -91,7 +91,7 @@ impl Queues {
         let result = match op.result() {
             Ok(()) => read(&op),
             // A lost device can say why.
-            Err(error) => self.device.check().and(Err(error.into())),
+            Err(_) => self.device.check().and_then(|()| read(&op)),
         };
         channel.keep_buffers(op);
         result

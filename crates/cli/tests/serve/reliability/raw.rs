@@ -169,6 +169,7 @@ impl RawTenant {
         self.plan = self.order(Command::PreparePlan(PreparePlan {
             model: self.model,
             inputs: vec![Shape::from(shape)],
+            ..Default::default()
         }));
         self.order(Command::StartModel(self.model));
     }

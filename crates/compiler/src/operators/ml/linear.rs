@@ -18,9 +18,9 @@ pub const OPERATORS: &[Operator] = &[
     Operator::ml("SVMRegressor", 1, machine_regressor).with(&[MACHINE, "n_supports one_class"]),
 ];
 
-fn float_rows(graph: &mut Emitter, call: &Call) -> Result<(ValueId, Rule)> {
-    let (x, rule) = feature_rows(graph, call)?;
-    Ok((graph.cast(x, ElementType::F32)?, rule))
+fn float_rows(graph: &mut Emitter, call: &Call) -> Result<ValueId> {
+    let x = feature_rows(graph, call)?;
+    graph.cast(x, ElementType::F32)
 }
 
 fn matrix(graph: &mut Emitter, elements: &[f32], rows: usize, what: &str) -> Result<ValueId> {
@@ -56,8 +56,8 @@ fn affine(
     graph.binary(Binary::Add, y, intercepts)
 }
 
-fn regressor(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
-    let (x, rule) = float_rows(graph, call)?;
+fn regressor(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    let x = float_rows(graph, call)?;
     let targets = length(call.attributes.int_or("targets", 1)?, "targets")?;
     let y = affine(
         graph,
@@ -66,11 +66,11 @@ fn regressor(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         call.attributes.floats("intercepts")?,
         targets,
     )?;
-    Lowered::one(Transform::of(call)?.apply(graph, y)?, rule)
+    Ok(vec![Transform::of(call)?.apply(graph, y)?])
 }
 
-fn classifier(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
-    let (x, rule) = float_rows(graph, call)?;
+fn classifier(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    let x = float_rows(graph, call)?;
     let (labels, intercepts) = (
         call.attributes.ints("classlabels_ints")?,
         call.attributes.floats("intercepts")?,
@@ -105,7 +105,7 @@ fn classifier(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
             labels.len()
         ),
     };
-    Ok(Lowered { outputs, rule })
+    Ok(outputs)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -143,7 +143,7 @@ fn similarities(graph: &mut Emitter, call: &Call, x: ValueId, count: usize) -> R
     };
 
     if kernel == Kernel::Radial {
-        let x = graph.reshape(x, &[shape[0], 1, graph.shape(x)[1]])?;
+        let x = graph.reshape(x, &shape![&shape[0], 1, &graph.shape(x)[1]])?;
         let differences = graph.binary(Binary::Sub, x, vectors)?;
         let distances = sum_of_squares(graph, differences, &[2])?;
         let distances = graph.reshape(distances, &shape)?;
@@ -159,8 +159,8 @@ fn similarities(graph: &mut Emitter, call: &Call, x: ValueId, count: usize) -> R
     }
 }
 
-fn machine_regressor(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
-    let (x, rule) = float_rows(graph, call)?;
+fn machine_regressor(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    let x = float_rows(graph, call)?;
     call.attributes.choice("post_transform", &[("NONE", ())])?;
     let basis = match length(call.attributes.int_or("n_supports", 0)?, "n_supports")? {
         0 => x,
@@ -178,13 +178,13 @@ fn machine_regressor(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         let (yes, no) = (graph.vector(&[1f32])?, graph.vector(&[-1f32])?);
         y = graph.select(inside, yes, no)?;
     }
-    Lowered::one(y, rule)
+    Ok(vec![y])
 }
 
 /// One score for each pair of classes, and the label that wins the most pairs.
-fn machine_classifier(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn machine_classifier(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let attributes = call.attributes;
-    let (x, rule) = float_rows(graph, call)?;
+    let x = float_rows(graph, call)?;
     ensure!(
         attributes.floats("prob_a")?.is_empty() && attributes.floats("prob_b")?.is_empty(),
         Unsupported,
@@ -258,8 +258,5 @@ fn machine_classifier(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     } else {
         transform.apply(graph, scores)?
     };
-    Ok(Lowered {
-        outputs: vec![best_label(graph, votes, labels)?, scores],
-        rule,
-    })
+    Ok(vec![best_label(graph, votes, labels)?, scores])
 }

@@ -11,11 +11,11 @@ pub mod trees;
 use super::prelude::*;
 
 /// The first input as rows of features. A vector is one row.
-fn feature_rows(graph: &mut Emitter, call: &Call) -> Result<(ValueId, Rule)> {
+fn feature_rows(graph: &mut Emitter, call: &Call) -> Result<ValueId> {
     let x = call.input(0)?;
     match graph.rank(x) {
-        1 => Ok((graph.raise_rank(x, 2)?, Rule::Opaque)),
-        2 => Ok((x, Rule::keeping([0]))),
+        1 => graph.raise_rank(x, 2),
+        2 => Ok(x),
         _ => bail!(
             InvalidShape,
             "it takes rows of features, not shape {:?}",

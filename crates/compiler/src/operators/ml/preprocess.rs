@@ -40,7 +40,11 @@ fn per_feature<T: Element>(
     );
     let shape = graph.shape(x);
     ensure!(
-        list.len() == 1 || (shape.len() <= 2 && shape.last() == Some(&list.len())),
+        list.len() == 1
+            || (shape.len() <= 2
+                && shape
+                    .last()
+                    .is_some_and(|last| graph.same(last, list.len()))),
         InvalidShape,
         "{name} has {} entries, which do not fit an input of {shape:?}",
         list.len()
@@ -52,16 +56,7 @@ fn per_feature<T: Element>(
     graph.cast(vector, graph.element_type(x))
 }
 
-/// The rule of a node with parameters for the last axis of `x`, unless they are all single numbers.
-fn by_feature(graph: &Emitter, x: ValueId, parameters: &[ValueId]) -> Rule {
-    let widest = parameters
-        .iter()
-        .map(|&parameter| graph.rank(parameter))
-        .max();
-    Rule::keeping(0..graph.rank(x) - widest.unwrap_or(0))
-}
-
-fn scale(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn scale(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let mut x = call.input(0)?;
     if graph.element_type(x) != ElementType::F64 {
         x = graph.cast(x, ElementType::F32)?;
@@ -70,13 +65,10 @@ fn scale(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     let scale = per_feature(graph, x, call.attributes.floats("scale")?, "scale")?;
     let centred = graph.binary(Binary::Sub, x, offset)?;
     let y = graph.binary(Binary::Mul, centred, scale)?;
-    Lowered::one(
-        graph.cast(y, ElementType::F32)?,
-        by_feature(graph, x, &[offset, scale]),
-    )
+    Ok(vec![graph.cast(y, ElementType::F32)?])
 }
 
-fn impute(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn impute(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (x, attributes) = (call.input(0)?, call.attributes);
     let (imputed, replaced) = if graph.element_type(x).is_float() {
         let imputed = per_feature(
@@ -88,10 +80,7 @@ fn impute(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         let replaced = attributes.float_or("replaced_value_float", 0.0)?;
         if replaced.is_nan() {
             let is_number = graph.compare(Comparison::Equal, x, x)?;
-            return Lowered::one(
-                graph.select(is_number, x, imputed)?,
-                by_feature(graph, x, &[imputed]),
-            );
+            return Ok(vec![graph.select(is_number, x, imputed)?]);
         }
         (imputed, graph.literal(&[], [replaced])?)
     } else {
@@ -108,13 +97,10 @@ fn impute(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     };
     let replaced = graph.cast(replaced, graph.element_type(x))?;
     let is_missing = graph.compare(Comparison::Equal, x, replaced)?;
-    Lowered::one(
-        graph.select(is_missing, imputed, x)?,
-        by_feature(graph, x, &[imputed]),
-    )
+    Ok(vec![graph.select(is_missing, imputed, x)?])
 }
 
-fn binarize(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn binarize(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let element_type = graph.element_type(x);
     let real = if element_type.is_float() {
@@ -123,10 +109,10 @@ fn binarize(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         graph.cast(x, ElementType::F64)?
     };
     let above = graph.exceeds(real, call.attributes.float_or("threshold", 0.0)?)?;
-    Lowered::one(graph.cast(above, element_type)?, Rule::Elementwise)
+    Ok(vec![graph.cast(above, element_type)?])
 }
 
-fn normalize(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn normalize(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     type Norm = fn(&mut Emitter, ValueId, &[usize]) -> Result<ValueId>;
     let norms: [(&str, Norm); 3] = [
         ("MAX", |graph, x, axes| {
@@ -135,29 +121,24 @@ fn normalize(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         ("L1", l1_norm),
         ("L2", l2_norm),
     ];
-    let (x, rule) = feature_rows(graph, call)?;
+    let x = feature_rows(graph, call)?;
     let x = graph.cast(x, ElementType::F32)?;
     let norm = call.attributes.choice("norm", &norms)?(graph, x, &[1])?;
     let y = divide_unless_zero(graph, x, norm)?;
-    Lowered::one(graph.reshape(y, &graph.shape(call.input(0)?))?, rule)
+    Ok(vec![graph.reshape(y, &graph.shape(call.input(0)?))?])
 }
 
-fn extract_features(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn extract_features(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (x, indices) = (call.input(0)?, call.input(1)?);
     let rank = graph.rank(x);
     ensure!(rank > 0, InvalidShape, "a scalar has no features");
     let x = graph.raise_rank(x, 2)?;
     let last = graph.rank(x) - 1;
-    let list = graph.reshape(indices, &[graph.elements(indices)])?;
-
-    let mut lanes: Vec<_> = (0..rank - 1)
-        .map(|axis| Lane::new([Role::Along(axis)], axis))
-        .collect();
-    lanes.push(Lane::new([Role::Fixed, Role::Along(0)], last));
-    Lowered::one(graph.gather(x, list, last)?, Rule::Lanes(lanes))
+    let list = graph.flatten(indices)?;
+    Ok(vec![graph.gather(x, list, last)?])
 }
 
-fn join_features(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn join_features(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (inputs, widths) = (call.all_inputs()?, call.attributes.ints("inputdimensions")?);
     ensure!(
         widths.len() == inputs.len(),
@@ -169,44 +150,37 @@ fn join_features(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     let mut parts = Vec::new();
     for (&input, &width) in inputs.iter().zip(widths) {
         let input = graph.raise_rank(input, 2)?;
-        let ([rows, size, inner], width) = (
-            graph.tensor_type(input).around(1),
-            length(width, "inputdimensions")?,
-        );
-        let matrix = graph.reshape(input, &[rows, size * inner])?;
+        let ([rows, size, inner], width) =
+            (graph.around(input, 1), length(width, "inputdimensions")?);
+        let matrix = graph.reshape(input, &shape![&rows, &size * &inner])?;
         // A wider input is cut and a narrower one is padded.
-        let kept = width.min(size * inner);
-        let matrix = graph.narrow(matrix, 1, 0, kept)?;
+        let kept = (size * inner).minimum(width);
+        let matrix = graph.narrow(matrix, 1, 0, &kept)?;
         parts.extend([
             graph.cast(matrix, ElementType::F32)?,
-            graph.zeros(ElementType::F32, &[rows, width - kept])?,
+            graph.zeros(ElementType::F32, &[rows, Length::from(width) - kept])?,
         ]);
     }
-    let has_rows = inputs.iter().all(|&input| graph.rank(input) > 1);
-    let lane = has_rows.then(|| Lane::new(vec![Role::Along(0); inputs.len()], 0));
-    Lowered::one(
-        graph.concat(&parts, 1)?,
-        Rule::Lanes(lane.into_iter().collect()),
-    )
+    Ok(vec![graph.concat(&parts, 1)?])
 }
 
 /// The map's values, as a tensor. Its keys never reach the device, so they may be strings.
-fn zip_map(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
-    let (x, rule) = feature_rows(graph, call)?;
+fn zip_map(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    let x = feature_rows(graph, call)?;
     let labels = call.attributes.ints("classlabels_int64s")?.len()
         + call.attributes.texts("classlabels_strings")?.len();
-    let columns = graph.shape(x)[1];
+    let columns = &graph.shape(x)[1];
     ensure!(
-        labels == columns,
+        graph.same(labels, columns),
         InvalidShape,
         "it has {labels} labels for {columns} columns"
     );
-    Lowered::one(graph.cast(x, ElementType::F32)?, rule)
+    Ok(vec![graph.cast(x, ElementType::F32)?])
 }
 
 /// The position in the file's list `keys` of each element of `x`, or the list's length if it is absent.
 fn positions(graph: &mut Emitter, x: ValueId, keys: ValueId, strict: bool) -> Result<ValueId> {
-    let count = graph.elements(keys);
+    let count = graph.fixed_elements(keys)?;
     let working = if graph.element_type(keys).is_float() {
         ElementType::F64
     } else {
@@ -214,7 +188,7 @@ fn positions(graph: &mut Emitter, x: ValueId, keys: ValueId, strict: bool) -> Re
     };
     let (x, keys) = (graph.cast(x, working)?, graph.cast(keys, working)?);
     let keys = graph.reshape(keys, &[count])?;
-    let known = graph.known(keys, "keys")?;
+    let known = graph.known(keys)?;
     let _order = graph.budget.charge_heap(count * 24, "sorting keys")?;
     graph.spend(count)?;
     let order = match working {
@@ -235,7 +209,7 @@ fn positions(graph: &mut Emitter, x: ValueId, keys: ValueId, strict: bool) -> Re
     let (picks, order) = (graph.vector(&order[..count])?, graph.vector(&order)?);
     let sorted = graph.gather(keys, picks, 0)?;
     let lookup = Op::Lookup {
-        keys: graph.known(sorted, "keys")?,
+        keys: graph.known(sorted)?,
         strict,
     };
     let ranks = graph.emit(lookup, &[x], ElementType::I64, graph.shape(x))?;
@@ -256,21 +230,18 @@ fn ascending<T: PartialOrd>(keys: &[T]) -> Vec<usize> {
     order
 }
 
-fn encode_one_hot(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn encode_one_hot(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = call.input(0)?;
     let list = call.attributes.ints("cats_int64s")?;
     let categories = graph.vector(list)?;
     let found = positions(graph, x, categories, !call.attributes.flag("zeros", true)?)?;
-    let found = graph.reshape(found, &[&graph.shape(x)[..], &[1]].concat())?;
+    let found = graph.reshape(found, &[&graph.shape(x)[..], &shape![1]].concat())?;
     let columns = graph.literal(&[list.len()], 0i64..)?;
     let hot = graph.compare(Comparison::Equal, found, columns)?;
-    Lowered::one(
-        graph.cast(hot, ElementType::F32)?,
-        Rule::keeping(0..graph.rank(x)),
-    )
+    Ok(vec![graph.cast(hot, ElementType::F32)?])
 }
 
-fn encode_labels(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
+fn encode_labels(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (x, attributes) = (call.input(0)?, call.attributes);
     let mut list = |name: &str| {
         let [tensor, floats, ints] =
@@ -280,7 +251,7 @@ fn encode_labels(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
             None if attributes.has(&floats) => graph.vector(attributes.floats(&floats)?)?,
             None => graph.vector(attributes.ints(&ints)?)?,
         };
-        graph.reshape(list, &[graph.elements(list)])
+        graph.flatten(list)
     };
     let (keys, values) = (list("keys")?, list("values")?);
     graph.same_type(x, keys)?;
@@ -302,5 +273,5 @@ fn encode_labels(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
     let default = graph.reshape(default, &[1])?;
     let table = graph.concat(&[values, default], 0)?;
     let found = positions(graph, x, keys, false)?;
-    Lowered::one(graph.gather(table, found, 0)?, Rule::Elementwise)
+    Ok(vec![graph.gather(table, found, 0)?])
 }

@@ -27,7 +27,7 @@ impl Transform {
 
     pub fn apply(self, graph: &mut Emitter, scores: ValueId) -> Result<ValueId> {
         // ONNX Runtime skips these on a single score and the standard does not, so no answer is safe.
-        let disputed = graph.shape(scores)[1] == 1 && !matches!(self, Self::None | Self::Probit);
+        let disputed = graph.shape(scores)[1].is(1) && !matches!(self, Self::None | Self::Probit);
         ensure!(
             !disputed,
             Unsupported,

@@ -82,7 +82,8 @@ fn scores(
         add_trees(&mut builder)?;
         builder.finish()
     })?;
-    let [rows, columns, _] = graph.tensor_type(x).around(1);
+    let [rows, columns, _] = graph.around(x, 1);
+    let columns = graph.fixed(&columns)?;
     if let Some(feature) = forest
         .branches
         .iter()
@@ -102,7 +103,7 @@ fn scores(
         Op::Forest(forest),
         &[x],
         graph.element_type(x),
-        vec![rows, targets],
+        vec![rows, targets.into()],
     )?;
     if aggregate.is_some() {
         return Ok(total);
@@ -115,8 +116,8 @@ fn scores(
     graph.binary(Binary::Add, mean, base)
 }
 
-fn regressor(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
-    let (x, rule) = feature_rows(graph, call)?;
+fn regressor(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    let x = feature_rows(graph, call)?;
     let aggregates = [
         ("SUM", Some(Aggregate::Sum)),
         ("AVERAGE", None),
@@ -130,11 +131,11 @@ fn regressor(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         add_listed(forest, call, "target", budget)
     })?;
     let y = Transform::of(call)?.apply(graph, y)?;
-    Lowered::one(graph.cast(y, ElementType::F32)?, rule)
+    Ok(vec![graph.cast(y, ElementType::F32)?])
 }
 
-fn classifier(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
-    let (x, rule) = feature_rows(graph, call)?;
+fn classifier(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    let x = feature_rows(graph, call)?;
     let (labels, transform) = (
         call.attributes.ints("classlabels_int64s")?,
         Transform::of(call)?,
@@ -178,7 +179,7 @@ fn classifier(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         }
     };
     outputs[1] = graph.cast(outputs[1], ElementType::F32)?;
-    Ok(Lowered { outputs, rule })
+    Ok(outputs)
 }
 
 /// The entry of `choices` that an integer attribute selects.
@@ -193,8 +194,8 @@ fn numbered<T: Copy>(call: &Call, name: &str, default: i64, choices: &[T]) -> Re
     }
 }
 
-fn ensemble(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
-    let (x, rule) = feature_rows(graph, call)?;
+fn ensemble(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    let x = feature_rows(graph, call)?;
     let aggregates = [
         None,
         Some(Aggregate::Sum),
@@ -209,5 +210,5 @@ fn ensemble(graph: &mut Emitter, call: &Call) -> Result<Lowered> {
         add_indexed(forest, call, budget)
     })?;
     let y = transform.apply(graph, y)?;
-    Lowered::one(graph.cast(y, graph.element_type(x))?, rule)
+    Ok(vec![graph.cast(y, graph.element_type(x))?])
 }

@@ -1,0 +1,149 @@
+//! Imports one stage of a model that is running: as many steps as one graph can hold.
+
+use std::sync::Arc;
+
+use super::frame::Frame;
+use super::{Choices, Guard, Promotion, Source};
+use crate::emit::MAX_EXPRESSIONS;
+use crate::error::{Error, Need, Result};
+use crate::ir::{Datum, Graph, Label, Length, Node, Real, Tensor, TensorType, ValueId};
+use crate::program::{Slot, Step};
+use crate::rewrite;
+
+pub struct Stage {
+    pub guard: Guard,
+    /// How many steps it does. With none, the first step must run on the host.
+    pub steps: usize,
+    pub graph: Graph<Length>,
+    /// What it leaves for the steps after it.
+    pub products: Vec<(Slot, Product)>,
+}
+
+/// Where the contents of a slot come from.
+pub enum Product {
+    /// An output of the graph, with a label for each axis.
+    Output(usize, Vec<Option<Label>>),
+    Constant(Arc<Tensor>),
+    /// Integers that follow from the symbols, with a label for each.
+    Lengths(TensorType, Vec<Length>, Vec<Option<Label>>),
+    /// What another slot holds.
+    Operand(Slot),
+    Sequence(Vec<Product>),
+}
+
+/// What to do about a step that could not be imported.
+enum Remedy {
+    /// End the stage before it.
+    Cut,
+    Retry,
+    None,
+}
+
+impl Stage {
+    /// The stage that starts `steps`, given what the `earlier` ones have left in the slots.
+    pub fn import(source: Source, steps: &[Step], earlier: &[Option<Datum>]) -> Result<Self> {
+        let mut choices = Choices::default();
+        'attempts: loop {
+            let chosen = choices.clone();
+            let mut frame = Frame::new(source, &chosen, earlier)?;
+            for (index, step) in steps.iter().enumerate() {
+                let Err(error) = frame.run(std::slice::from_ref(step)) else {
+                    continue;
+                };
+                match choices.remedy(&frame, step, &error) {
+                    Remedy::Cut => return Self::finish(source, frame, &steps[..index]),
+                    Remedy::Retry => continue 'attempts,
+                    Remedy::None => return Err(error),
+                }
+            }
+            return Self::finish(source, frame, steps);
+        }
+    }
+
+    fn finish(source: Source, mut frame: Frame, steps: &[Step]) -> Result<Self> {
+        let last = steps.last().map_or(0, |step| step.position);
+        let written = steps.iter().flat_map(|step| step.outputs.iter().flatten());
+        let mut products = Vec::new();
+        for &slot in written.filter(|&&slot| source.program.last_reads[slot] > last) {
+            let value = frame.read(slot)?;
+            products.push((slot, product(&mut frame, value, last)));
+        }
+
+        frame.graph.simplify_lengths();
+        Ok(Self {
+            guard: frame.guard(),
+            steps: steps.len(),
+            graph: rewrite::optimise(frame.graph)?,
+            products,
+        })
+    }
+}
+
+fn product(frame: &mut Frame, value: ValueId, position: usize) -> Product {
+    if let Some(entries) = frame.sequences.entries(value).map(<[_]>::to_vec) {
+        let entries = entries.into_iter().map(|it| product(frame, it, position));
+        return Product::Sequence(entries.collect());
+    }
+    if let Some((operand, _)) = frame.operands.iter().find(|(_, own)| *own == value) {
+        return Product::Operand(operand.slot);
+    }
+    let graph = &mut frame.graph;
+    if let Some(constant) = graph.graph.constant(value) {
+        return Product::Constant(Tensor::constant(constant.clone()).into());
+    }
+
+    let label = |length: &Length| match length.symbol() {
+        Some(symbol) => graph.symbols.labels[symbol.index],
+        None => length
+            .number()
+            .is_none()
+            .then(|| Label::of((position, length))),
+    };
+    let tensor_type = graph.tensor_type(value);
+    let integers = tensor_type.fixed().filter(|it| !it.element_type.is_float());
+    if let Some((fixed, elements)) = integers.zip(graph.elements_of(value)) {
+        let simplify = |element: &Real| graph.symbols.simplify(&element.truncated());
+        let lengths: Vec<_> = elements.iter().map(simplify).collect();
+        let labels = lengths.iter().map(label).collect();
+        return Product::Lengths(fixed, lengths, labels);
+    }
+    let labels = tensor_type.shape.iter().map(label).collect();
+    graph.graph.outputs.push(value);
+    Product::Output(graph.graph.outputs.len() - 1, labels)
+}
+
+impl Choices {
+    fn remedy(&mut self, frame: &Frame, step: &Step, error: &Error) -> Remedy {
+        let (value, as_lengths) = match error.need {
+            Some(Need::Host) => return Remedy::Cut,
+            Some(Need::Constant(value)) if frame.graph.depends_on_data(value) => (value, false),
+            Some(Need::Lengths(value)) if frame.graph.depends_on_data(value) => (value, true),
+            _ if self.fix_symbols(frame, error) => return Remedy::Retry,
+            _ => return Remedy::None,
+        };
+
+        // Data that an earlier step of this stage computes is not at hand until the stage has run.
+        let ancestors = frame.ancestors(value);
+        let is_computed_earlier = |node: &Node| {
+            ancestors.contains(&node.output)
+                && frame.graph.depends_on_data(node.output)
+                && node.origins.iter().any(|it| it.position != step.position)
+        };
+        if !step.blocks.is_empty() || frame.graph.graph.nodes().iter().any(is_computed_earlier) {
+            return Remedy::Cut;
+        }
+        for (operand, value) in &frame.operands {
+            if ancestors.contains(value) && frame.graph.depends_on_data(*value) {
+                let fits = frame
+                    .earlier_integers(operand.slot)
+                    .is_some_and(|count| count <= MAX_EXPRESSIONS);
+                let promotion = match as_lengths && fits {
+                    true => Promotion::Lengths,
+                    false => Promotion::Constant,
+                };
+                self.promoted.insert(operand.slot, promotion);
+            }
+        }
+        Remedy::Retry
+    }
+}

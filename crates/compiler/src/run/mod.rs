@@ -1,0 +1,368 @@
+//! Runs a model in which data decides a length, a branch or the turns of a loop.
+//!
+//! Such a model is a series of *stages*. Each is a graph like any other, which a [`Device`] runs. Between
+//! them the host reads the counts and conditions, follows the control flow, and computes the few
+//! operators that no graph can hold. Stages and their plans are made when first met, and kept.
+
+mod control;
+mod join;
+mod sequence;
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use microtome_convert::ElementType;
+use microtome_os::thread::lock;
+
+use crate::bind::bind;
+use crate::error::{Error, ErrorKind, Result, bail, ensure, quoted};
+use crate::evaluate::Folder;
+use crate::import::{Product, Role, Source, Stage, Variants, input_label};
+use crate::ir::{Constant, Datum, Graph, Tensor, TensorKind, TensorType};
+use crate::operators::{HostCall, Operator};
+use crate::program::{Boundary, Slot, Step};
+use crate::{Buffer, Dimension, Port};
+
+/// A back end's plan for one stage.
+pub type StagePlan = Arc<dyn Any + Send + Sync>;
+
+/// What runs the stages of a model.
+pub trait Device {
+    /// Makes a plan of a graph.
+    fn prepare(&mut self, graph: Graph) -> Result<StagePlan>;
+
+    /// Runs a plan on one row. Inputs and outputs have their exact sizes.
+    fn run(&mut self, plan: &StagePlan, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()>;
+}
+
+/// The stages that runs of one model have met, by the position of their first steps.
+#[derive(Default)]
+pub struct Stages(Mutex<HashMap<usize, Arc<Variants<Prepared>>>>);
+
+struct Prepared {
+    stage: Stage,
+    /// Each with the values of the symbols that it is for.
+    plans: Variants<(Vec<Option<i64>>, StagePlan)>,
+}
+
+impl Stages {
+    fn at(&self, position: usize) -> Arc<Variants<Prepared>> {
+        lock(&self.0).entry(position).or_default().clone()
+    }
+
+    /// Frees all but the latest plan of each step, which holds the packed weights.
+    fn trim(&self) {
+        for variants in lock(&self.0).values() {
+            variants.trim(1);
+            variants.all().iter().for_each(|it| it.plans.trim(1));
+        }
+    }
+}
+
+/// One run of a model.
+pub(crate) struct Run<'a> {
+    source: Source<'a>,
+    stages: &'a Stages,
+    device: &'a mut dyn Device,
+    cancelled: &'a AtomicBool,
+    /// Weights are not among these, and a slot is cleared after its last read.
+    slots: Vec<Option<Datum>>,
+    /// How many turns its `Loop` nodes have taken.
+    turns: u64,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(
+        source: Source<'a>,
+        stages: &'a Stages,
+        device: &'a mut dyn Device,
+        cancelled: &'a AtomicBool,
+    ) -> Self {
+        Self {
+            slots: vec![None; source.program.slots],
+            source,
+            stages,
+            device,
+            cancelled,
+            turns: 0,
+        }
+    }
+
+    pub fn model(
+        mut self,
+        ports: &[Port],
+        inputs: Vec<(Vec<usize>, Buffer)>,
+    ) -> Result<Vec<Constant>> {
+        let program = self.source.program;
+        for ((input, port), (shape, bytes)) in program.inputs.iter().zip(ports).zip(inputs) {
+            let mut tensor = Tensor::data(TensorType::new(port.element_type, shape), bytes);
+            for (axis, label) in tensor.labels.iter_mut().enumerate() {
+                let declared = port.shape.as_ref().map(|shape| &shape[axis]);
+                *label = (!matches!(declared, Some(Dimension::Fixed(_))))
+                    .then(|| input_label(port, axis));
+            }
+            self.slots[input.slot] = Some(tensor.into());
+        }
+        self.steps(&program.steps)?;
+
+        let output = |output: &Boundary| match self.read(output.slot)? {
+            Datum::Tensor(tensor) => Ok(tensor.elements.clone()),
+            Datum::Sequence(_) => bail!(
+                Unsupported,
+                "output {} is a sequence, and only tensors can leave a model",
+                quoted(&output.name)
+            ),
+        };
+        program.outputs.iter().map(output).collect()
+    }
+
+    fn read(&self, slot: Slot) -> Result<Datum> {
+        match (self.source.weights.get(slot), &self.slots[slot]) {
+            (Some(weight), _) => Ok(Tensor::constant(weight.clone()).into()),
+            (_, Some(datum)) => Ok(datum.clone()),
+            _ => bail!(InvalidModel, "an output is never computed"),
+        }
+    }
+
+    fn check_cancelled(&self) -> Result<()> {
+        let is_cancelled = self.cancelled.load(Ordering::Relaxed);
+        ensure!(!is_cancelled, Cancelled, "the run was cancelled");
+        Ok(())
+    }
+
+    fn steps(&mut self, mut steps: &[Step]) -> Result<()> {
+        while let Some(first) = steps.first() {
+            self.check_cancelled()?;
+            let mut count = self.stage(steps);
+            if count
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::OutOfMemory)
+            {
+                self.stages.trim();
+                count = self.stage(steps);
+            }
+            let count = count?;
+            if count == 0 {
+                self.on_host(first).map_err(|error| error.within(first))?;
+            }
+            let (done, rest) = steps.split_at(count.max(1));
+            steps = rest;
+            self.forget(done);
+        }
+        Ok(())
+    }
+
+    /// Clears the slots that only `steps` still had to read.
+    fn forget(&mut self, steps: &[Step]) {
+        for step in steps {
+            for slot in step.reads() {
+                if self.source.program.last_reads[slot] == step.position {
+                    self.slots[slot] = None;
+                }
+            }
+        }
+    }
+
+    /// Runs the stage that starts `steps`, and says how many of them it did.
+    fn stage(&mut self, steps: &[Step]) -> Result<usize> {
+        let slots = &self.slots;
+        let tensor = |slot: Slot| match &slots[slot] {
+            Some(Datum::Tensor(tensor)) => Some(&tensor.elements),
+            _ => None,
+        };
+        // The host can always do a step that it has done before.
+        let admit = |prepared: &Prepared| match prepared.stage.steps {
+            0 => Some(Vec::new()),
+            _ => prepared.stage.guard.admit(tensor),
+        };
+        let variants = self.stages.at(steps[0].position);
+        let (prepared, symbols) = match variants.find(admit) {
+            Some(found) => found,
+            None => {
+                let prepared = Prepared {
+                    stage: Stage::import(self.source, steps, slots)?,
+                    plans: Variants::default(),
+                };
+                let Some(symbols) = admit(&prepared) else {
+                    bail!(InvalidShape, "{}: its lengths are too large", steps[0]);
+                };
+                (variants.add(prepared), symbols)
+            }
+        };
+
+        let stage = &prepared.stage;
+        let mut outputs = self.compute(&prepared, &symbols)?;
+        let produce =
+            |(_, product): &(Slot, Product)| self.produce(product, &mut outputs, &symbols);
+        let products = stage
+            .products
+            .iter()
+            .map(produce)
+            .collect::<Result<Vec<_>>>()?;
+        for ((slot, _), datum) in stage.products.iter().zip(products) {
+            self.slots[*slot] = Some(datum);
+        }
+        Ok(stage.steps)
+    }
+
+    /// The outputs of a stage's graph.
+    fn compute(
+        &mut self,
+        prepared: &Prepared,
+        symbols: &[Option<i64>],
+    ) -> Result<Vec<Option<Tensor>>> {
+        let (Stage { graph, guard, .. }, Source { cache, budget, .. }) =
+            (&prepared.stage, self.source);
+        if graph.outputs().is_empty() {
+            return Ok(Vec::new());
+        }
+        let plan = match prepared
+            .plans
+            .find(|(own, _)| (own == symbols).then_some(()))
+        {
+            Some((plan, ())) => plan,
+            None => {
+                cache.forget_dropped();
+                let bound = bind(graph, symbols, Folder::new(cache, budget))?;
+                prepared
+                    .plans
+                    .add((symbols.to_vec(), self.device.prepare(bound)?))
+            }
+        };
+
+        let mut outputs = Vec::with_capacity(graph.outputs().len());
+        for &output in graph.outputs() {
+            let tensor_type = graph.tensor_type(output).evaluate(symbols)?;
+            let buffer = Buffer::zeroed(tensor_type.bytes(), budget, "a tensor")?;
+            outputs.push((tensor_type, buffer));
+        }
+        let operands = guard
+            .operands
+            .iter()
+            .filter(|it| matches!(it.role, Role::Input));
+        let inputs = operands.filter_map(|operand| match &self.slots[operand.slot] {
+            Some(Datum::Tensor(tensor)) => Some(tensor.elements.bytes()),
+            _ => None,
+        });
+        let mut places: Vec<_> = outputs.iter_mut().map(|(_, it)| it.bytes_mut()).collect();
+        self.device
+            .run(&plan.1, &Vec::from_iter(inputs), &mut places)?;
+
+        let tensor = |(tensor_type, bytes)| Some(Tensor::data(tensor_type, bytes));
+        Ok(outputs.into_iter().map(tensor).collect())
+    }
+
+    fn produce(
+        &self,
+        product: &Product,
+        outputs: &mut [Option<Tensor>],
+        symbols: &[Option<i64>],
+    ) -> Result<Datum> {
+        Ok(match product {
+            Product::Output(index, labels) => {
+                let tensor = outputs[*index].take().expect("each output is one product");
+                let labels = labels.clone();
+                Tensor { labels, ..tensor }.into()
+            }
+            Product::Constant(tensor) => Datum::Tensor(tensor.clone()),
+            Product::Lengths(tensor_type, lengths, labels) => {
+                let numbers = lengths.iter().map(|length| length.evaluate(symbols));
+                let Some(numbers) = numbers.collect::<Option<Vec<_>>>() else {
+                    bail!(InvalidShape, "the model's lengths are too large");
+                };
+                let tensor = self.integers(tensor_type.clone(), &numbers)?;
+                let kind = TensorKind::Lengths(labels.clone());
+                Tensor { kind, ..tensor }.into()
+            }
+            Product::Operand(slot) => self.read(*slot)?,
+            Product::Sequence(entries) => {
+                let entries = entries
+                    .iter()
+                    .map(|entry| as_tensor(self.produce(entry, outputs, symbols)?));
+                Datum::Sequence(Arc::new(entries.collect::<Result<_>>()?))
+            }
+        })
+    }
+
+    /// A tensor of any integer type, or of `Bool`.
+    fn integers(&self, tensor_type: TensorType, numbers: &[i64]) -> Result<Tensor> {
+        let size = tensor_type.element_type.size();
+        Tensor::filled(tensor_type, self.source.budget, |bytes| {
+            for (bytes, number) in bytes.chunks_exact_mut(size).zip(numbers) {
+                bytes.copy_from_slice(&number.to_le_bytes()[..size]);
+            }
+        })
+    }
+
+    fn scalar(&self, element_type: ElementType, number: i64) -> Result<Datum> {
+        Ok(self
+            .integers(TensorType::new(element_type, []), &[number])?
+            .into())
+    }
+
+    /// Does a step that no graph can hold.
+    fn on_host(&mut self, step: &Step) -> Result<()> {
+        let read = |slot: &Option<Slot>| slot.map(|slot| self.read(slot)).transpose();
+        let inputs = step.inputs.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let outputs = if !step.blocks.is_empty() {
+            self.control(step, inputs)?
+        } else if let Some(host) = Operator::of(step).host {
+            let tensors = inputs
+                .into_iter()
+                .map(|input| input.map(as_tensor).transpose());
+            let tensors = tensors.collect::<Result<Vec<_>>>()?;
+            let outputs = (host.compute)(&HostCall {
+                step,
+                inputs: &Vec::from_iter(tensors.iter().map(Option::as_deref)),
+                budget: self.source.budget,
+                cancelled: self.cancelled,
+            })?;
+            outputs.into_iter().map(Datum::from).collect()
+        } else {
+            // A list that nothing else holds can grow in place.
+            self.forget(std::slice::from_ref(step));
+            vec![self.sequence(step, inputs)?]
+        };
+
+        step.check_outputs(outputs.len())?;
+        for (slot, output) in step.outputs.iter().zip(outputs) {
+            if let Some(slot) = *slot {
+                self.slots[slot] = Some(output);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn as_tensor(datum: Datum) -> Result<Arc<Tensor>> {
+    match datum {
+        Datum::Tensor(tensor) => Ok(tensor),
+        Datum::Sequence(_) => Err(Error::unsupported(
+            "it has a sequence where only a tensor is supported",
+        )),
+    }
+}
+
+/// The one integer or truth value that `datum` holds.
+fn as_integer(datum: &Datum, what: &str) -> Result<i64> {
+    let tensor = as_tensor(datum.clone())?;
+    let is_single = tensor.tensor_type().elements() == 1;
+    match is_single.then(|| tensor.elements.integers()).flatten() {
+        Some(numbers) => Ok(numbers[0]),
+        None => bail!(
+            InvalidModel,
+            "its {what} must be one integer, not {}",
+            tensor.tensor_type()
+        ),
+    }
+}
+
+/// The inputs of a step, of which none may be omitted.
+fn required(inputs: impl IntoIterator<Item = Option<Datum>>) -> Result<Vec<Datum>> {
+    match inputs.into_iter().collect() {
+        Some(inputs) => Ok(inputs),
+        None => bail!(InvalidModel, "one of its inputs is missing"),
+    }
+}
