@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use microtome::ElementType::{Bool, F32, I64, U8};
-use microtome::{ModelSource, Result};
+use microtome::{Device, ModelSource, Result, Session, Tensor};
 use microtome_compiler::builder::{Attribute, ModelBuilder};
 use microtome_compiler::{Budget, Error, Graph, ImportOptions, Model};
 use microtome_conformance::{models, rig};
@@ -99,9 +99,15 @@ pub fn nesting(limit: usize) {
 }
 
 pub fn turns(limit: usize) {
-    assert_edge(limit, |turns| {
-        prepare(repeated(taking(&[1]), turns, step()))
-    });
+    let idle = ModelBuilder::new(20).node("Identity", &["state"], &["next"], &[]);
+    let model = repeated(taking(&[1]), usize::MAX >> 1, idle).output("y", F32);
+    let source = ModelSource::from_bytes(model.build());
+    let session = Session::new(Device::open(&options()).unwrap(), &source).unwrap();
+
+    assert_names(
+        limit,
+        session.run(&[Tensor::new(&[1], &[0.0_f32]).unwrap()]),
+    );
 }
 
 pub fn ports(limit: usize) {

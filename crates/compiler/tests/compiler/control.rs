@@ -1,7 +1,7 @@
 //! Subgraphs and local functions: what they compile to, and the bounds on them.
 
-use microtome_compiler::ErrorKind;
 use microtome_compiler::builder::{Attribute, ModelBuilder};
+use microtome_compiler::{Binding, ErrorKind};
 use microtome_convert::ElementType::{Bool, F32, I64};
 
 use crate::support::*;
@@ -79,11 +79,13 @@ fn functions_are_inlined() {
 }
 
 #[test]
-fn a_loop_without_end_is_refused() {
+fn a_long_loop_is_not_unrolled_and_its_shape_is_still_derived() {
     let body = empty().op("next = Neg state", &[]);
-    let file = repeated(model(17, &[1, 2]), i64::MAX, body).file();
+    let model = import(&repeated(model(17, &[-1, 2]), i64::MAX, body).file()).unwrap();
 
-    assert_unsupported(&file, "more than 8192 turns");
+    let binding = model.binding(&[vec![3, 2]]).unwrap();
+
+    assert!(matches!(binding, Binding::Staged { outputs } if outputs == [Some(vec![3, 2])]));
 }
 
 #[test]

@@ -205,7 +205,7 @@ fn quantized_io_shows_the_integers() {
 }
 
 #[test]
-fn an_output_axis_takes_no_name_where_several_fit() {
+fn an_output_axis_takes_the_name_of_the_axis_that_it_is() {
     let file = model(17, &[-1, -2])
         .input("other", ElementType::F32, &[-2])
         .op("y = Relu x", &[])
@@ -213,6 +213,6 @@ fn an_output_axis_takes_no_name_where_several_fit() {
 
     let model = import(&file).unwrap();
 
-    let unnamed = Dimension::Open(String::new());
-    assert_eq!(model.outputs()[0].shape, Some(vec![unnamed; 2]));
+    let names = ["batch", ""].map(|name| Dimension::Open(name.to_owned()));
+    assert_eq!(model.outputs()[0].shape, Some(names.to_vec()));
 }

@@ -186,12 +186,6 @@ fn what_is_not_implemented_is_refused_by_name() {
         (image().op("_ y = Relu x", &[]), "output 1"),
         (
             image()
-                .op("s = Cast x", &[("to", 7.into())])
-                .op("y = Reshape x s", &[]),
-            "shape must be constant",
-        ),
-        (
-            image()
                 .op("word = Constant", &[("value_string", "7".into())])
                 .op("y = Cast word", &[("to", 1.into())]),
             "string tensors can only be moved",

@@ -164,6 +164,7 @@ fn a_reset_overtakes_a_compilation() {
     let prepare = Command::PreparePlan(PreparePlan {
         model: driver.serve_affine(1.0).model,
         inputs: vec![Shape::from(&[2, 4][..])],
+        ..Default::default()
     });
     let request = driver.request(&encode(prepare));
     stall_on(&backend, &mut driver, 0, request);
