@@ -12,7 +12,7 @@
 //! | `rewrite` | once | simplifies the graph |
 //! | `import` | once | drives those three, and notes what the graph assumes of its lengths |
 //! | `bind` | for each set of lengths | evaluates the expressions |
-//! | [`group`], [`arena`] | for a back end's plan | choose its launches, and lay out its memory |
+//! | `decompose`, [`group`], [`arena`] | for a back end's plan | spell out what it lacks, choose its launches, and lay out its memory |
 //! | `run` | for each op, only if data decides a length or a branch | runs the model as stages |
 #![forbid(unsafe_code)]
 
@@ -21,6 +21,7 @@ mod bind;
 mod budget;
 mod buffer;
 pub mod builder;
+mod decompose;
 mod emit;
 mod error;
 pub mod evaluate;
@@ -39,6 +40,7 @@ mod run;
 
 pub use budget::{Budget, Charge, OverBudget};
 pub use buffer::Buffer;
+pub use decompose::decompose;
 pub use error::{Error, ErrorKind, Fault};
 pub use ir::{Graph, TensorType};
 pub use model::{Binding, ImportOptions, Model};

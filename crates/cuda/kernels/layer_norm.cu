@@ -10,6 +10,7 @@ struct LayerNorm {
     Tensor output;
     unsigned count;
     unsigned packs;
+    unsigned centres;  // Whether the mean is taken off, as it is not in an RMS norm.
     float epsilon;
 };
 
@@ -50,7 +51,7 @@ template <class Input, class Output> __device__ void layer_norm(const LayerNorm&
         }
     });
     const float size = p.packs * NORM_WIDTH;
-    const float mean = team.sum(total) / size;
+    const float mean = p.centres ? team.sum(total) / size : 0;
 
     for_each_pack([&](int turn, unsigned) {
         for (float& value : x[turn]) {

@@ -9,7 +9,7 @@ struct Lines {
     unsigned size;
     unsigned inner;  // The distance between the elements of a line.
     unsigned team;
-    unsigned mode;  // A `Reduction`, or whether a softmax is logarithmic.
+    unsigned mode;  // A `Reduction`, whether a softmax is logarithmic, or whether a norm centres.
     float epsilon;
 };
 
@@ -135,7 +135,7 @@ KERNEL(standardize, Lines) {
     const Line<double> line(p);
     if (line.team.item >= p.count) return;
 
-    const double mean = line.sum<double>([](double x) { return x; }) / p.size;
+    const double mean = p.mode ? line.sum<double>([](double x) { return x; }) / p.size : 0;
     const double squares = line.sum<double>([&](double x) { return (x - mean) * (x - mean); });
     const double scale = rsqrt(squares / p.size + p.epsilon);
     line.write([&](double x) { return (x - mean) * scale; });

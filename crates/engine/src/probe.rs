@@ -135,6 +135,10 @@ fn operations(graph: &Graph, node: &Node) -> u64 {
             product(output.elements(), depth(&layer.weights))
         }
         Op::MatMul => product(output.elements(), input.shape[input.shape.len() - 1]),
+        Op::Attention(_) => {
+            let keys = graph.tensor_type(node.inputs[1]).shape[input.shape.len() - 2];
+            product(input.elements() + output.elements(), keys)
+        }
         Op::Recurrent(layer) => {
             let weights = [&layer.input_weights, &layer.hidden_weights];
             let weights = weights.map(|matrix| matrix.shape().iter().product::<usize>());
@@ -151,6 +155,7 @@ fn operations(graph: &Graph, node: &Node) -> u64 {
         | Op::Binary(_)
         | Op::Softmax { .. }
         | Op::Standardize { .. }
+        | Op::RmsNorm { .. }
         | Op::Quantize(_)
         | Op::Dequantize(_) => output.elements() as u64,
         _ => 0,

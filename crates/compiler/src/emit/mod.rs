@@ -1,9 +1,11 @@
 //! What an operator builds its result with: adds values and nodes to a graph whose lengths are
 //! expressions, and folds those that follow from constants and lengths.
 
+mod attention;
 mod call;
 mod float8;
 mod lengths;
+mod norms;
 mod numeric;
 mod reshape;
 mod symbols;
@@ -14,6 +16,7 @@ use std::rc::Rc;
 
 use microtome_convert::{Element, ElementType};
 
+pub use self::attention::Scoring;
 pub use self::call::{Call, axis_among, length};
 pub use self::lengths::MAX_EXPRESSIONS;
 pub use self::reshape::strides_of;

@@ -3,6 +3,7 @@
 //! This is the definition of every [`Op`]. It folds constants, serves a CPU back end as its kernel for
 //! rare operations, and is the reference that faster kernels are tested against.
 
+mod attention;
 mod cache;
 mod cast;
 mod elementwise;
@@ -134,9 +135,15 @@ impl Evaluator {
         let words = match &self.op {
             Op::Recurrent(layer) => recurrent::scratch_floats(layer),
             Op::QuantizedConvolution { .. } => self.output.around(1)[2],
+            Op::Attention(_) => self.keys(),
             _ => 0,
         };
         words * 4
+    }
+
+    /// How many keys each query of an attention has.
+    fn keys(&self) -> usize {
+        self.inputs[1].shape[self.output.shape.len() - 2]
     }
 
     /// Roughly how many arithmetic steps one run takes.
@@ -184,6 +191,10 @@ impl Evaluator {
                     .map(|tree| tree.depth + tree.targets.len());
                 (self.inputs[0].shape[0], walks.sum())
             }
+            Op::Attention(_) => (
+                self.inputs[0].elements() + self.output.elements(),
+                self.keys(),
+            ),
             Op::Scatter { .. } => (self.inputs[2].elements(), 1),
             _ => (self.inputs[0].elements(), 1),
         };
@@ -251,8 +262,12 @@ impl Evaluator {
                 with_float!(source, reduce::softmax(run, *axis, *log, output))
             }
             Op::Standardize { epsilon } => {
-                with_float!(source, reduce::standardize(run, *epsilon, output))
+                with_float!(source, reduce::normalize(run, *epsilon, true, output))
             }
+            Op::RmsNorm { epsilon } => {
+                with_float!(source, reduce::normalize(run, *epsilon, false, output))
+            }
+            Op::Attention(op) => attention::attention(run, op, typed(output), typed(scratch))?,
             Op::MatMul => with_number!(source, linear::matmul(run, output))?,
             Op::Dense(layer) => linear::dense(run, layer, typed(output))?,
             Op::Convolution(layer) => window::convolution(run, layer, typed(output))?,

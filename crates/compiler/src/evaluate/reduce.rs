@@ -71,12 +71,15 @@ pub(super) fn softmax<T: Float>(run: &Run, axis: usize, log: bool, output: &mut 
     }
 }
 
-pub(super) fn standardize<T: Float>(run: &Run, epsilon: f32, output: &mut [u8]) {
+pub(super) fn normalize<T: Float>(run: &Run, epsilon: f32, centres: bool, output: &mut [u8]) {
     let size = run.output.shape.last().copied().unwrap_or(1);
     let lines = run.input::<T>(0).chunks_exact(size);
     for (output, line) in typed::<T>(output).chunks_exact_mut(size).zip(lines) {
         let line = line.iter().map(|x| x.to_f64());
-        let mean = line.clone().sum::<f64>() / size as f64;
+        let mean = match centres {
+            true => line.clone().sum::<f64>() / size as f64,
+            false => 0.0,
+        };
         let variance = line.clone().map(|x| (x - mean) * (x - mean)).sum::<f64>() / size as f64;
         let scale = (variance + f64::from(epsilon)).sqrt().recip();
         for (y, x) in output.iter_mut().zip(line) {

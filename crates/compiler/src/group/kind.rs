@@ -34,7 +34,10 @@ impl Kind {
             | Op::Quantize(_)
             | Op::Dequantize(_) => Self::Map,
             Op::Copy(_) | Op::Concat { .. } | Op::Gather { .. } | Op::Scatter { .. } => Self::Move,
-            Op::Reduce { .. } | Op::Softmax { .. } | Op::Standardize { .. } => Self::Reduction,
+            Op::Reduce { .. }
+            | Op::Softmax { .. }
+            | Op::Standardize { .. }
+            | Op::RmsNorm { .. } => Self::Reduction,
             _ => Self::Anchor,
         }
     }

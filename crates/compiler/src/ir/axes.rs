@@ -29,9 +29,11 @@ impl Op {
             Self::Concat { axis: own }
             | Self::Reduce { axis: own, .. }
             | Self::Softmax { axis: own, .. } => same_unless(own),
-            Self::Standardize { .. } | Self::Dense(_) | Self::QuantizedDense(_) => {
-                same_unless(output_rank - 1)
-            }
+            Self::Standardize { .. }
+            | Self::RmsNorm { .. }
+            | Self::Dense(_)
+            | Self::QuantizedDense(_) => same_unless(output_rank - 1),
+            Self::Attention(_) => (axis + 2 < output_rank).then_some(axis),
             Self::MatMul => same_unless(output_rank - 1 - index),
             Self::Gather { axis: own } => match (index, axis.checked_sub(own)) {
                 (0, None) => Some(axis),

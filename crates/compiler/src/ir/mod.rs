@@ -14,6 +14,7 @@
 //! - Every output of the graph has a [`Graph::storage`] of its own, which a node writes. To keep
 //!   this promise, an [`Op::Copy`] that writes an output is exempt from the two above.
 
+mod attention;
 mod axes;
 mod condition;
 mod constant;
@@ -30,6 +31,7 @@ use std::sync::Arc;
 
 use microtome_convert::ElementType;
 
+pub use attention::{Attention, NanGuard, ScoreEdit};
 pub(crate) use condition::Condition;
 pub use constant::{Constant, ConstantId};
 pub(crate) use contents::Contents;

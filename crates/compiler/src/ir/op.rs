@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Constant, Convolution, Dense, Forest, Length, Pool, QuantizedWeights, Recurrent, Scales, Window,
+    Attention, Constant, Convolution, Dense, Forest, Length, Pool, QuantizedWeights, Recurrent,
+    Scales, Window,
 };
 
 /// What a node computes. The output's type and shape are those of the node's output value.
@@ -83,6 +84,13 @@ pub enum Op {
         /// Added to the (biased) variance.
         epsilon: f32,
     },
+    /// `[x]`, `F32` or `F64`: `x / sqrt(mean(x * x) + epsilon)` over the last axis.
+    RmsNorm {
+        /// Added to the mean of the squares.
+        epsilon: f32,
+    },
+    /// See [`Attention`] for its inputs and output.
+    Attention(Attention),
     /// `[a, b]`, numeric: `[.., M, K]` times `[.., K, N]`. Ranks are equal; leading axes broadcast.
     MatMul,
     /// `[x]`, `F32`: `[.., K]` to `[.., N]`.
@@ -139,6 +147,8 @@ impl Op {
             Self::Reduce { .. } => "reduce",
             Self::Softmax { .. } => "softmax",
             Self::Standardize { .. } => "standardize",
+            Self::RmsNorm { .. } => "rms norm",
+            Self::Attention(_) => "attention",
             Self::MatMul => "matmul",
             Self::Dense(_) => "dense",
             Self::Convolution(_) => "convolution",

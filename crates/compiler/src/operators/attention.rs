@@ -1,8 +1,9 @@
 //! The parts of a transformer that ONNX has operators for.
 
 use super::indexing::scatter_along;
-use super::matmul::matmul;
 use super::prelude::*;
+use crate::emit::Scoring;
+use crate::ir::NanGuard;
 
 pub const OPERATORS: &[Operator] = &[
     Operator::new("Attention", 7, attention).with(&[
@@ -20,8 +21,6 @@ const PAST_KEYS: usize = 4;
 const PAST_VALUES: usize = 5;
 const KEY_COUNTS: usize = 6;
 
-const SWAP_HEADS_AND_STEPS: &[usize] = &[0, 2, 1, 3];
-
 /// `x` as `[batch, heads, steps, depth]`. With three axes, an attribute gives the number of heads.
 fn by_head(graph: &mut Emitter, call: &Call, x: ValueId, attribute: &str) -> Result<ValueId> {
     let shape = graph.shape(x);
@@ -32,13 +31,9 @@ fn by_head(graph: &mut Emitter, call: &Call, x: ValueId, attribute: &str) -> Res
             }
             Ok(x)
         }
-        [batch, steps, width] => {
+        [_, _, _] => {
             let heads = length(call.attributes.required_int(attribute)?, attribute)?;
-            let apart = graph.reshape(
-                x,
-                &shape![batch, steps, heads, width.floor_div(heads.max(1))],
-            )?;
-            graph.transpose(apart, SWAP_HEADS_AND_STEPS)
+            graph.split_heads(x, heads)
         }
         _ => bail!(InvalidShape, "it takes 3 or 4 axes, not shape {shape:?}"),
     }
@@ -48,9 +43,7 @@ fn by_head(graph: &mut Emitter, call: &Call, x: ValueId, attribute: &str) -> Res
 fn like_first_input(graph: &mut Emitter, call: &Call, mut y: ValueId) -> Result<ValueId> {
     let x = call.input(0)?;
     if graph.rank(x) == 3 {
-        let [batch, heads, steps, depth] = axes_of(graph, y);
-        y = graph.transpose(y, SWAP_HEADS_AND_STEPS)?;
-        y = graph.reshape(y, &[batch, steps, heads * depth])?;
+        y = graph.join_heads(y)?;
     }
     graph.cast(y, graph.element_type(x))
 }
@@ -76,110 +69,75 @@ fn attention(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
         }
     }
 
-    let [batch, heads, steps, depth] = axes_of(graph, queries);
-    let [key_batch, groups, count, _] = axes_of(graph, keys);
-    let (heads, groups) = (graph.fixed(&heads)?, graph.fixed(&groups)?);
-    let fits = graph.same(key_batch, &batch)
-        && groups > 0
-        && heads.is_multiple_of(groups)
-        && graph.same_shape(&graph.shape(values)[..3], &shape![&batch, groups, &count]);
-    ensure!(
-        fits,
-        InvalidShape,
-        "queries {:?}, keys {:?} and values {:?} do not fit together",
-        graph.shape(queries),
-        graph.shape(keys),
-        graph.shape(values)
-    );
-
-    // The heads that share keys are one long list of queries.
-    let grouped = |last: &Length| shape![&batch, groups, &steps * (heads / groups), last];
-    let scale = call.attributes.float("scale")?;
-    let scale = scale.map_or((graph.fixed(&depth)? as f64).sqrt().recip(), f64::from);
-    let (wide_queries, wide_keys) = (graph.widen_float(queries)?, graph.widen_float(keys)?);
-    let scaled = graph.with_number(Binary::Mul, wide_queries, scale)?;
-    let scaled = graph.reshape(scaled, &grouped(&depth))?;
-    let columns = graph.transpose(wide_keys, &[0, 1, 3, 2])?;
-    let products = matmul(graph, scaled, columns)?;
-    let products = graph.reshape(products, &shape![&batch, heads, &steps, &count])?;
-
-    let stages = stages(graph, call, products, &count - new_keys)?;
-    let wide_values = graph.widen_float(values)?;
-    let weights = graph.cast(stages[3], graph.element_type(wide_values))?;
-    let weights = graph.reshape(weights, &grouped(&count))?;
-    let y = matmul(graph, weights, wide_values)?;
-    let y = graph.reshape(y, &shape![&batch, heads, &steps, &graph.shape(values)[3]])?;
-
-    let mode = call.attributes.int_or("qk_matmul_output_mode", 0)?;
-    let Some(&shown) = stages.get(length(mode, "qk_matmul_output_mode")?) else {
-        bail!(InvalidModel, "qk_matmul_output_mode cannot be {mode}");
+    let [_, _, count, depth] = axes_of(graph, keys);
+    let scale = match call.attributes.float("scale")? {
+        Some(scale) => scale.into(),
+        None => (graph.fixed(&depth)? as f64).sqrt().recip(),
     };
-    let outputs = vec![
-        like_first_input(graph, call, y)?,
-        keys,
-        values,
-        graph.cast(shown, graph.element_type(queries))?,
-    ];
+    let cap = call.attributes.float_or("softcap", 0.0)?;
+    ensure!(cap >= 0.0, Unsupported, "softcap = {cap} is not supported");
 
+    let plain = Scoring::new(scale, NanGuard::Off);
+    let mut capped = plain.clone();
+    capped.cap(cap);
+    let mut masked = capped.clone();
+    let heads = [queries, keys, values];
+    mask(graph, call, &mut masked, heads, count - new_keys)?;
+    if !masked.operands.is_empty() {
+        masked.op.guard = NanGuard::NoKeys;
+    }
+
+    let y = graph.attention(heads, &masked)?;
+    let mut outputs = vec![like_first_input(graph, call, y)?, keys, values];
+    if call.wants(3) {
+        let shown = match call.attributes.int_or("qk_matmul_output_mode", 0)? {
+            0 => graph.attention_scores(heads, &plain)?,
+            1 => graph.attention_scores(heads, &capped)?,
+            2 => graph.attention_scores(heads, &masked)?,
+            3 => {
+                let scores = graph.attention_scores(heads, &masked)?;
+                graph.attention_weights(scores, masked.op.guard)?
+            }
+            mode => bail!(InvalidModel, "qk_matmul_output_mode cannot be {mode}"),
+        };
+        outputs.push(graph.cast(shown, graph.element_type(queries))?);
+    }
     Ok(outputs)
 }
 
-/// The scores as they are, then capped, then masked, and then as weights.
-fn stages(
+/// Adds the node's masks to `scoring`. The first `past` keys come before the first query.
+fn mask(
     graph: &mut Emitter,
     call: &Call,
-    products: ValueId,
+    scoring: &mut Scoring,
+    [queries, keys, _]: [ValueId; 3],
     past: Length,
-) -> Result<[ValueId; 4]> {
-    let cap = call.attributes.float_or("softcap", 0.0)?;
-    ensure!(cap >= 0.0, Unsupported, "softcap = {cap} is not supported");
-    let mut capped = products;
-    if cap > 0.0 {
-        capped = graph.with_number(Binary::Div, capped, cap)?;
-        capped = graph.unary(Unary::Tanh, capped)?;
-        capped = graph.with_number(Binary::Mul, capped, cap)?;
-    }
+) -> Result<()> {
+    let ([batch, _, steps, _], [_, _, count, _]) = (axes_of(graph, queries), axes_of(graph, keys));
+    if let Some(mask) = call.optional(MASK) {
+        let is_boolean = graph.element_type(mask) == ElementType::Bool;
+        let (mask, hidden) = match is_boolean {
+            true => (mask, 0.0),
+            false if graph.element_type(mask).is_float() => (mask, f64::NEG_INFINITY),
+            false => (graph.cast(mask, ElementType::F32)?, f64::NEG_INFINITY),
+        };
 
-    let bias = bias(graph, call, products, past)?;
-    let masked = bias.map_or(Ok(capped), |bias| graph.binary(Binary::Add, capped, bias))?;
-    let precise = match call.attributes.int("softmax_precision")? {
-        Some(code) if code == ElementType::F64.to_onnx().into() => ElementType::F64,
-        _ => graph.element_type(masked),
-    };
-    let scores = graph.cast(masked, precise)?;
-    let mut weights = graph.on_floats(
-        Op::Softmax {
-            axis: 3,
-            log: false,
-        },
-        scores,
-    )?;
-
-    // A query that may see no key gives zeros.
-    if let Some(bias) = bias {
-        let best = graph.reduce(Reduction::Max, bias, &[3])?;
-        let is_blind = graph.equals(best, f64::NEG_INFINITY)?;
-        let known = graph.graph.constant(is_blind);
-        if known.is_none_or(|flags| flags.bytes().contains(&1)) {
-            weights = graph.replace(is_blind, 0, weights)?;
+        // A mask that is too short hides the keys that it does not reach.
+        let mask = graph.raise_rank(mask, 4)?;
+        let mut missing = graph.shape(mask);
+        missing[3] = match graph.same(&count, &missing[3]) {
+            true => 0.into(),
+            false => (&count - &missing[3]).maximum(0),
+        };
+        let hidden = graph.filled(hidden, graph.element_type(mask), &missing)?;
+        let mask = graph.concat(&[mask, hidden], 3)?;
+        match is_boolean {
+            true => scoring.mask(mask, false, f32::NEG_INFINITY),
+            false => scoring.add(mask),
         }
     }
-    Ok([products, capped, masked, weights])
-}
 
-/// What the masks add to `scores`, with four axes: minus infinity where a query may not see a key.
-fn bias(
-    graph: &mut Emitter,
-    call: &Call,
-    scores: ValueId,
-    past: Length,
-) -> Result<Option<ValueId>> {
-    let (shape, real) = (axes_of(graph, scores), graph.element_type(scores));
-    let [batch, _, steps, count] = &shape;
-    let keys = graph.positions(count, 3, 4)?;
-    let mut conditions = Vec::new();
-
-    let offset = match call.optional(KEY_COUNTS) {
+    let start = match call.optional(KEY_COUNTS) {
         Some(counts) => {
             ensure!(
                 call.optional(PAST_KEYS).is_none(),
@@ -187,58 +145,30 @@ fn bias(
                 "it has both past keys and nonpad_kv_seqlen"
             );
             let counts = graph.reshape(counts, &shape![batch, 1, 1, 1])?;
-            conditions.push(graph.compare(Comparison::Less, keys, counts)?);
-            let steps = graph.scalar_of(steps.clone(), ElementType::I64)?;
+            let positions = graph.positions(count, 3, 4)?;
+            let exists = graph.compare(Comparison::Less, positions, counts)?;
+            scoring.mask(exists, false, f32::NEG_INFINITY);
+            let steps = graph.scalar_of(steps, ElementType::I64)?;
             graph.binary(Binary::Sub, counts, steps)?
         }
         None => graph.scalar_of(past, ElementType::I64)?,
     };
-    let right = match call.attributes.flag("is_causal", false)? {
-        true => 0,
-        false => call.attributes.int_or("right_window_size", -1)?,
+    let reach = |name: &str| match call.attributes.int_or(name, -1)? {
+        -1 => Ok(None),
+        keys => length(keys, "a window's size").map(Some),
     };
-    let left = call.attributes.int_or("left_window_size", -1)?;
-    let queries = graph.positions(steps, 2, 4)?;
-    let queries = graph.binary(Binary::Add, queries, offset)?;
-    for (reach, later, earlier) in [(right, keys, queries), (left, queries, keys)] {
-        if reach != -1 {
-            let reach = length(reach, "a window's size")?;
-            let limit = graph.with_number(Binary::Add, earlier, reach as f64)?;
-            conditions.push(graph.compare(Comparison::LessOrEqual, later, limit)?);
-        }
-    }
-
-    let zero = graph.scalar(0, real)?;
-    let mut bias = match call.optional(MASK) {
-        None if conditions.is_empty() => return Ok(None),
-        None => zero,
-        Some(mask) => {
-            let mask = match graph.element_type(mask) {
-                ElementType::Bool => graph.keep(mask, zero, f64::NEG_INFINITY)?,
-                _ => graph.cast(mask, real)?,
-            };
-            // A mask that is too short hides the keys that it does not reach.
-            let mask = graph.raise_rank(mask, 4)?;
-            let mut missing = graph.shape(mask);
-            missing[3] = match graph.same(count, &missing[3]) {
-                true => 0.into(),
-                false => (count - &missing[3]).maximum(0),
-            };
-            let hidden = graph.filled(f64::NEG_INFINITY, real, &missing)?;
-            graph.concat(&[mask, hidden], 3)?
-        }
+    let after = match call.attributes.flag("is_causal", false)? {
+        true => Some(0),
+        false => reach("right_window_size")?,
     };
-    for condition in conditions {
-        bias = graph.keep(condition, bias, f64::NEG_INFINITY)?;
-    }
-    graph.check_broadcasts(bias, &shape)?;
-    graph.raise_rank(bias, 4).map(Some)
+    scoring.window(start, reach("left_window_size")?, after);
+    Ok(())
 }
 
 fn rotate(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = graph.widen_float(call.input(0)?)?;
     let x = by_head(graph, call, x, "num_heads")?;
-    let [batch, heads, steps, depth] = &axes_of(graph, x);
+    let [batch, _, steps, depth] = &axes_of(graph, x);
     let depth = graph.fixed(depth)?;
     let rotated = match call.attributes.int_or("rotary_embedding_dim", 0)? {
         0 => depth,
@@ -251,18 +181,6 @@ fn rotate(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     );
     let half = rotated / 2;
 
-    // The two members of each pair lie along an axis of their own.
-    let (pairs, axis) = match call.attributes.flag("interleaved", false)? {
-        true => ([half, 2], 4),
-        false => ([2, half], 3),
-    };
-    let front = graph.narrow(x, 3, 0, rotated)?;
-    let front = graph.reshape(front, &shape![batch, heads, steps, pairs[0], pairs[1]])?;
-    let (first, second) = (
-        graph.narrow(front, axis, 0, 1)?,
-        graph.narrow(front, axis, 1, 1)?,
-    );
-
     let mut factors = [call.input(1)?, call.input(2)?];
     for factor in &mut factors {
         if let Some(positions) = call.optional(3) {
@@ -270,29 +188,13 @@ fn rotate(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
             *factor = graph.gather(table, positions, 0)?;
         }
         graph.check_broadcasts(*factor, &shape![batch, steps, half])?;
-        let each = graph.raise_rank(*factor, 3)?;
-        let mut shape = graph.shape(each);
+        let mut shape = graph.raise_rank(*factor, 3).map(|it| graph.shape(it))?;
+        shape[2] = half.into();
+        let each = graph.expand(*factor, &shape)?;
         shape.insert(1, 1.into());
-        shape.insert(axis, 1.into());
-        let each = graph.reshape(each, &shape)?;
-        *factor = graph.widen_float(each)?;
+        *factor = graph.reshape(each, &shape)?;
     }
-    let mut parts = Vec::new();
-    for (function, [a, b]) in [
-        (Binary::Sub, factors),
-        (Binary::Add, [factors[1], factors[0]]),
-    ] {
-        let terms = [
-            graph.binary(Binary::Mul, first, a)?,
-            graph.binary(Binary::Mul, second, b)?,
-        ];
-        parts.push(graph.binary(function, terms[0], terms[1])?);
-    }
-
-    let front = graph.concat(&parts, axis)?;
-    let front = graph.reshape(front, &shape![batch, heads, steps, rotated])?;
-    let rest = graph.narrow(x, 3, rotated, depth - rotated)?;
-    let y = graph.concat(&[front, rest], 3)?;
+    let y = graph.rotate(x, factors, call.attributes.flag("interleaved", false)?)?;
     Ok(vec![like_first_input(graph, call, y)?])
 }
 

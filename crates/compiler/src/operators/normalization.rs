@@ -53,32 +53,8 @@ fn affine(
     scale: ValueId,
     bias: Option<ValueId>,
 ) -> Result<ValueId> {
-    let mut y = x;
-    for (function, operand) in [(Binary::Mul, Some(scale)), (Binary::Add, bias)] {
-        if let Some(operand) = operand {
-            graph.check_broadcasts(operand, &graph.shape(x))?;
-            let operand = graph.cast(operand, graph.element_type(x))?;
-            y = graph.binary(function, y, operand)?;
-        }
-    }
+    let y = graph.affine(x, scale, bias)?;
     graph.cast(y, graph.element_type(call.input(0)?))
-}
-
-/// Standardizes each line of `x` as a matrix of this shape.
-fn standardize(
-    graph: &mut Emitter,
-    call: &Call,
-    x: ValueId,
-    matrix: [Length; 2],
-) -> Result<ValueId> {
-    let runs = graph.reshape(x, &matrix)?;
-    let y = graph.on_floats(
-        Op::Standardize {
-            epsilon: epsilon(call)?,
-        },
-        runs,
-    )?;
-    graph.reshape(y, &graph.shape(x))
 }
 
 fn batch(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
@@ -128,12 +104,10 @@ fn by_groups(graph: &mut Emitter, call: &Call, groups: usize) -> Result<Vec<Valu
         per_channel(graph, call, 1, x)?,
         per_channel(graph, call, 2, x)?,
     );
-    let y = standardize(
-        graph,
-        call,
-        x,
-        [batch * groups, positions * (channels / groups)],
-    )?;
+    let lines = graph.reshape(x, &shape![batch, groups, positions * (channels / groups)])?;
+    let epsilon = epsilon(call)?;
+    let y = graph.normalize(Op::Standardize { epsilon }, lines, 2)?;
+    let y = graph.reshape(y, &graph.shape(x))?;
     Ok(vec![affine(graph, call, y, scale, Some(bias))?])
 }
 
@@ -141,15 +115,18 @@ fn layer(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = graph.widen_float(call.input(0)?)?;
     let rank = graph.rank(x);
     let axis = call.axis(-1, rank)?;
-    let [outer, size, inner] = graph.around(x, axis);
-    let y = standardize(graph, call, x, [outer, size * inner])?;
+    let epsilon = epsilon(call)?;
+    let y = graph.normalize(Op::Standardize { epsilon }, x, axis)?;
     let mut outputs = vec![affine(graph, call, y, call.input(1)?, call.optional(2))?];
 
     if call.wants(1) || call.wants(2) {
         let axes: Vec<_> = (axis..rank).collect();
         let mean = graph.reduce(Reduction::Mean, x, &axes)?;
         let centred = graph.binary(Binary::Sub, x, mean)?;
-        let deviation = root_of_mean_square(graph, call, centred, &axes)?;
+        let squares = graph.binary(Binary::Mul, centred, centred)?;
+        let variance = graph.reduce(Reduction::Mean, squares, &axes)?;
+        let padded = graph.with_number(Binary::Add, variance, epsilon)?;
+        let deviation = graph.unary(Unary::Sqrt, padded)?;
         let inverse = graph.number_with(Binary::Div, 1.0, deviation)?;
         outputs.extend([
             graph.cast(mean, ElementType::F32)?,
@@ -159,25 +136,11 @@ fn layer(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     Ok(outputs)
 }
 
-fn root_of_mean_square(
-    graph: &mut Emitter,
-    call: &Call,
-    x: ValueId,
-    axes: &[usize],
-) -> Result<ValueId> {
-    let squares = graph.binary(Binary::Mul, x, x)?;
-    let mean = graph.reduce(Reduction::Mean, squares, axes)?;
-    let padded = graph.with_number(Binary::Add, mean, epsilon(call)?)?;
-    graph.unary(Unary::Sqrt, padded)
-}
-
 fn root_mean_square(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     graph.same_type(call.input(0)?, call.input(1)?)?;
-    let x = graph.widen_float(call.input(0)?)?;
-    let rank = graph.rank(x);
-    let axis = call.axis(-1, rank)?;
-    let size = root_of_mean_square(graph, call, x, &(axis..rank).collect::<Vec<_>>())?;
-    let y = graph.binary(Binary::Div, x, size)?;
+    let (x, epsilon) = (call.input(0)?, epsilon(call)?);
+    let axis = call.axis(-1, graph.rank(x))?;
+    let y = graph.normalize(Op::RmsNorm { epsilon }, x, axis)?;
     Ok(vec![affine(graph, call, y, call.input(1)?, None)?])
 }
 

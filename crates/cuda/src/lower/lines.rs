@@ -21,15 +21,21 @@ pub(super) struct LayerNorm<'a> {
     scale: &'a Constant,
     bias: Option<&'a Constant>,
     epsilon: f32,
+    /// Whether the mean is taken off, as it is not in an RMS norm.
+    centres: bool,
     output: ValueId,
+}
+
+fn centres(node: &Node) -> bool {
+    matches!(node.op, Op::Standardize { .. })
 }
 
 impl<'a> Finder<'a> {
     pub(super) fn layer_norm(&self, node: &'a Node) -> Match<'a, LayerNorm<'a>> {
-        let (Op::Standardize { epsilon }, &size) = (&node.op, self.shape(node.output).last()?)
-        else {
+        let (Op::Standardize { epsilon } | Op::RmsNorm { epsilon }) = &node.op else {
             return None;
         };
+        let size = *self.shape(node.output).last()?;
         let fits =
             size.is_multiple_of(NORM_WIDTH) && size <= NORM_WIDTH * NORM_PACKS_PER_LANE * WARP;
         if !fits || !self.is_f32(node.output) {
@@ -62,6 +68,7 @@ impl<'a> Finder<'a> {
             scale,
             bias,
             epsilon: *epsilon,
+            centres: centres(node),
             output: sum.unwrap_or(product).output,
         };
         let nodes = [addition, Some(node), Some(product), sum];
@@ -91,12 +98,13 @@ impl Lowering<'_> {
         let count = output.row_elements / size;
         let arguments = Arguments::default()
             .tensors([input, residual, scale, bias, output])
-            .counts([count, size / NORM_WIDTH])
+            .counts([count, size / NORM_WIDTH, norm.centres.into()])
             .value(norm.epsilon);
-        let label = if norm.residual.is_some() {
-            "add + layer norm"
-        } else {
-            "layer norm"
+        let label = match (norm.residual, norm.centres) {
+            (Some(_), true) => "add + layer norm",
+            (Some(_), false) => "add + rms norm",
+            (None, true) => "layer norm",
+            (None, false) => "rms norm",
         };
         self.launch(
             label,
@@ -159,11 +167,11 @@ impl Lowering<'_> {
         let size = self.shape(node.output).last().copied().unwrap_or(1);
         let around = [self.elements(node.output) / size, size, 1];
         self.lines(
-            "standardize",
+            node.op.name(),
             Kernel::Standardize,
             tensors,
             around,
-            (0, epsilon),
+            (centres(node).into(), epsilon),
         );
     }
 

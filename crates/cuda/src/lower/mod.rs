@@ -23,7 +23,7 @@ mod windows;
 use std::collections::HashMap;
 
 use microtome_compiler::ir::{Node, Op, ValueId};
-use microtome_compiler::{Error, Graph};
+use microtome_compiler::{Error, Graph, decompose};
 
 use crate::Precision;
 use crate::kernels::Kernel;
@@ -40,6 +40,8 @@ const BLOCK: usize = 256;
 
 /// Chooses the fusions, layouts and kernels of `graph`, or names what the GPU cannot run.
 pub fn lower(graph: &Graph, precision: Precision) -> Result<Schedule> {
+    let simpler = decompose(graph, |node| matches!(node.op, Op::Attention(_)))?;
+    let graph = simpler.as_ref().unwrap_or(graph);
     for value in graph.values() {
         require_small(value.tensor_type.elements(), "a tensor")?;
     }
@@ -127,7 +129,9 @@ impl<'a> Lowering<'a> {
             Op::Lookup { keys, strict } => self.lookup(node, keys, *strict),
             &Op::Reduce { reduction, axis } => self.reduce(node, reduction, axis),
             &Op::Softmax { axis, log } => self.softmax(node, axis, log),
-            &Op::Standardize { epsilon } => self.standardize(node, epsilon),
+            &Op::Standardize { epsilon } | &Op::RmsNorm { epsilon } => {
+                self.standardize(node, epsilon)
+            }
             Op::MatMul => self.product(node),
             Op::Pool(pool) => self.pool(node, pool)?,
             Op::Recurrent(layer) => self.recurrent(node, layer)?,
