@@ -1,8 +1,12 @@
 //! Copies between any two sets of strides: slices, transposes, repeats and the pieces of a join.
 
 use super::walk::{Matrix, Strides, Tile, Walk};
+use crate::buffer::LINE;
 use crate::simd::InstructionSet;
 use crate::team::Shared;
+
+/// The time to fetch a cache line, in a stream, when another core may have written it.
+pub const FETCH_CYCLES: usize = 8;
 
 /// Lines that a transpose takes together, so that it uses each cache line of floats whole.
 pub const BAND: usize = 16;
@@ -78,8 +82,8 @@ impl StridedCopy {
     pub fn cycles(&self) -> usize {
         let elements = self.walk.lines * self.walk.columns;
         match self.source.across {
-            0 | 1 => elements * self.element_size / 8 + 4 * self.walk.lines,
-            _ => elements,
+            0 | 1 => elements * self.element_size / LINE * 2 * FETCH_CYCLES + 4 * self.walk.lines,
+            _ => 2 * elements,
         }
     }
 
@@ -134,6 +138,23 @@ pub unsafe fn copy(set: InstructionSet, size: usize, from: Matrix, to: Matrix, s
             _ => elements::<u64>(from, to, shape),
         }
     }
+}
+
+/// Writes `source`, whose lines have `columns` floats, column by column.
+pub fn transpose(set: InstructionSet, source: &[f32], columns: usize, target: &mut [f32]) {
+    const SIZE: usize = size_of::<f32>();
+    let lines = source.len() / columns;
+    assert!(target.len() == source.len());
+
+    let from = Matrix::dense(source.as_ptr().cast(), columns, SIZE);
+    let from = Matrix {
+        down: from.across,
+        across: from.down,
+        ..from
+    };
+    let to = Matrix::dense(target.as_mut_ptr().cast(), lines, SIZE);
+    // SAFETY: both slices hold the matrix, and the target is borrowed exclusively.
+    unsafe { copy(set, SIZE, from, to, [columns, lines]) };
 }
 
 /// Spares a few bytes the call of `memcpy`.

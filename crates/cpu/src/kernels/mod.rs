@@ -6,6 +6,7 @@ pub mod depthwise;
 pub mod forest;
 pub mod gemm;
 pub mod maps;
+pub mod math;
 pub mod pool;
 pub mod reduce;
 pub mod softmax;

@@ -7,8 +7,10 @@ use microtome_compiler::ir::{PoolKind, Window};
 use microtome_compiler::{Budget, Error};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use super::copy::FETCH_CYCLES;
 use crate::buffer::Buffer;
-use crate::simd::{InstructionSet, LANES, Simd, dispatch};
+use crate::simd::InstructionSet;
+use crate::simd::block::{Blocks, WIDTH, dispatch_blocks, each_lane, greatest};
 use crate::team::Team;
 
 /// How a window slides along one axis of an image.
@@ -88,6 +90,12 @@ pub struct Pool {
     steps: [usize; 2],
     channels: usize,
     input_length: usize,
+    /// From one window to the next across, in pixels.
+    stride: usize,
+    /// The columns whose windows lie wholly on the image, if vectors should run across them.
+    run: Range<usize>,
+    /// The most taps under one window.
+    taps: usize,
 }
 
 impl Pool {
@@ -119,9 +127,19 @@ impl Pool {
             })
         };
         let line = across.input * channels;
+        let spans = [spans(down, line)?, spans(across, channels)?];
+
+        let Window { kernel, stride, .. } = across.window;
+        let is_whole = |span: &Span| span.taps == kernel;
+        let runs = stride == 1 || stride.saturating_mul(channels) <= WIDTH;
+        let first = spans[1].iter().position(is_whole).filter(|_| runs);
+        let count = spans[1].iter().filter(|span| is_whole(span)).count();
         Ok(Self {
             kind,
-            spans: [spans(down, line)?, spans(across, channels)?],
+            spans,
+            stride,
+            run: first.map_or(0..0, |first| first..first + count),
+            taps: kernel.min(across.input) * down.window.kernel.min(down.input),
             steps: [
                 down.window.dilation.saturating_mul(line),
                 across.window.dilation.saturating_mul(channels),
@@ -147,99 +165,137 @@ impl Pool {
         output: &mut [f32],
         cancelled: &AtomicBool,
     ) {
-        let line = self.spans[1].len() * self.channels;
-        team.pieces(output, line, input.len() / 2, |range, output| {
-            let lines = (range.start / line..).zip(output.chunks_mut(line));
-            match self.kind {
-                PoolKind::Max => dispatch!(set, |simd| self
-                    .lines::<_, true>(simd, input, lines, cancelled)),
-                _ => dispatch!(set, |simd| self
-                    .lines::<_, false>(simd, input, lines, cancelled)),
-            }
+        let cycles = (output.len() / WIDTH).saturating_mul(2 * self.taps + FETCH_CYCLES);
+        let cycles = cycles.saturating_add(input.len() / WIDTH * FETCH_CYCLES);
+        team.pieces(output, self.channels, cycles, |range, output| {
+            let first = range.start / self.channels;
+            dispatch_blocks!(set, |simd| match self.kind {
+                PoolKind::Max => self.pixels::<true>(simd, input, first, output, cancelled),
+                _ => self.pixels::<false>(simd, input, first, output, cancelled),
+            });
         });
     }
 
-    /// Writes lines of the output, which are counted through all its images.
+    /// Writes the output from pixel `first` on, counting through all its images.
     #[inline(always)]
-    fn lines<'a, S: Simd, const MAX: bool>(
+    fn pixels<const MAX: bool>(
         &self,
-        simd: S,
+        simd: impl Blocks,
         input: &[f32],
-        lines: impl Iterator<Item = (usize, &'a mut [f32])>,
+        first: usize,
+        mut output: &mut [f32],
         cancelled: &AtomicBool,
     ) {
-        let height = self.spans[0].len();
-        for (line, output) in lines {
-            let image = &input[line / height * self.input_length..][..self.input_length];
-            let down = &self.spans[0][line % height];
-            for (across, pixel) in self.spans[1].iter().zip(output.chunks_mut(self.channels)) {
-                if cancelled.load(Ordering::Relaxed) {
-                    return;
+        /// The most elements in a run.
+        const RUN: usize = 256;
+
+        let ([height, width], channels) = (self.spans.each_ref().map(|it| it.len()), self.channels);
+        let (mut image, mut line, mut column) = (
+            first / width / height,
+            first / width % height,
+            first % width,
+        );
+        let (mut left, pitch) = (
+            output.len() / channels,
+            self.stride.saturating_mul(channels),
+        );
+        let (mut unstrided, longest) = ([0.0; RUN], (RUN / pitch).max(1));
+
+        while left > 0 && !cancelled.load(Ordering::Relaxed) {
+            let count = match self.run.contains(&column) {
+                true => (self.run.end - column).min(longest).min(left),
+                false => 1,
+            };
+            let targets;
+            (targets, output) = output.split_at_mut(count * channels);
+
+            // With few channels, it is quicker to pool at every pixel and then to leave some out.
+            let is_strided = count > 1 && self.stride > 1;
+            let results = match is_strided {
+                true => &mut unstrided[..(count - 1) * pitch + channels],
+                false => &mut *targets,
+            };
+            let source = &input[image * self.input_length..][..self.input_length];
+            self.windows::<MAX>(
+                simd,
+                source,
+                [self.spans[0][line], self.spans[1][column]],
+                results,
+            );
+            for channel in (0..channels).take_while(|_| is_strided) {
+                for pixel in 0..count {
+                    targets[pixel * channels + channel] = unstrided[pixel * pitch + channel];
                 }
-                let mut channel = 0;
-                while channel + 2 * LANES <= pixel.len() {
-                    self.window::<S, MAX, 2>(
-                        simd,
-                        &image[channel..],
-                        down,
-                        across,
-                        &mut pixel[channel..][..2 * LANES],
-                    );
-                    channel += 2 * LANES;
-                }
-                while channel < pixel.len() {
-                    self.window::<S, MAX, 1>(
-                        simd,
-                        &image[channel..],
-                        down,
-                        across,
-                        &mut pixel[channel..],
-                    );
-                    channel += LANES;
-                }
+            }
+
+            (left, column) = (left - count, column + count);
+            if column == width {
+                (line, column) = (line + 1, 0);
+            }
+            if line == height {
+                (image, line) = (image + 1, 0);
             }
         }
     }
 
-    /// Pools `WIDTH` vectors of channels. A lone vector may overhang the last channel.
+    /// Fills `output` from one window, and from those that lie an element further each.
     #[inline(always)]
-    fn window<S: Simd, const MAX: bool, const WIDTH: usize>(
+    fn windows<const MAX: bool>(
         &self,
-        simd: S,
+        simd: impl Blocks,
         image: &[f32],
-        down: &Span,
-        across: &Span,
+        spans: [Span; 2],
         output: &mut [f32],
     ) {
-        let mut totals = [simd.splat(if MAX { f32::NEG_INFINITY } else { 0.0 }); WIDTH];
+        let (blocks, rest) = output.as_chunks_mut::<{ 4 * WIDTH }>();
+        let mut first = 0;
+        for block in blocks {
+            self.vectors::<MAX, 4>(simd, &image[first..], spans, block);
+            first += block.len();
+        }
+        for vector in rest.chunks_mut(WIDTH) {
+            self.vectors::<MAX, 1>(simd, &image[first..], spans, vector);
+            first += WIDTH;
+        }
+    }
+
+    /// Pools `COUNT` vectors together. A lone one may be short.
+    #[inline(always)]
+    fn vectors<const MAX: bool, const COUNT: usize>(
+        &self,
+        simd: impl Blocks,
+        image: &[f32],
+        [down, across]: [Span; 2],
+        output: &mut [f32],
+    ) {
+        let mut totals = [[if MAX { f32::NEG_INFINITY } else { 0.0 }; WIDTH]; COUNT];
         for line in 0..down.taps {
             let first = down.offset + line * self.steps[0] + across.offset;
             for tap in 0..across.taps {
                 let values = &image[first + tap * self.steps[1]..];
-                let values = if WIDTH == 1 {
+                let values = if COUNT == 1 {
                     values
                 } else {
-                    &values[..WIDTH * LANES]
+                    &values[..COUNT * WIDTH]
                 };
                 for (vector, total) in totals.iter_mut().enumerate() {
-                    let values = simd.load(&values[vector * LANES..]);
-                    *total = if MAX {
-                        simd.greatest(*total, values)
-                    } else {
-                        simd.add(*total, values)
-                    };
+                    let values = simd.read(&values[vector * WIDTH..], 0.0);
+                    *total = each_lane!(|lane| match MAX {
+                        true => greatest(total[lane], values[lane]),
+                        false => total[lane] + values[lane],
+                    });
                 }
             }
         }
-        for (vector, total) in totals.into_iter().enumerate() {
-            let count = simd.splat(down.counted as f32 * across.counted as f32);
-            simd.store(
-                if MAX {
-                    total
-                } else {
-                    simd.divide(total, count)
-                },
-                &mut output[vector * LANES..],
+        let count = if MAX {
+            1.0
+        } else {
+            down.counted as f32 * across.counted as f32
+        };
+        for (vector, total) in totals.iter().enumerate() {
+            simd.write(
+                each_lane!(|lane| total[lane] / count),
+                &mut output[vector * WIDTH..],
             );
         }
     }

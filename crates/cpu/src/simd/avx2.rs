@@ -131,13 +131,6 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn greatest(self, left: __m256, right: __m256) -> __m256 {
-        // A lane of all ones is a NaN.
-        let is_nan = registers!(_mm256_cmp_ps::<_CMP_UNORD_Q>(right, right));
-        registers!(_mm256_or_ps(_mm256_max_ps(right, left), is_nan))
-    }
-
-    #[inline(always)]
     fn apply(self, function: &impl SimdUnaryOp<f32>, vector: __m256) -> __m256 {
         let vector = self.0.f32().load(&self.float_lanes(vector));
         self.floats(function.eval(self.0, vector).to_array())

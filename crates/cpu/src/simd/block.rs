@@ -52,6 +52,34 @@ pub trait Blocks: Copy {
         unsafe { address.copy_from_nonoverlapping(lanes.as_ptr(), count) };
     }
 
+    /// Exchanges each lane with the one that is `distance` away, a power of two.
+    #[inline(always)]
+    fn exchange(self, lanes: Lanes<f32>, distance: usize) -> Lanes<f32> {
+        each_lane!(|lane| lanes[(lane ^ distance) % WIDTH])
+    }
+
+    /// The first [`WIDTH`] values, or all of them and then `padding`.
+    #[inline(always)]
+    fn read(self, values: &[f32], padding: f32) -> Lanes<f32> {
+        if let Some(&whole) = values.first_chunk() {
+            return whole;
+        }
+        // SAFETY: the slice is shorter than a vector.
+        let lanes = unsafe { self.read_first(values.as_ptr(), values.len()) };
+        let masks = masks(values.len());
+        each_lane!(|lane| f32::from_bits(lanes[lane].to_bits() | padding.to_bits() & !masks[lane]))
+    }
+
+    /// Writes as many lanes as `values` has room for.
+    #[inline(always)]
+    fn write(self, lanes: Lanes<f32>, values: &mut [f32]) {
+        match values.first_chunk_mut() {
+            Some(whole) => *whole = lanes,
+            // SAFETY: the slice is shorter than a vector.
+            None => unsafe { self.write_first(lanes, values.as_mut_ptr(), values.len()) },
+        }
+    }
+
     /// From the bits of `f16`.
     #[inline(always)]
     fn widen_halves(self, bits: Lanes<u16>) -> Lanes<f32> {
@@ -63,6 +91,28 @@ pub trait Blocks: Copy {
     fn narrow_to_halves(self, lanes: Lanes<f32>) -> Lanes<u16> {
         each_lane!(|lane| microtome_convert::f16::from_f32(lanes[lane]).to_bits())
     }
+}
+
+/// All ones in the first `count` lanes.
+#[inline(always)]
+fn masks(count: usize) -> Lanes<u32> {
+    static WINDOW: [Lanes<u32>; 2] = [[u32::MAX; WIDTH], [0; WIDTH]];
+    let window = &WINDOW.as_flattened()[WIDTH - count.min(WIDTH)..];
+    *window.first_chunk().expect("half of the window is left")
+}
+
+/// The greater of the two, or NaN if either is.
+#[inline(always)]
+pub fn greatest(a: f32, b: f32) -> f32 {
+    let greater = if a > b { a } else { b };
+    if a.is_nan() { a } else { greater }
+}
+
+/// The lesser of the two, or NaN if either is.
+#[inline(always)]
+pub fn least(a: f32, b: f32) -> f32 {
+    let lesser = if a < b { a } else { b };
+    if a.is_nan() { a } else { lesser }
 }
 
 #[inline(always)]
@@ -89,17 +139,32 @@ mod x86 {
     use crate::simd::avx2::registers;
     use crate::simd::{Avx2, Avx512};
 
-    /// For each half of the lanes, all ones in those before `count`.
     #[inline(always)]
-    fn masks(count: usize) -> [__m256i; 2] {
-        let count = i32::try_from(count).unwrap_or(i32::MAX);
-        let masks: Lanes<i32> = each_lane!(|lane| -i32::from(POSITIONS[lane] < count));
-        transmute!(masks)
+    fn half_masks(count: usize) -> [__m256i; 2] {
+        transmute!(masks(count))
     }
 
-    const POSITIONS: Lanes<i32> = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+    #[inline(always)]
+    #[allow(clippy::cast_possible_truncation, reason = "positions of lanes")]
+    fn partners(distance: usize) -> Lanes<u32> {
+        each_lane!(|lane| (lane ^ distance) as u32)
+    }
 
     impl Blocks for Avx2 {
+        #[inline(always)]
+        fn exchange(self, lanes: Lanes<f32>, distance: usize) -> Lanes<f32> {
+            let [low, high]: [__m256; 2] = transmute!(lanes);
+            if distance == LANES {
+                return transmute!([high, low]);
+            }
+            let [sources, _]: [__m256i; 2] = transmute!(partners(distance));
+            let halves = registers!([
+                _mm256_permutevar8x32_ps(low, sources),
+                _mm256_permutevar8x32_ps(high, sources)
+            ]);
+            transmute!(halves)
+        }
+
         #[inline(always)]
         fn function(self, function: &impl SimdUnaryOp<f32>, lanes: Lanes<f32>) -> Lanes<f32> {
             by_halves(self, function, lanes)
@@ -112,7 +177,7 @@ mod x86 {
                 if size_of::<T>() != 4 {
                     return Portable.read_first(address, count);
                 }
-                let [low, high] = masks(count);
+                let [low, high] = half_masks(count);
                 transmute_copy(&[
                     _mm256_maskload_ps(address.cast(), low),
                     _mm256_maskload_ps(address.wrapping_add(LANES).cast(), high),
@@ -128,7 +193,7 @@ mod x86 {
                     return Portable.write_first(lanes, address, count);
                 }
                 let ([low, high], halves) =
-                    (masks(count), transmute_copy::<_, [__m256; 2]>(&lanes));
+                    (half_masks(count), transmute_copy::<_, [__m256; 2]>(&lanes));
                 _mm256_maskstore_ps(address.cast(), low, halves[0]);
                 _mm256_maskstore_ps(address.wrapping_add(LANES).cast(), high, halves[1]);
             }
@@ -153,6 +218,15 @@ mod x86 {
     }
 
     impl Blocks for Avx512 {
+        #[inline(always)]
+        fn exchange(self, lanes: Lanes<f32>, distance: usize) -> Lanes<f32> {
+            let lanes = registers!(_mm512_permutexvar_ps(
+                transmute!(partners(distance)),
+                transmute!(lanes)
+            ));
+            transmute!(lanes)
+        }
+
         #[inline(always)]
         fn function(self, function: &impl SimdUnaryOp<f32>, lanes: Lanes<f32>) -> Lanes<f32> {
             Avx512::apply(self, function, lanes)

@@ -58,8 +58,6 @@ pub trait Simd: Copy + Sync {
     fn at_least(self, value: Self::Floats, low: Self::Floats) -> Self::Floats;
     /// The lesser of the two, or `value` if either is NaN.
     fn at_most(self, value: Self::Floats, high: Self::Floats) -> Self::Floats;
-    /// The greater of the two, or NaN if either is.
-    fn greatest(self, left: Self::Floats, right: Self::Floats) -> Self::Floats;
     /// Applies one of `rten_vecmath`'s functions.
     fn apply(self, function: &impl SimdUnaryOp<f32>, vector: Self::Floats) -> Self::Floats;
     /// Runs one of `rten_vecmath`'s operations on slices.

@@ -124,17 +124,6 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn greatest(self, left: Floats, right: Floats) -> Floats {
-        lanes!(
-            |lane| if (right[lane] > left[lane]) | right[lane].is_nan() {
-                right[lane]
-            } else {
-                left[lane]
-            }
-        )
-    }
-
-    #[inline(always)]
     fn apply(self, function: &impl SimdUnaryOp<f32>, vector: Floats) -> Floats {
         let isa = baseline();
         let mut lanes = vector;

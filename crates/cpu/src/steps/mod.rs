@@ -12,6 +12,7 @@ mod pool;
 mod quantize;
 mod recurrent;
 mod reduce;
+mod scatter;
 mod standardize;
 
 use microtome_compiler::Error;
@@ -74,6 +75,7 @@ pub fn lower(lowering: &mut Lowering, node: &Node) -> Result<(), Error> {
         Op::Copy(view) => movement::copy(lowering, node, view),
         Op::Concat { axis } => movement::concat(lowering, node, *axis),
         Op::Gather { axis } => movement::gather(lowering, node, *axis),
+        Op::Scatter { combine } => scatter::lower(lowering, node, *combine),
         Op::Softmax { axis, log } => reduce::softmax(lowering, node, *axis, *log),
         Op::Reduce { reduction, axis } => reduce::reduce(lowering, node, *reduction, *axis),
         Op::Standardize { epsilon } => standardize::lower(lowering, node, *epsilon)?,

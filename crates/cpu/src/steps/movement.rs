@@ -8,8 +8,8 @@ use microtome_convert::ElementType;
 
 use super::Lowered;
 use crate::batch::{Batch, Inputs, Step};
-use crate::buffer::{Plain, view, view_mut};
-use crate::kernels::copy::StridedCopy;
+use crate::buffer::{LINE, Plain, view, view_mut};
+use crate::kernels::copy::{FETCH_CYCLES, StridedCopy};
 use crate::lower::{Around, Draft, Layout, Lowering, Order, Placement};
 use crate::team::Shared;
 
@@ -113,7 +113,7 @@ impl Step for Gather {
 impl Gather {
     fn run_as<I: Plain + Into<i64>>(&self, batch: Batch<'_>) {
         let (inputs, is_faulty) = (batch.inputs, AtomicBool::new(false));
-        let cycles = batch.output.len() / 8 + 2 * batch.rows * self.tables * self.count;
+        let cycles = batch.output.len() / LINE * 2 * FETCH_CYCLES + 2 * batch.rows * self.tables * self.count;
         (batch.team).pieces(batch.output, self.entry_bytes, cycles, |range, output| {
             if !self.piece::<I>(inputs, range.start / self.entry_bytes, output) {
                 is_faulty.store(true, Ordering::Relaxed);

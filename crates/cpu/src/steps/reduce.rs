@@ -6,10 +6,8 @@ use microtome_convert::ElementType;
 use super::Lowered;
 use crate::batch::{Batch, Step};
 use crate::buffer::view_mut;
-use crate::kernels;
 use crate::kernels::reduce::{Fold, Lines};
 use crate::lower::{Around, Draft, Lowering};
-use crate::simd::{InstructionSet, Simd, dispatch};
 
 /// How a node's input lies around `axis`, if it is of floats.
 fn floats_around(lowering: &Lowering, node: &Node, axis: usize) -> Option<Around> {
@@ -33,8 +31,7 @@ pub(super) fn softmax(lowering: &mut Lowering, node: &Node, axis: usize, log: bo
     let Some(around) = floats_around(lowering, node, axis) else {
         return Lowered::Declined;
     };
-    let [_, length, inner] = around.sizes;
-    let lines = Lines::whole(length, inner);
+    let (lines, length) = (Lines::whole(around.sizes), around.sizes[1]);
     let name = if log { "log softmax" } else { "softmax" };
     let draft = draft(lowering, node, &around, name, Softmax { lines, log });
     lowering.write_as(draft, node.output, around.resized(length));
@@ -50,12 +47,12 @@ pub(super) fn reduce(
     let Some(around) = floats_around(lowering, node, axis) else {
         return Lowered::Declined;
     };
-    let [_, length, inner] = around.sizes;
+    let length = around.sizes[1];
     let position = |sign| Position {
-        lines: Lines::whole(length, inner),
+        lines: Lines::whole(around.sizes),
         sign,
     };
-    let lines = Lines::segmented(length, inner);
+    let lines = Lines::segmented(around.sizes);
     let reduce = |first, last| Reduce { lines, first, last };
     let sum = |divisor| reduce(Fold::Sum { divisor: 1.0 }, Fold::Sum { divisor });
     let partial_bytes = match lines.segments() {
@@ -73,7 +70,7 @@ pub(super) fn reduce(
         Reduction::Min => fold("min", reduce(Fold::Min, Fold::Min)),
         Reduction::Max => fold("max", reduce(Fold::Max, Fold::Max)),
         Reduction::Product => return Lowered::Declined,
-        _ if u32::try_from(length).is_err() => return Lowered::Declined,
+        _ if length > Lines::MAX_POSITIONS => return Lowered::Declined,
         Reduction::ArgMin => draft(lowering, node, &around, "argmin", position(-1.0)),
         Reduction::ArgMax => draft(lowering, node, &around, "argmax", position(1.0)),
     };
@@ -97,7 +94,7 @@ impl Step for Reduce {
         }
         let partial = &mut view_mut(batch.scratch)[..segments * output.len()];
         self.lines.fold(cores, self.first, input, partial);
-        Lines::whole(segments, self.lines.inner).fold(cores, self.last, partial, output);
+        Lines::whole([1, segments, self.lines.inner]).fold(cores, self.last, partial, output);
     }
 }
 
@@ -121,58 +118,7 @@ struct Softmax {
 
 impl Step for Softmax {
     fn run(&self, batch: Batch<'_>) {
-        /// Values that stay in the L1 cache between their copy and the softmax.
-        const BLOCK: usize = 4096;
-
-        let Batch { set, team, .. } = batch;
-        let (input, output) = (batch.inputs.all::<f32>(0), view_mut(batch.output));
-        let Lines { length, inner, .. } = self.lines;
-        if inner > 1 {
-            return self.lines.softmax((set, team), self.log, input, output);
-        }
-
-        team.pieces(output, length, 2 * input.len(), |range, output| {
-            let block = if range.len() > BLOCK {
-                BLOCK.next_multiple_of(length)
-            } else {
-                BLOCK
-            };
-            for (input, output) in input[range].chunks(block).zip(output.chunks_mut(block)) {
-                output.copy_from_slice(input);
-                self.adjacent(set, output);
-            }
-        });
-    }
-}
-
-impl Softmax {
-    /// Takes whole lines of adjacent values, in place.
-    fn adjacent(&self, set: InstructionSet, values: &mut [f32]) {
-        let length = self.lines.length;
-        #[cfg(target_arch = "x86_64")]
-        if let (InstructionSet::Avx2(_, Some(wide)), false, 32..) = (set, self.log, length) {
-            return wide.vectorize(
-                #[inline(always)]
-                || kernels::softmax::wide_softmax(wide, values, length),
-            );
-        }
-        dispatch!(set, |simd| if self.log {
-            for run in values.chunks_mut(length) {
-                simd.evaluate(rten_vecmath::LogSoftmax::new_mut(run));
-                refine_peak(run);
-            }
-        } else {
-            kernels::softmax::softmax(simd, values, length);
-        });
-    }
-}
-
-/// The logarithm of a sum near 1 loses the small terms, which are all that the likeliest entry has.
-fn refine_peak(logarithms: &mut [f32]) {
-    const NEAR_CERTAIN: f32 = -1.0 / 64.0;
-    if let Some(peak) = logarithms.iter().position(|&value| value > NEAR_CERTAIN) {
-        logarithms[peak] = f32::NEG_INFINITY;
-        let rest: f32 = logarithms.iter().map(|value| value.exp()).sum();
-        logarithms[peak] = (-rest).ln_1p();
+        let (input, output) = (batch.inputs.all(0), view_mut(batch.output));
+        (self.lines).softmax((batch.set, batch.team), self.log, input, output);
     }
 }

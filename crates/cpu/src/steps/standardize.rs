@@ -31,10 +31,7 @@ pub(super) fn lower(lowering: &mut Lowering, node: &Node, epsilon: f32) -> Resul
     let (around, group) = transposed.unwrap_or_else(|| (dense(), 1));
 
     let [outer, positions, inner] = around.sizes;
-    let (layout, lines) = (
-        around.resized(positions),
-        Lines::segmented(positions, inner),
-    );
+    let (layout, lines) = (around.resized(positions), Lines::segmented(around.sizes));
     let step = Moments {
         lines,
         group,

@@ -1,6 +1,7 @@
 //! Moves, and the operations that must find their elements after any of them.
 
 use microtome_convert::ElementType;
+use zerocopy::IntoBytes;
 
 use crate::support::{Network, floats, signed};
 
@@ -117,7 +118,7 @@ fn extremes_keep_nan_and_positions_name_the_first_best() {
         -0.0,
         -1.0,
     ];
-    for (axis, shape) in [(1, [2, 70]), (1, [5, 3]), (0, [70, 19])] {
+    for (axis, shape) in [(1, [2, 70]), (1, [5, 3]), (1, [17, 9]), (0, [70, 19])] {
         let mut network = Network::new(2);
         let (x, axes) = (network.input(&shape), list(&mut network, &[axis]));
         let [min, max] = ["ReduceMin", "ReduceMax"].map(|it| network.node(it, &[&x, &axes], &[]));
@@ -204,5 +205,71 @@ fn a_group_norm_reads_either_layout_and_takes_the_maps_after_it() {
             "{kernels:?}"
         );
         case.check();
+    }
+}
+
+#[test]
+fn pools_match_with_any_axes_channels_and_windows() {
+    for seed in 0..40 {
+        let mut network = Network::new(seed);
+        let random = &mut network.random;
+        let sides = [&[70][..], &[9, 21], &[9, 21], &[4, 5, 6]][random.usize(..4)];
+        let shape = [&[1, [1, 3, 17, 70][random.usize(..4)]], sides].concat();
+        let kernel: Vec<_> = sides
+            .iter()
+            .map(|&side| random.usize(1..=side.min(8)))
+            .collect();
+        let strides: Vec<_> = sides.iter().map(|_| random.usize(1..3)).collect();
+        let pads: Vec<_> = kernel
+            .repeat(2)
+            .iter()
+            .map(|&kernel| random.usize(..kernel))
+            .collect();
+        let mut attributes = vec![
+            ("kernel_shape", signed(&kernel).into()),
+            ("strides", signed(&strides).into()),
+            ("pads", signed(&pads).into()),
+        ];
+        if seed % 3 == 0 {
+            attributes.push(("count_include_pad", 1.into()));
+        }
+        let operator = if seed % 3 == 1 {
+            "MaxPool"
+        } else {
+            "AveragePool"
+        };
+        if shape.iter().chain(&kernel).product::<usize>() > 60_000 {
+            continue;
+        }
+
+        let x = network.input(&shape);
+        let y = network.node(operator, &[&x], &attributes);
+        let mut case = network.finish(&[&y]);
+        assert!(case.kernels().iter().all(|it| !it.contains("generic")));
+        case.check();
+    }
+}
+
+#[test]
+fn scattered_updates_keep_their_order_and_a_bad_position_faults_its_row() {
+    for reduction in ["none", "add"] {
+        let mut network = Network::new(5);
+        let (data, updates) = (network.input(&[40, 2100]), network.input(&[3, 2100]));
+        let positions = network.typed_input(ElementType::I64, &[3, 1]);
+        let y = network.node(
+            "ScatterND",
+            &[&data, &positions, &updates],
+            &[("reduction", reduction.into())],
+        );
+
+        let mut case = network.finish(&[&y]).exact();
+        assert!(case.kernels().contains(&"scatter".to_owned()));
+        case.check_with(|random, tensor| match tensor.element_type {
+            ElementType::F32 => floats(tensor, || random.f32()),
+            _ => [(); 3]
+                .map(|()| [0, 0, 17, 17, 39, -1, -1, 40_i64][random.usize(..8)])
+                .as_bytes()
+                .to_vec(),
+        });
     }
 }

@@ -8,7 +8,7 @@ use super::{
     REGISTER_BYTES, TRANSPOSED_COLUMNS, stages,
 };
 use crate::buffer::LINE;
-use crate::kernels::copy::BAND;
+use crate::kernels::copy::{BAND, FETCH_CYCLES};
 use crate::kernels::walk::{Strides, Walk};
 use crate::simd::block::WIDTH;
 
@@ -92,9 +92,9 @@ impl Builder {
             .any(|it| it.across.abs() > 1 && it.down() == 1);
 
         let mut registers = self.share_registers();
-        let mut cycles = self.instructions.iter().map(|it| it.stage.cycles).sum();
+        let mut cycles: usize = self.instructions.iter().map(|it| it.stage.cycles).sum();
         let operand = |(strides, &element_size): (Strides, &usize)| {
-            cycles += if strides.across.abs() > 1 { WIDTH } else { 2 };
+            cycles += FETCH_CYCLES * strides.across.unsigned_abs().min(2);
             let register = (strides.across != 1).then_some(registers);
             registers += usize::from(register.is_some());
             Operand {
@@ -129,7 +129,7 @@ impl Builder {
             band: if transposes { BAND } else { 1 },
             register_bytes: (block * widest).next_multiple_of(LINE),
             output_size,
-            cycles,
+            cycles: cycles + FETCH_CYCLES,
         }
     }
 

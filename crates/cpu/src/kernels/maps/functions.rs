@@ -6,10 +6,10 @@
 
 use microtome_compiler::ir::{Binary, Bits, Comparison, Op, Unary};
 use microtome_convert::ElementType::{self, F32, F64, I8, I16, I32, I64, U8, U16};
-use rten_vecmath as math;
 
 use super::pass::{Function, scalars, vectors};
 use super::{casts, precise};
+use crate::kernels::math;
 use crate::simd::block::Blocks;
 
 /// One pass of a map.
@@ -94,14 +94,14 @@ pub fn unary(function: Unary) -> Stage {
         Unary::Relu | Unary::Clip { .. } => plain!(|x, [low, high]| clamp(x, low, high)),
         Unary::LeakyRelu { .. } => plain!(|x, [alpha, _]| if x < 0.0 { alpha * x } else { x }),
         Unary::HardSigmoid { .. } => plain!(|x, [alpha, beta]| clamp(alpha * x + beta, 0.0, 1.0)),
-        Unary::Exp => library!(|_| math::Exp {}),
-        Unary::Log => library!(|_| math::Ln {}),
-        Unary::Erf => library!(|_| math::Erf {}),
-        Unary::Tanh => library!(|_| math::Tanh {}),
-        Unary::Sigmoid => library!(|_| math::Sigmoid {}),
-        Unary::Elu { .. } => library!(|[alpha, _]| math::Elu { alpha }),
-        Unary::Softplus => library!(|_| math::Softplus {}),
-        Unary::Gelu => library!(|_| math::Gelu {}),
+        Unary::Exp => library!(|_| rten_vecmath::Exp {}),
+        Unary::Log => library!(|_| rten_vecmath::Ln {}),
+        Unary::Erf => library!(|_| math::Erf),
+        Unary::Tanh => library!(|_| math::Tanh),
+        Unary::Sigmoid => library!(|_| math::Sigmoid),
+        Unary::Elu { .. } => library!(|[alpha, _]| rten_vecmath::Elu { alpha }),
+        Unary::Softplus => library!(|_| rten_vecmath::Softplus {}),
+        Unary::Gelu => library!(|_| math::Gelu),
         Unary::Sin | Unary::Cos => (
             vectors!(|simd, [phase, _]| (x: f32) -> f32 { precise::sine(x, phase) }),
             32,

@@ -6,7 +6,7 @@
 
 use std::f64::consts::{FRAC_1_PI, FRAC_1_SQRT_2, LN_2, LOG2_E, PI};
 
-use crate::simd::block::{Lanes, WIDTH, each_lane};
+use crate::simd::block::{Lanes, each_lane};
 
 /// Doubles near 1.5 * 2⁵² are one apart, so adding it rounds to an integer in the low bits.
 const SHIFT: f64 = 6_755_399_441_055_744.0;
@@ -34,9 +34,9 @@ pub fn sine(x: Lanes<f32>, phase: f32) -> Lanes<f32> {
         let sine = rest * polynomial(rest * rest, TERMS);
         f64::from_bits(sine.to_bits() ^ half_turns.to_bits() << 63) as f32
     });
-    let is_covered: Lanes<bool> = each_lane!(|lane| x[lane].abs() < MAX_ANGLE);
-    if is_covered != [true; WIDTH] {
-        results = patched(results, is_covered, &move |lane| match phase {
+    let misses = each_lane!(|lane| u32::from(x[lane].abs() >= MAX_ANGLE));
+    if any(misses) {
+        results = patched(results, misses, &move |lane| match phase {
             0.0 => x[lane].sin(),
             _ => x[lane].cos(),
         });
@@ -47,29 +47,32 @@ pub fn sine(x: Lanes<f32>, phase: f32) -> Lanes<f32> {
 /// `x` to the power of `y`.
 #[inline(always)]
 pub fn power(x: Lanes<f32>, y: Lanes<f32>) -> Lanes<f32> {
-    let mut results: Lanes<f32> = each_lane!(|lane| {
-        let result = exp2(f64::from(y[lane]) * log2(x[lane].into())) as f32;
-        if x[lane] == 0.0 { 0.0 } else { result }
+    // The compiler vectorises only short loops over lanes.
+    let exponents: Lanes<f64> = each_lane!(|lane| f64::from(y[lane]) * log2(x[lane].into()));
+    let powers: Lanes<f32> = each_lane!(|lane| exp2(exponents[lane]) as f32);
+    let mut results: Lanes<f32> =
+        each_lane!(|lane| if x[lane] == 0.0 { 0.0 } else { powers[lane] });
+    let misses = each_lane!(|lane| {
+        // Positive zero has the least bits, and negative numbers have more than infinity.
+        let (base, y) = (x[lane].to_bits(), y[lane]);
+        let is_plain = (base < f32::INFINITY.to_bits()) & (y.abs() < f32::INFINITY);
+        u32::from(!is_plain) | u32::from(base == 0) & u32::from(y <= 0.0)
     });
-    let is_covered: Lanes<bool> = each_lane!(|lane| {
-        let (x, y) = (x[lane], y[lane]);
-        let is_zero = (x.to_bits() == 0) & (y > 0.0);
-        is_zero | (x > 0.0) & (x < f32::INFINITY) & (y.abs() < f32::INFINITY)
-    });
-    if is_covered != [true; WIDTH] {
-        results = patched(results, is_covered, &move |lane| x[lane].powf(y[lane]));
+    if any(misses) {
+        results = patched(results, misses, &move |lane| x[lane].powf(y[lane]));
     }
     results
 }
 
+#[inline(always)]
+fn any(flags: Lanes<u32>) -> bool {
+    flags.iter().fold(0, |any, flag| any | flag) != 0
+}
+
 #[cold]
 #[inline(never)]
-fn patched(lanes: Lanes<f32>, is_right: Lanes<bool>, right: &dyn Fn(usize) -> f32) -> Lanes<f32> {
-    each_lane!(|lane| if is_right[lane] {
-        lanes[lane]
-    } else {
-        right(lane)
-    })
+fn patched(lanes: Lanes<f32>, misses: Lanes<u32>, right: &dyn Fn(usize) -> f32) -> Lanes<f32> {
+    each_lane!(|lane| if misses[lane] == 0 { lanes[lane] } else { right(lane) })
 }
 
 /// For a positive, normal `x`.
@@ -109,11 +112,13 @@ fn exp2(x: f64) -> f64 {
     f64::from_bits((fraction.to_bits()).wrapping_add(whole.to_bits() << MANTISSA_BITS))
 }
 
+/// The even and the odd terms are summed apart, which halves the wait for the result.
 #[inline(always)]
 fn polynomial<const COUNT: usize>(x: f64, terms: [f64; COUNT]) -> f64 {
-    let mut sum = terms[COUNT - 1];
-    for index in (0..COUNT - 1).rev() {
-        sum = sum * x + terms[index];
+    let mut sums = [0.0; 2];
+    for index in (0..COUNT).rev() {
+        let sum = &mut sums[index % 2];
+        *sum = if index + 2 < COUNT { *sum * (x * x) + terms[index] } else { terms[index] };
     }
-    sum
+    sums[0] + sums[1] * x
 }
