@@ -4,6 +4,7 @@ mod arena;
 mod cases;
 mod control;
 mod files;
+mod groups;
 mod hostile;
 mod memory;
 mod models;

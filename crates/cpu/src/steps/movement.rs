@@ -113,7 +113,8 @@ impl Step for Gather {
 impl Gather {
     fn run_as<I: Plain + Into<i64>>(&self, batch: Batch<'_>) {
         let (inputs, is_faulty) = (batch.inputs, AtomicBool::new(false));
-        let cycles = batch.output.len() / LINE * 2 * FETCH_CYCLES + 2 * batch.rows * self.tables * self.count;
+        let cycles = batch.output.len() / LINE * 2 * FETCH_CYCLES
+            + 2 * batch.rows * self.tables * self.count;
         (batch.team).pieces(batch.output, self.entry_bytes, cycles, |range, output| {
             if !self.piece::<I>(inputs, range.start / self.entry_bytes, output) {
                 is_faulty.store(true, Ordering::Relaxed);

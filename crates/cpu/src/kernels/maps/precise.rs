@@ -72,7 +72,11 @@ fn any(flags: Lanes<u32>) -> bool {
 #[cold]
 #[inline(never)]
 fn patched(lanes: Lanes<f32>, misses: Lanes<u32>, right: &dyn Fn(usize) -> f32) -> Lanes<f32> {
-    each_lane!(|lane| if misses[lane] == 0 { lanes[lane] } else { right(lane) })
+    each_lane!(|lane| if misses[lane] == 0 {
+        lanes[lane]
+    } else {
+        right(lane)
+    })
 }
 
 /// For a positive, normal `x`.
@@ -118,7 +122,11 @@ fn polynomial<const COUNT: usize>(x: f64, terms: [f64; COUNT]) -> f64 {
     let mut sums = [0.0; 2];
     for index in (0..COUNT).rev() {
         let sum = &mut sums[index % 2];
-        *sum = if index + 2 < COUNT { *sum * (x * x) + terms[index] } else { terms[index] };
+        *sum = if index + 2 < COUNT {
+            *sum * (x * x) + terms[index]
+        } else {
+            terms[index]
+        };
     }
     sums[0] + sums[1] * x
 }

@@ -283,7 +283,10 @@ impl<'a> Iterator for Strips<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         self.left = self.left.checked_sub(1)?;
         let Self { lines, column, .. } = *self;
-        let (length, width) = (lines.segment.min(lines.length - self.done), WIDTH.min(lines.inner - column));
+        let (length, width) = (
+            lines.segment.min(lines.length - self.done),
+            WIDTH.min(lines.inner - column),
+        );
         let (start, result) = (self.start + column, self.result + column);
         let strip = match lines.method {
             Method::Across => Strip::across(&self.input[start..], length, lines.inner, width),
@@ -295,7 +298,11 @@ impl<'a> Iterator for Strips<'a> {
             self.column = 0;
             self.start += length * lines.inner;
             self.result += lines.inner;
-            self.done = if self.done + length == lines.length { 0 } else { self.done + length };
+            self.done = if self.done + length == lines.length {
+                0
+            } else {
+                self.done + length
+            };
         }
         let results = result..result + width;
         Some((strip, Place { start, results }))
