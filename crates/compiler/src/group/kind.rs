@@ -33,7 +33,11 @@ impl Kind {
             | Op::Select
             | Op::Quantize(_)
             | Op::Dequantize(_) => Self::Map,
-            Op::Copy(_) | Op::Concat { .. } | Op::Gather { .. } | Op::Scatter { .. } => Self::Move,
+            Op::Copy(_)
+            | Op::View(_)
+            | Op::Concat { .. }
+            | Op::Gather { .. }
+            | Op::Scatter { .. } => Self::Move,
             Op::Reduce { .. }
             | Op::Softmax { .. }
             | Op::Standardize { .. }

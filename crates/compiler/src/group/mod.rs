@@ -51,7 +51,12 @@ enum Readers {
 ///
 /// Going backwards, a node joins the group that holds all its readers. So nothing is computed
 /// twice, and of two anchors that feed the same maps, the later gets them.
-pub fn group<K: Kernels>(graph: &Graph, kernels: &K) -> Vec<Group> {
+pub fn group<L, K>(graph: &Graph<L>, kernels: &K) -> Vec<Group>
+where
+    L: Clone + PartialEq + From<usize>,
+    K: Kernels,
+{
+    let one = L::from(1);
     let mut readers = vec![Readers::Nobody; graph.values().len()];
     for &output in graph.outputs() {
         readers[graph.storage(output).0] = Readers::Others;
@@ -85,7 +90,7 @@ pub fn group<K: Kernels>(graph: &Graph, kernels: &K) -> Vec<Group> {
         }
         for &input in &node.inputs {
             let [own, whole] = [input, node.output].map(|value| &graph.tensor_type(value).shape);
-            let repeats = !is_unbroadcast(own, whole, &1);
+            let repeats = !is_unbroadcast(own, whole, &one);
             let known = &mut readers[graph.storage(input).0];
             *known = match (kind, *known) {
                 (Kind::Map, Readers::Nobody) => Readers::Maps {

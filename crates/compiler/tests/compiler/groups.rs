@@ -48,7 +48,7 @@ fn maps_that_branch_and_meet_join_the_last_anchor_before_them() {
         "b = MatMul x x",
         "c = Sigmoid b",
         "d = Mul b c",
-        "y = Add d a",
+        "y = Add a d",
     ];
     assert_eq!(groups(&lines), ["a", "b c d y"]);
 }
