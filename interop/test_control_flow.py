@@ -81,6 +81,7 @@ MODELS = {
         y = ConcatFromSequence <axis = 1> (list)
     """),
     "a loop that data ends": model(loop(6, "yes", UNTIL_LARGE)),
+    "a loop that only data ends": model(loop(2**63 - 1, "yes", UNTIL_LARGE)),
     "a scan within each row": model(
         """
         axes = Constant <value_ints = [1]> ()
@@ -124,7 +125,7 @@ def test_external_weights_of_a_subgraph_are_found(microtome):
     assert outputs["y"].tolist() == [[2, 4, 6]]
 
 
-def test_an_input_that_decides_a_shape_is_bound_at_load(microtome, random):
+def test_an_input_may_decide_a_shape(microtome, random):
     tiling = model(
         "counts = Add (less, less)  y = Tile (x, counts)", inputs="float[N, 3] x, int64[2] less"
     )
@@ -134,21 +135,3 @@ def test_an_input_that_decides_a_shape_is_bound_at_load(microtome, random):
         return {"x": x, "less": random.integers(1, 3, 2)}
 
     assert_agrees(microtome, tiling, draw_inputs)
-
-
-@pytest.mark.parametrize(
-    ("body", "cause"),
-    [
-        ("i = NonZero (x)  y = Cast <to = 1> (i)", "NonZero"),
-        ("y, i, j, n = Unique <axis = 0> (x)", "Unique"),
-        ("i = ArgMax <keepdims = 0> (x)  y = ConstantOfShape (i)", 'input data ("x")'),
-        (loop(2**63 - 1, "yes", UNTIL_LARGE), "Loop"),
-    ],
-    ids=["NonZero", "Unique", "ConstantOfShape", "Loop"],
-)
-def test_a_shape_or_a_length_that_depends_on_data_is_refused_by_name(microtome, body, cause):
-    inputs = microtome.write_inputs({"x": np.ones((2, 3), np.float32)})
-    message = microtome.refusal(microtome.write_model(model(body)), inputs)
-
-    assert cause in message
-    assert "depends on" in message

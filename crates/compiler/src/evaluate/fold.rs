@@ -96,6 +96,10 @@ impl<'a> Folder<'a> {
             });
         }
 
+        // Waiting for its bytes would only put off the error.
+        if output.bytes() > self.budget.limit() {
+            drop(self.budget.charge(output.bytes(), "a folded constant")?);
+        }
         let id = ConstantId::of(Folding(&op, sources, &output));
         self.share(id, output, |output| {
             let can_wait = Contents::can_wait(&op, sources, output);
