@@ -17,7 +17,6 @@ use microtome_convert::{Element, ElementType};
 use prost::Message;
 use zerocopy::IntoBytes;
 
-use crate::TensorType;
 use crate::onnx::proto::{self, kind};
 
 /// An ONNX model in the making. It checks nothing, so it can write bad files too.
@@ -195,7 +194,7 @@ where
 }
 
 fn tensor<T: Element>(name: &str, shape: &[usize], elements: &[T]) -> proto::Tensor {
-    proto::Tensor::raw(name, &TensorType::new(T::TYPE, shape), elements.as_bytes())
+    proto::Tensor::raw(name, T::TYPE, shape, elements.as_bytes())
 }
 
 fn value_info(name: &str, element_type: ElementType, shape: Option<&[i64]>) -> proto::ValueInfo {

@@ -24,16 +24,8 @@ macro_rules! ensure {
     };
 }
 
+pub(crate) use microtome_onnx::quoted;
 pub(crate) use {bail, ensure};
-
-/// Text from a file as a message shows it: quoted, escaped, and cut short if it is long.
-pub(crate) fn quoted(text: impl AsRef<[u8]>) -> String {
-    const LONGEST: usize = 200;
-    let text = text.as_ref();
-    let shown = String::from_utf8_lossy(&text[..text.len().min(LONGEST)]);
-    let ellipsis = if text.len() > LONGEST { "..." } else { "" };
-    format!("{shown:?}{ellipsis}")
-}
 
 /// Why a model could not be read, imported, bound or run in stages.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -114,6 +106,19 @@ impl Error {
             message: format!("{place}: {}", self.message),
             ..self
         }
+    }
+}
+
+impl From<microtome_onnx::Error> for Error {
+    fn from(error: microtome_onnx::Error) -> Self {
+        use microtome_onnx::ErrorKind as Kind;
+        let kind = match error.kind() {
+            Kind::InvalidModel => ErrorKind::InvalidModel,
+            Kind::Unsupported => ErrorKind::Unsupported,
+            Kind::OutOfMemory => ErrorKind::OutOfMemory,
+            Kind::Io => ErrorKind::Io,
+        };
+        Self::new(kind, error.to_string())
     }
 }
 

@@ -1,24 +1,7 @@
 //! What a model takes and gives.
 
 use microtome_convert::ElementType;
-
-/// The length of one axis of a [`Port`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Dimension {
-    /// Always this long.
-    Fixed(usize),
-    /// Decided when the model is bound. It holds the file's name for the axis, which may be empty.
-    Open(String),
-}
-
-impl Dimension {
-    pub(crate) fn fixed(&self) -> Option<usize> {
-        match *self {
-            Self::Fixed(length) => Some(length),
-            Self::Open(_) => None,
-        }
-    }
-}
+use microtome_onnx::Dimension;
 
 /// How integers stand for real numbers: `real = (integer - zero_point) * scale`.
 #[derive(Clone, Copy, Debug, PartialEq)]

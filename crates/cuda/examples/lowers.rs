@@ -3,12 +3,12 @@
 //! It reads a path from each line of its input, and answers with `yes` or the refusal. With
 //! `--operators` it lists the ONNX operators instead. `docs/operators.md` is made from both.
 
+use std::error::Error;
 use std::io;
 use std::path::Path;
 
-use microtome_compiler::{
-    Budget, Dimension, Error, ImportOptions, Model, Port, file, supported_operators,
-};
+use microtome::ModelSource;
+use microtome_compiler::{Budget, Dimension, ImportOptions, Model, Port, supported_operators};
 use microtome_cuda::{Precision, lower};
 
 fn main() -> io::Result<()> {
@@ -25,11 +25,13 @@ fn main() -> io::Result<()> {
     Ok(())
 }
 
-fn check(path: &Path) -> Result<(), Error> {
+fn check(path: &Path) -> Result<(), Box<dyn Error>> {
     let budget = Budget::new(usize::MAX);
-    let model = Model::import(&file::read(path)?, ImportOptions::default(), &budget)?;
+    let source = ModelSource::from_file(path)?;
+    let model = Model::import(source.as_bytes()?, ImportOptions::default(), &budget)?;
     let shapes: Vec<_> = model.inputs().iter().map(shape).collect();
-    lower(&model.bind(&shapes)?, Precision::F32).map(drop)
+    lower(&model.bind(&shapes)?, Precision::F32)?;
+    Ok(())
 }
 
 /// The declared shape. A file writes an empty axis as an open one without a name.

@@ -102,6 +102,20 @@ impl Error {
     }
 }
 
+#[doc(hidden)]
+impl From<microtome_onnx::Error> for Error {
+    fn from(error: microtome_onnx::Error) -> Self {
+        use microtome_onnx::ErrorKind as Kind;
+        let kind = match error.kind() {
+            Kind::InvalidModel => ErrorKind::InvalidModel,
+            Kind::Unsupported => ErrorKind::Unsupported,
+            Kind::OutOfMemory => ErrorKind::OutOfMemory,
+            Kind::Io => ErrorKind::Io,
+        };
+        Self::new(kind, error.to_string())
+    }
+}
+
 /// Why an op has no outputs. The ops around it are not affected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

@@ -4,8 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use microtome_compiler as compiler;
-use microtome_compiler::file::{self, OpenFile};
+use microtome_onnx::file::{self, OpenFile};
 
 use crate::{Error, ErrorKind, Result, label};
 
@@ -32,7 +31,7 @@ impl ModelSource {
     /// deleted meanwhile, but a load fails once it has been written to.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let explain = |error| match file_error(error) {
+        let explain = |error| match Error::from(error) {
             // These name their file already.
             error if error.kind() == ErrorKind::Io => error,
             error => error.within(format_args!("cannot load {}", path.display())),
@@ -109,7 +108,7 @@ impl ModelSource {
 
     /// This model's weights, as [`Model::update_parameters`](crate::Model::update_parameters) takes them.
     pub fn parameters(&self) -> Result<Vec<u8>> {
-        file::parameters(self.as_bytes()?).map_err(file_error)
+        file::parameters(self.as_bytes()?).map_err(Error::from)
     }
 
     /// The model, perhaps without the bytes of its large weights.
@@ -132,7 +131,7 @@ impl ModelSource {
         if let Contents::File(file, whole) = &*self.contents
             && whole.get().is_none()
         {
-            return file.read(offset, piece).map_err(file_error);
+            return file.read(offset, piece).map_err(Error::from);
         }
         piece.copy_from_slice(&self.as_bytes()?[offset..][..piece.len()]);
         Ok(())
@@ -142,7 +141,7 @@ impl ModelSource {
 fn read_whole(file: &OpenFile) -> Result<Vec<u8>> {
     let mut bytes = room_for(file.size())?;
     bytes.resize(file.size(), 0);
-    file.read(0, &mut bytes).map_err(file_error)?;
+    file.read(0, &mut bytes).map_err(Error::from)?;
     Ok(bytes)
 }
 
@@ -153,16 +152,6 @@ fn room_for(size: usize) -> Result<Vec<u8>> {
         Error::new(ErrorKind::OutOfMemory, message)
     })?;
     Ok(bytes)
-}
-
-pub(crate) fn file_error(error: compiler::Error) -> Error {
-    let kind = match error.kind() {
-        compiler::ErrorKind::Io => ErrorKind::Io,
-        compiler::ErrorKind::Unsupported => ErrorKind::Unsupported,
-        compiler::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
-        _ => ErrorKind::InvalidModel,
-    };
-    Error::new(kind, error.to_string())
 }
 
 impl fmt::Debug for ModelSource {

@@ -6,13 +6,14 @@ use microtome_compiler::builder::{Attribute, ModelBuilder};
 use microtome_compiler::evaluate::run_graph;
 use microtome_compiler::ir::{Op, Unary};
 use microtome_compiler::{
-    Budget, Buffer, Dimension, Fault, Graph, ImportOptions, Model, Outline, Port, TensorType, file,
+    Budget, Buffer, Dimension, Fault, Graph, ImportOptions, Model, Port, TensorType,
 };
 use microtome_conformance::models;
 use microtome_convert::ElementType::{Bool, F32, I64};
 use microtome_cpu::CpuBackend;
 use microtome_cuda::Precision;
 use microtome_engine::backend::{Backend, Lane, Outcome, Plan};
+use microtome_onnx::file;
 use zerocopy::IntoBytes;
 
 use crate::cases;
@@ -150,11 +151,9 @@ fn shape(port: &Port, open: usize) -> Vec<usize> {
 
 /// What a client does to a file: `pack` fixes its shapes.
 fn pack(file: &[u8], open: usize, budget: &Budget) -> Option<Vec<u8>> {
-    Outline::has_strings(file);
-    let outline = Outline::read(file, budget).ok()?;
-    outline.strings();
-
-    let ports = outline.inputs();
+    let _ = microtome::ModelSource::from_bytes(file).vocabulary();
+    let model = Model::import(file, ImportOptions::default(), budget).ok()?;
+    let ports = model.inputs();
     let shapes = Vec::from_iter(ports.iter().map(|it| (it.name.as_str(), shape(it, open))));
     Some(file::with_input_shapes(file, &shapes).expect("a file that imports is whole"))
 }

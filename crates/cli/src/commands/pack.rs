@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use microtome::{Config, Device, DeviceOptions, Dimension, Model, TensorInfo};
-use microtome_compiler::file;
+use microtome_onnx::file;
 
 use crate::feed::{Input, Shape};
 use crate::{files, terminal};

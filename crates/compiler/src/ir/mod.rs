@@ -30,6 +30,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use microtome_convert::ElementType;
+pub use microtome_onnx::tensor::MAX_ELEMENTS;
 
 pub use attention::{Attention, NanGuard, ScoreEdit};
 pub(crate) use condition::Condition;
@@ -49,9 +50,6 @@ use crate::{Budget, Charge};
 
 /// The most axes that a tensor or a [`View`] has.
 pub const MAX_RANK: usize = 8;
-
-/// The most elements in a tensor. It leaves room to add and scale sizes without overflow.
-pub const MAX_ELEMENTS: usize = 1 << 40;
 
 /// The element type and shape of a tensor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

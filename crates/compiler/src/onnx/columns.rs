@@ -4,11 +4,13 @@
 //! would take 8 and about 60, and a forest would need many times the size of its file.
 
 use microtome_convert::ElementType;
+use microtome_onnx::proto;
+use microtome_onnx::proto::field::attribute::{FLOATS, INTS, KIND, NAME, STRINGS, TENSOR};
+use microtome_onnx::proto::field::{node::OPERATOR, tensor::RAW_DATA};
+use microtome_onnx::wire::{self, Field, Holder};
 use prost::Message;
-use prost::encoding::{WireType, decode_varint, encode_key, encode_varint};
+use prost::encoding::decode_varint;
 
-use super::proto;
-use super::wire::{self, Field, Holder};
 use crate::error::Result;
 use crate::{Budget, Buffer, Charge};
 
@@ -28,16 +30,6 @@ pub const NODE_MODES: [&str; 8] = [
 const MIN_BYTES: usize = 256;
 
 const PURPOSE: &str = "parsing the model";
-
-// The fields of a node, of an attribute and of a tensor.
-const OPERATOR: u64 = 4;
-const NAME: u64 = 1;
-const TENSOR: u32 = 5;
-const FLOATS: u64 = 7;
-const INTS: u64 = 8;
-const STRINGS: u64 = 9;
-const KIND: u64 = 20;
-const RAW_DATA: u32 = 9;
 
 /// The code of a node's mode.
 pub fn mode_code(name: &[u8]) -> Option<i64> {
@@ -114,18 +106,17 @@ impl<'a> Plan<'a> {
 
         let mut total = None;
         for field in fields().filter(|field| field.payload.len() >= MIN_BYTES) {
-            let (number, length, column) = match holder.child(field.number) {
-                None | Some((_, Holder::Tensor)) => continue,
-                Some((number, _)) if is_forest => {
+            let (length, column) = match holder.child(field.number) {
+                None | Some(Holder::Tensor) => continue,
+                Some(_) if is_forest => {
                     let column = Column::of(field.payload);
-                    (number, column.as_ref().map(Column::length), column)
+                    (column.as_ref().map(Column::length), column)
                 }
-                Some((number, child)) => (number, self.message(child, field.payload)?, None),
+                Some(child) => (self.message(child, field.payload)?, None),
             };
             let Some(length) = length else { continue };
 
-            let mut prefix = Vec::new();
-            open_field(&mut prefix, number, length);
+            let prefix = wire::prefix(field.number, length);
             total =
                 Some(total.unwrap_or(message.len()) - field.encoded.len() + prefix.len() + length);
             self.charge
@@ -190,9 +181,9 @@ impl Column {
             ..Default::default()
         }
         .encode_to_vec();
-        open_field(&mut tensor, RAW_DATA, bytes);
+        tensor.extend(wire::prefix(RAW_DATA, bytes));
         let mut header = name.encoded.to_vec();
-        open_field(&mut header, TENSOR, tensor.len() + bytes);
+        header.extend(wire::prefix(TENSOR, tensor.len() + bytes));
         header.extend(tensor);
         Some(Self {
             header,
@@ -204,11 +195,6 @@ impl Column {
     fn length(&self) -> usize {
         self.header.len() + self.count * self.element_type.size()
     }
-}
-
-fn open_field(message: &mut Vec<u8>, number: u32, length: usize) {
-    encode_key(number, WireType::LengthDelimited, message);
-    encode_varint(length as u64, message);
 }
 
 /// The entries of the list that follows an attribute's name: integers, the bits of floats, or the

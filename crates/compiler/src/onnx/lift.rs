@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::io::{self, Cursor};
 
+use microtome_onnx::skeleton::Layout;
 use microtome_os::Allocation;
 
-use super::skeleton::Layout;
 use crate::error::{Error, ErrorKind, Result};
 use crate::{Budget, Buffer};
 

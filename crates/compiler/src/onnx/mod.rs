@@ -1,21 +1,20 @@
-//! The ONNX file format: from bytes to messages and tensors, within a budget.
+//! Decodes a file within a budget.
 
 pub mod columns;
-mod diagnose;
 mod lift;
-pub mod proto;
-mod scan;
-pub mod skeleton;
 pub mod tensor;
-pub mod wire;
 
+use microtome_onnx::check;
+pub use microtome_onnx::proto;
+pub use microtome_onnx::scan::MAX_DEPTH;
+use microtome_onnx::scan::{self, Footprint};
+use microtome_onnx::strings::Table;
 use prost::Message;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::{Budget, Charge};
 
 pub use lift::{File, Lifted};
-pub use scan::{Footprint, MOST_DEPTH};
 
 /// A decoded file, with the charge that pays for it.
 pub struct Decoded {
@@ -24,13 +23,9 @@ pub struct Decoded {
     pub lifted: Lifted,
     pub opsets: Vec<proto::Opset>,
     pub functions: Vec<proto::Function>,
+    pub strings: Table,
     pub footprint: Footprint,
     pub charge: Charge,
-}
-
-/// Checks that `bytes` have the form of an ONNX model, and says what they are if not.
-pub fn check(bytes: &[u8]) -> Result<Footprint> {
-    scan::measure(bytes).map_err(|flaw| diagnose::explain(bytes, flaw))
 }
 
 /// A message that the importer may copy.
@@ -68,14 +63,15 @@ pub fn decode(mut file: File, budget: &Budget) -> Result<Decoded> {
         footprint = check(file.bytes())?;
     }
 
-    let charge = budget.charge_heap(footprint.kept + footprint.passing, "parsing the model")?;
-    let model = proto::Model::decode(file.bytes()).map_err(|error| {
-        Error::new(
-            ErrorKind::InvalidModel,
-            format!("the ONNX file is damaged: {error}"),
-        )
+    let mut charge = budget.charge_heap(footprint.kept + footprint.passing, "parsing the model")?;
+    let model = proto::Model::decode(file.bytes()).map_err(microtome_onnx::Error::from)?;
+    let strings = Table::of::<Error>(file.bytes(), |text| {
+        let bytes = Table::ENTRY_BYTES + text.len();
+        footprint.passing += bytes;
+        Ok(charge.grow(bytes, "the model's strings")?)
     })?;
     Ok(Decoded {
+        strings,
         graph: model.graph.unwrap_or_default(),
         lifted,
         opsets: model.opsets,

@@ -10,9 +10,6 @@ use crate::ir::{Constant, TensorType};
 use crate::onnx::{proto, tensor};
 use crate::{Dimension, ImportOptions, Port, Quantization};
 
-/// Outputs take their axes' names from inputs, so a longer one is dropped rather than multiplied.
-const LONGEST_AXIS_NAME: usize = 128;
-
 /// An input or an output.
 pub struct Boundary {
     pub slot: Slot,
@@ -78,33 +75,19 @@ impl Boundary {
     }
 
     fn new(slot: Slot, info: proto::ValueInfo) -> Result<Self> {
-        let mut declared = info
-            .value_type
-            .and_then(|value_type| value_type.tensor)
-            .unwrap_or_default();
-        let dimension = |dimension: proto::Dimension| match dimension.length.map(usize::try_from) {
-            // Exporters also write 0 and -1 for an open axis.
-            Some(Ok(length @ 1..)) => Dimension::Fixed(length),
-            _ => Dimension::Open(
-                dimension
-                    .name
-                    .filter(|name| name.len() <= LONGEST_AXIS_NAME)
-                    .unwrap_or_default(),
-            ),
+        let is_text = info.holds_strings();
+        let code = if is_text {
+            ElementType::I64.to_onnx()
+        } else {
+            info.element_type()
         };
-        let is_text = declared.element_type == tensor::STRING;
-        if is_text {
-            declared.element_type = ElementType::I64.to_onnx();
-        }
-        let code = (declared.element_type != 0).then_some(declared.element_type.into());
+        let code = (code != 0).then_some(code.into());
         Ok(Self {
             slot,
             element_type: code.map(tensor::element_type).transpose()?,
             is_text,
+            shape: info.shape(),
             name: info.name,
-            shape: declared
-                .shape
-                .map(|shape| shape.dimensions.into_iter().map(dimension).collect()),
             scaling: None,
         })
     }

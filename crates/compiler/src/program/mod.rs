@@ -20,7 +20,7 @@ pub use schema::{Catalogue, Domain, Schema};
 use self::functions::Functions;
 use self::nodes::{Importer, Scope};
 use self::resolve::Versions;
-use self::strings::{TextUse, Vocabulary};
+use self::strings::TextUse;
 use crate::error::{Result, bail, ensure, quoted};
 use crate::ir::{Constant, ConstantId, TensorType};
 use crate::onnx::{self, Decoded, File, tensor};
@@ -43,7 +43,6 @@ pub struct Program {
     /// For each slot, the position of the last step of its own graph that needs it.
     pub last_reads: Vec<usize>,
     pub operator_counts: BTreeMap<&'static str, usize>,
-    pub vocabulary: Vocabulary,
     _charge: Charge,
 }
 
@@ -167,6 +166,7 @@ pub fn read(
         mut lifted,
         opsets,
         functions,
+        strings: codes,
         mut footprint,
         charge,
     } = onnx::decode(file, budget)?;
@@ -184,7 +184,7 @@ pub fn read(
         catalogue,
         charge,
         functions: &functions,
-        vocabulary: Vocabulary::default(),
+        strings: codes,
         operator_counts: BTreeMap::new(),
         slots: 0,
         nodes: 0,
@@ -259,7 +259,6 @@ pub fn read(
         outputs,
         steps,
         operator_counts: importer.operator_counts,
-        vocabulary: importer.vocabulary,
         _charge: importer.charge,
     };
     Ok((program, weights))

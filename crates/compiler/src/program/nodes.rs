@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::take;
 
+use microtome_onnx::strings::Table;
+
 use super::functions::Functions;
-use super::strings::Vocabulary;
-use super::{Attributes, Block, Boundary, Catalogue, Slot, Step, resolve, schedule};
+use super::{Attributes, Block, Boundary, Catalogue, Slot, Step, resolve, schedule, strings};
 use microtome_convert::ElementType;
 
 use crate::error::{Result, bail, ensure, quoted};
-use crate::onnx::{MOST_DEPTH, proto};
+use crate::onnx::{MAX_DEPTH, proto};
 use crate::{Budget, Charge};
 
 /// Functions that each call the next twice would otherwise fill any quota, slowly.
@@ -58,9 +59,9 @@ impl Scope<'_> {
 
     fn deeper(&self) -> Result<usize> {
         ensure!(
-            self.depth < MOST_DEPTH,
+            self.depth < MAX_DEPTH,
             Unsupported,
-            "functions and subgraphs are nested more than {MOST_DEPTH} deep, or a function calls itself"
+            "functions and subgraphs are nested more than {MAX_DEPTH} deep, or a function calls itself"
         );
         Ok(self.depth + 1)
     }
@@ -71,7 +72,7 @@ pub struct Importer<'a> {
     pub catalogue: Catalogue,
     pub charge: Charge,
     pub functions: &'a Functions<'a>,
-    pub vocabulary: Vocabulary,
+    pub strings: Table,
     pub operator_counts: BTreeMap<&'static str, usize>,
     pub slots: usize,
     pub nodes: usize,
@@ -190,7 +191,7 @@ impl Importer<'_> {
             "it has {given} inputs, and takes at most {most}"
         );
 
-        step.text = self.vocabulary.encode(node, &mut self.charge)?;
+        step.text = strings::encode(node, &self.strings)?;
         let mut attributes = take(&mut node.attributes);
         for attribute in attributes.extract_if(.., |attribute| attribute.graph.is_some()) {
             let name = step.operator.attribute(&attribute.name)?;

@@ -2,19 +2,16 @@
 //!
 //! That is sound while strings are only moved, tested for equality and looked up.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::mem::take;
 
 use microtome_convert::ElementType;
+use microtome_onnx::strings::{DEFAULT_LABEL, Table};
 
 use super::{Boundary, Slot, Step};
-use crate::Charge;
 use crate::error::{Result, bail, ensure, quoted};
 use crate::onnx::proto::{self, kind};
 use crate::onnx::tensor::STRING;
-
-/// What the table spends on a string, beside its bytes.
-const ENTRY_BYTES: usize = 160;
 
 /// Where a node's attributes say that strings go in and come out.
 #[derive(Clone, Copy, Default)]
@@ -23,95 +20,79 @@ pub struct TextUse {
     gives: bool,
 }
 
-/// Codes count up from zero, in the order in which the nodes mention the strings.
-#[derive(Default)]
-pub struct Vocabulary(HashMap<Vec<u8>, i64>);
+/// Rewrites a node's strings as codes, under the names that its operator has for integers.
+pub fn encode(node: &mut proto::Node, table: &Table) -> Result<TextUse> {
+    let mut text = TextUse::default();
+    for attribute in &mut node.attributes {
+        let tensor = attribute.tensor.as_mut();
+        if let Some(tensor) = tensor.filter(|tensor| tensor.data_type == STRING) {
+            tensor.int64_data = codes(take(&mut tensor.string_data), table)?;
+            tensor.data_type = ElementType::I64.to_onnx();
+            tensor.raw_data.clear();
+            text.takes |= attribute.name == "keys_tensor";
+            text.gives |= attribute.name.starts_with("value");
+            continue;
+        }
 
-impl Vocabulary {
-    /// The strings, each at the position of its code.
-    pub fn strings(&self) -> Vec<&[u8]> {
-        let mut entries: Vec<_> = self.0.iter().collect();
-        entries.sort_unstable_by_key(|&(_, code)| code);
-        entries.into_iter().map(|(text, _)| &text[..]).collect()
-    }
-
-    fn codes(&mut self, strings: Vec<Vec<u8>>, charge: &mut Charge) -> Result<Vec<i64>> {
-        let bytes = strings.iter().map(|text| text.len() + ENTRY_BYTES).sum();
-        charge.grow(bytes, "the model's strings")?;
-        let code = |text| {
-            let next = self.0.len() as i64;
-            *self.0.entry(text).or_insert(next)
-        };
-        Ok(strings.into_iter().map(code).collect())
-    }
-
-    /// Rewrites a node's strings as codes, under the names that its operator has for integers.
-    pub fn encode(&mut self, node: &mut proto::Node, charge: &mut Charge) -> Result<TextUse> {
-        let mut text = TextUse::default();
-        for attribute in &mut node.attributes {
-            let tensor = attribute.tensor.as_mut();
-            if let Some(tensor) = tensor.filter(|tensor| tensor.data_type == STRING) {
-                tensor.int64_data = self.codes(take(&mut tensor.string_data), charge)?;
-                tensor.data_type = ElementType::I64.to_onnx();
-                tensor.raw_data.clear();
-                text.takes |= attribute.name == "keys_tensor";
-                text.gives |= attribute.name.starts_with("value");
+        let (name, side) = match (node.operator.as_str(), attribute.name.as_str()) {
+            ("Cast", "to") if attribute.int == Some(STRING.into()) => {
+                attribute.int = Some(ElementType::I64.to_onnx().into());
+                (text.takes, text.gives) = (true, true);
                 continue;
             }
-
-            let (name, side) = match (node.operator.as_str(), attribute.name.as_str()) {
-                ("Cast", "to") if attribute.int == Some(STRING.into()) => {
-                    attribute.int = Some(ElementType::I64.to_onnx().into());
-                    (text.takes, text.gives) = (true, true);
-                    continue;
-                }
-                ("Constant", "value_string") => {
-                    *attribute = self.single("value_int", attribute.string.take(), charge)?;
-                    text.gives = true;
-                    continue;
-                }
-                ("Constant", "value_strings") => ("value_ints", &mut text.gives),
-                ("LabelEncoder", "keys_strings") => ("keys_int64s", &mut text.takes),
-                ("LabelEncoder", "values_strings") => ("values_int64s", &mut text.gives),
-                ("OneHotEncoder", "cats_strings") => ("cats_int64s", &mut text.takes),
-                ("TreeEnsembleClassifier", "classlabels_strings") => {
-                    ("classlabels_int64s", &mut text.gives)
-                }
-                ("LinearClassifier" | "SVMClassifier", "classlabels_strings") => {
-                    ("classlabels_ints", &mut text.gives)
-                }
-                _ => continue,
-            };
-            *side = true;
-            attribute.ints = self.codes(take(&mut attribute.strings), charge)?;
-            (attribute.name, attribute.kind) = (name.to_owned(), kind::INTS);
-        }
-
-        if node.operator == "LabelEncoder" && text.gives {
-            let attributes = &mut node.attributes;
-            let default = attributes
-                .iter_mut()
-                .find(|each| each.name == "default_string");
-            let default = default.map_or(Some(b"_Unused".to_vec()), |each| each.string.take());
-            attributes.retain(|each| each.name != "default_int64");
-            attributes.push(self.single("default_int64", default, charge)?);
-        }
-        Ok(text)
+            ("Constant", "value_string") => {
+                *attribute = single("value_int", attribute.string.take(), table)?;
+                text.gives = true;
+                continue;
+            }
+            ("Constant", "value_strings") => ("value_ints", &mut text.gives),
+            ("LabelEncoder", "keys_strings") => ("keys_int64s", &mut text.takes),
+            ("LabelEncoder", "values_strings") => ("values_int64s", &mut text.gives),
+            ("OneHotEncoder", "cats_strings") => ("cats_int64s", &mut text.takes),
+            ("TreeEnsembleClassifier", "classlabels_strings") => {
+                ("classlabels_int64s", &mut text.gives)
+            }
+            ("LinearClassifier" | "SVMClassifier", "classlabels_strings") => {
+                ("classlabels_ints", &mut text.gives)
+            }
+            _ => continue,
+        };
+        *side = true;
+        attribute.ints = codes(take(&mut attribute.strings), table)?;
+        (attribute.name, attribute.kind) = (name.to_owned(), kind::INTS);
     }
 
-    fn single(
-        &mut self,
-        name: &str,
-        text: Option<Vec<u8>>,
-        charge: &mut Charge,
-    ) -> Result<proto::Attribute> {
-        Ok(proto::Attribute {
-            name: name.to_owned(),
-            int: self.codes(vec![text.unwrap_or_default()], charge)?.pop(),
-            kind: kind::INT,
-            ..Default::default()
-        })
+    if node.operator == "LabelEncoder" && text.gives {
+        let attributes = &mut node.attributes;
+        let default = attributes
+            .iter_mut()
+            .find(|each| each.name == "default_string");
+        let default = default.map_or(Some(DEFAULT_LABEL.to_vec()), |each| each.string.take());
+        attributes.retain(|each| each.name != "default_int64");
+        attributes.push(single("default_int64", default, table)?);
     }
+    Ok(text)
+}
+
+fn single(name: &str, text: Option<Vec<u8>>, table: &Table) -> Result<proto::Attribute> {
+    Ok(proto::Attribute {
+        name: name.to_owned(),
+        int: codes(vec![text.unwrap_or_default()], table)?.pop(),
+        kind: kind::INT,
+        ..Default::default()
+    })
+}
+
+fn codes(strings: Vec<Vec<u8>>, table: &Table) -> Result<Vec<i64>> {
+    let code = |text: Vec<u8>| match table.find(&String::from_utf8_lossy(&text)) {
+        Some(code) => Ok(code as i64),
+        None => bail!(
+            Unsupported,
+            "the string {} is in an unexpected place",
+            quoted(text)
+        ),
+    };
+    strings.into_iter().map(code).collect()
 }
 
 /// Refuses a model in which a code could pass for a number, or a number for a code.

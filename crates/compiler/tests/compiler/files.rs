@@ -4,8 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use microtome_compiler::builder::ModelBuilder;
-use microtome_compiler::{Error, ErrorKind, file};
+use microtome_compiler::{Error, ErrorKind};
 use microtome_convert::ElementType;
+use microtome_onnx::file;
 use prost::encoding::{bytes, float, int32, int64};
 use zerocopy::IntoBytes;
 
@@ -127,7 +128,7 @@ fn external_data(location: &str) -> Vec<u8> {
 fn read_from(folder: &Path, location: &str) -> Result<Vec<u8>, Error> {
     let path = folder.join("model.onnx");
     fs::write(&path, external(location)).unwrap();
-    file::read(&path)
+    Ok(file::read(&path)?)
 }
 
 #[test]
@@ -156,7 +157,10 @@ fn external_weights_count_towards_the_limit_before_they_are_read() {
     let path = folder.path().join("model.onnx");
     fs::write(&path, with_weight(1, &data)).unwrap();
 
-    assert_says(&file::read(&path).unwrap_err(), "the most is 34359738368");
+    assert_says(
+        &file::read(&path).unwrap_err().into(),
+        "the most is 34359738368",
+    );
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! A model's ports, shapes and parameters.
 
 use microtome_compiler::evaluate::run_graph;
-use microtome_compiler::{Budget, Dimension, ErrorKind, ImportOptions, Model, Quantization, file};
+use microtome_compiler::{Budget, Dimension, ErrorKind, ImportOptions, Model, Quantization};
 use microtome_convert::ElementType;
+use microtome_onnx::file;
 use zerocopy::IntoBytes;
 
 use crate::cases::through_bytes;

@@ -2,7 +2,8 @@
 
 use microtome_abi::admin::{Failure, Payload, Stage};
 use microtome_abi::{Iova, to_usize};
-use microtome_compiler::{Buffer, file};
+use microtome_compiler::{Buffer, Error};
+use microtome_onnx::file;
 
 use super::replies::{failure, invalid};
 use super::tenancy::Tenancy;
@@ -59,7 +60,9 @@ impl Tenancy {
     }
 
     fn begin(&self, total: usize, purpose: &str) -> Result<Staged, Failure> {
-        file::check_size(total as u64).map_err(failure)?;
+        file::check_size(total as u64)
+            .map_err(Error::from)
+            .map_err(failure)?;
         let buffer = Buffer::untouched(total, &self.engine.budget, purpose).map_err(failure)?;
         Ok(Staged { buffer, filled: 0 })
     }

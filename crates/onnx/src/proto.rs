@@ -1,11 +1,59 @@
 //! The ONNX messages, with only the fields that we read. Decoding skips the rest.
 //!
 //! A graph can contain graphs, so a file's depth is checked before it is decoded.
+#![allow(missing_docs, reason = "onnx.proto documents them")]
 
 use prost::Message;
 
-use crate::error::{Result, ensure};
-use crate::ir;
+use microtome_convert::ElementType;
+
+use crate::{Result, ensure};
+
+/// The numbers of the fields that are also read without decoding.
+pub mod field {
+    pub mod model {
+        pub const GRAPH: u32 = 7;
+        pub const FUNCTION: u32 = 25;
+    }
+
+    pub mod function {
+        pub const NAME: u32 = 1;
+        pub const NODE: u32 = 7;
+        pub const DEFAULT: u32 = 11;
+    }
+
+    pub mod graph {
+        pub const NODE: u32 = 1;
+        pub const INITIALIZER: u32 = 5;
+        pub const INPUT: u32 = 11;
+        pub const OUTPUT: u32 = 12;
+    }
+
+    pub mod node {
+        pub const INPUT: u32 = 1;
+        pub const OUTPUT: u32 = 2;
+        pub const OPERATOR: u32 = 4;
+        pub const ATTRIBUTE: u32 = 5;
+    }
+
+    pub mod attribute {
+        pub const NAME: u32 = 1;
+        pub const STRING: u32 = 4;
+        pub const TENSOR: u32 = 5;
+        pub const GRAPH: u32 = 6;
+        pub const FLOATS: u32 = 7;
+        pub const INTS: u32 = 8;
+        pub const STRINGS: u32 = 9;
+        pub const KIND: u32 = 20;
+    }
+
+    pub mod tensor {
+        pub const STRING_DATA: u32 = 6;
+        pub const NAME: u32 = 8;
+        pub const RAW_DATA: u32 = 9;
+        pub const DATA_LOCATION: u32 = 14;
+    }
+}
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Model {
@@ -45,21 +93,6 @@ pub struct Function {
     pub defaults: Vec<Attribute>,
     #[prost(string, tag = "13")]
     pub overload: String,
-}
-
-/// A model's inputs and outputs alone, which are quick to decode.
-#[derive(Clone, PartialEq, Message)]
-pub struct ModelPorts {
-    #[prost(message, optional, tag = "7")]
-    pub graph: Option<GraphPorts>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct GraphPorts {
-    #[prost(message, repeated, tag = "11")]
-    pub inputs: Vec<ValueInfo>,
-    #[prost(message, repeated, tag = "12")]
-    pub outputs: Vec<ValueInfo>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -202,11 +235,11 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    pub fn raw(name: &str, tensor_type: &ir::TensorType, bytes: &[u8]) -> Self {
+    pub fn raw(name: &str, element_type: ElementType, shape: &[usize], bytes: &[u8]) -> Self {
         Self {
             name: name.to_owned(),
-            dimensions: (tensor_type.shape.iter().map(|&length| length as i64)).collect(),
-            data_type: tensor_type.element_type.to_onnx(),
+            dimensions: (shape.iter().map(|&length| length as i64)).collect(),
+            data_type: element_type.to_onnx(),
             raw_data: bytes.to_vec().into(),
             ..Default::default()
         }

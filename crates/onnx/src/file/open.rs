@@ -1,17 +1,16 @@
 //! A large file whose weights stay on the disk until they are sent.
 
-use std::collections::HashMap;
 use std::fs::{File, Metadata};
 use std::io::{self, BufReader};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::{ExternalWeights, Holder, cannot_read, check_size};
-use crate::error::Result;
-use crate::onnx::{self, skeleton::Layout};
+use super::{ExternalWeights, cannot_read, check_size};
+use crate::skeleton::Layout;
+use crate::{Result, check};
 
 /// A smaller file is read whole.
-const LEAST_BYTES: usize = 2 << 20;
+const MIN_BYTES: usize = 2 << 20;
 
 /// A self-contained ONNX file that has been checked, and is kept open.
 pub struct OpenFile {
@@ -36,7 +35,7 @@ impl OpenFile {
         let metadata = path.metadata().ok().filter(Metadata::is_file)?;
         check_size(metadata.len()).ok()?;
         let size = usize::try_from(metadata.len()).ok();
-        let size = size.filter(|&size| size >= LEAST_BYTES)?;
+        let size = size.filter(|&size| size >= MIN_BYTES)?;
 
         let file = File::open(path).ok()?;
         let layout = Layout::find(BufReader::new(&file), size).ok();
@@ -46,13 +45,8 @@ impl OpenFile {
         skeleton.resize(layout.length, 0);
         layout.write(&file, &mut skeleton).ok()?;
 
-        onnx::check(&skeleton).ok()?;
-        let mut weights = ExternalWeights {
-            model: path,
-            unread: HashMap::new(),
-            total: metadata.len(),
-        };
-        let is_whole = matches!(weights.inline(Holder::Model, &skeleton), Ok(None));
+        check(&skeleton).ok()?;
+        let is_whole = ExternalWeights::new(path, metadata.len()).are_absent(&skeleton);
         is_whole.then(|| Self {
             path: path.to_owned(),
             file,

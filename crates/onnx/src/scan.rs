@@ -2,14 +2,14 @@
 //!
 //! Two bytes of a file can become a message of two hundred. The tables here mirror `proto`.
 
-use super::proto;
-use super::wire::{self, Flaw};
+use crate::proto;
+use crate::wire::{self, Flaw};
 
 /// What the allocator adds to each allocation.
 const HEADER: usize = 24;
 
 /// How deep subgraphs and calls of functions may lie within each other.
-pub const MOST_DEPTH: usize = 24;
+pub const MAX_DEPTH: usize = 24;
 
 /// An upper bound on the memory of a decoded file.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,7 +20,9 @@ pub struct Footprint {
     pub passing: usize,
 }
 
+/// A kind of message.
 #[derive(Clone, Copy, PartialEq)]
+#[allow(missing_docs, reason = "ONNX names them")]
 pub enum Message {
     Model,
     Function,
@@ -49,7 +51,7 @@ enum Stored {
     Many(Message, usize),
 }
 
-fn stored(message: Message, field: u64) -> Stored {
+fn stored(message: Message, field: u32) -> Stored {
     use Message::*;
     use Stored::*;
 
@@ -78,7 +80,7 @@ fn stored(message: Message, field: u64) -> Stored {
     }
 }
 
-pub fn measure(file: &[u8]) -> Result<Footprint, Flaw> {
+pub(crate) fn measure(file: &[u8]) -> Result<Footprint, Flaw> {
     let mut has_graph = false;
     for field in wire::fields(file) {
         let field = field?;
@@ -138,7 +140,7 @@ impl Scan {
                 Stored::Many(inner, size) => {
                     let step = usize::from(inner == Message::Graph);
                     self.depth += step;
-                    if self.depth > MOST_DEPTH {
+                    if self.depth > MAX_DEPTH {
                         return Err(Flaw::TooDeep);
                     }
                     self.message(inner, contents)?;

@@ -1,8 +1,8 @@
 //! Says what a file is, when it is not an ONNX model.
 
-use super::MOST_DEPTH;
-use super::wire::Flaw;
-use crate::error::{Error, ErrorKind};
+use crate::scan::MAX_DEPTH;
+use crate::wire::Flaw;
+use crate::{Error, ErrorKind};
 
 pub fn explain(bytes: &[u8], flaw: Flaw) -> Error {
     // Every ONNX writer begins with field 1, the IR version.
@@ -10,7 +10,7 @@ pub fn explain(bytes: &[u8], flaw: Flaw) -> Error {
     let length = bytes.len();
     let message = match (recognise(bytes), flaw) {
         (_, Flaw::TooDeep) => {
-            return Error::unsupported(format!("subgraphs are nested more than {MOST_DEPTH} deep"));
+            return Error::new(ErrorKind::Unsupported, format!("subgraphs are nested more than {MAX_DEPTH} deep"));
         }
         (Some(message), _) => message.to_owned(),
         (None, Flaw::Cut(missing)) if begins_as_onnx => format!(

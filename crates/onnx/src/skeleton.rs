@@ -7,7 +7,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
 /// Anything smaller stays in the skeleton.
-const LEAST_BYTES: usize = 64 << 10;
+const MIN_BYTES: usize = 64 << 10;
 
 /// A message on the way to a weight's bytes.
 #[derive(Clone, Copy)]
@@ -82,7 +82,7 @@ impl Layout {
                     self.initializers += 1;
                     (self.message(reader, tensor, contents.end)?, 0)
                 }
-                (Level::Tensor(index), RAW_DATA, 2) if length >= LEAST_BYTES => {
+                (Level::Tensor(index), RAW_DATA, 2) if length >= MIN_BYTES => {
                     self.weights.insert(index, contents.clone());
                     (length, length)
                 }
