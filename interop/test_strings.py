@@ -11,6 +11,7 @@ from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 from sklearn import ensemble, linear_model, preprocessing, svm
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
@@ -151,3 +152,15 @@ def test_info_shows_the_strings_by_their_codes(microtome):
     info = json.loads(microtome.call("info", path, "--json").stdout)
     assert info["inputs"][0]["type"] == "string"
     assert info["strings"] == sorted(COLOURS)
+
+
+def test_a_column_of_free_text_is_classified_as_it_stands(microtome):
+    texts = ["late again", " fine, thanks", "so  late ", "all fine"]
+    vectorizer = TfidfVectorizer(analyzer="char", lowercase=False)
+    pipeline = make_pipeline(vectorizer, linear_model.LogisticRegression()).fit(texts, list("abab"))
+    with pytest.warns(UserWarning, match="conversion"):
+        model = to_onnx(pipeline, initial_types=[("text", StringTensorType([None, 1]))])
+
+    table = microtome.write("x.csv", "".join(f'"{it}"\n' for it in ["text", *texts]).encode())
+    expected = Oracle(model).run({"text": np.array(texts, object)[:, None]})
+    assert_same(microtome.run(microtome.write_model(model), [table]), expected)

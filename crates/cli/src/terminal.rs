@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
-pub use microtome_files::wording::{counted, excerpt};
+pub use microtome_files::wording::counted;
 use serde::Serialize;
 
 /// Writes results to stdout. A reader that has seen enough, as `head` has, is no failure.

@@ -13,7 +13,10 @@ use microtome_cuda::{Precision, lower};
 
 fn main() -> io::Result<()> {
     if std::env::args().any(|argument| argument == "--operators") {
-        println!("{}", supported_operators().join("\n"));
+        let mut names = supported_operators();
+        names.extend(microtome::text_operators().map(str::to_owned));
+        names.sort_unstable();
+        println!("{}", names.join("\n"));
         return Ok(());
     }
     for path in io::stdin().lines() {
@@ -28,7 +31,7 @@ fn main() -> io::Result<()> {
 fn check(path: &Path) -> Result<(), Box<dyn Error>> {
     let budget = Budget::new(usize::MAX);
     let source = ModelSource::from_file(path)?;
-    let model = Model::import(source.as_bytes()?, ImportOptions::default(), &budget)?;
+    let model = Model::import(source.device_bytes()?, ImportOptions::default(), &budget)?;
     let shapes: Vec<_> = model.inputs().iter().map(shape).collect();
     lower(&model.bind(&shapes)?, Precision::F32)?;
     Ok(())

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use microtome::{ElementType, Tensor};
 
-use crate::memory::{self, OutOfMemory};
+use crate::memory;
 use crate::texts::Texts;
 use crate::value::Value;
 
@@ -31,18 +31,6 @@ impl Array {
         }
     }
 
-    /// An `int64` array.
-    pub fn of_integers(
-        shape: Vec<usize>,
-        values: impl ExactSizeIterator<Item = Result<i64>>,
-    ) -> Result<Self> {
-        let mut bytes = memory::with_capacity(values.len() * size_of::<i64>())?;
-        for value in values {
-            bytes.extend(value?.to_le_bytes());
-        }
-        Ok(Self::new(ElementType::I64, shape, bytes))
-    }
-
     /// An array of strings.
     pub fn of_texts(shape: Vec<usize>, texts: Texts) -> Result<Self> {
         let bytes = memory::collect(std::iter::repeat_n(0, texts.len()))?;
@@ -50,12 +38,6 @@ impl Array {
             texts: Some(texts),
             ..Self::new(ElementType::U8, shape, bytes)
         })
-    }
-
-    /// The elements of an `int64` array.
-    pub fn integers(&self) -> impl Iterator<Item = i64> {
-        let (words, _) = self.bytes.as_chunks();
-        words.iter().copied().map(i64::from_le_bytes)
     }
 
     /// Each element as text, with `show` for strings.
@@ -112,9 +94,14 @@ impl Array {
 }
 
 impl TryFrom<Tensor> for Array {
-    type Error = OutOfMemory;
+    type Error = anyhow::Error;
 
-    fn try_from(tensor: Tensor) -> Result<Self, OutOfMemory> {
+    fn try_from(tensor: Tensor) -> Result<Self> {
+        if let Some(mut strings) = tensor.strings() {
+            let mut texts = Texts::default();
+            strings.try_for_each(|text| texts.push(text))?;
+            return Self::of_texts(tensor.shape().to_vec(), texts);
+        }
         Ok(Self::new(
             tensor.element_type(),
             tensor.shape().to_vec(),
@@ -127,6 +114,15 @@ impl TryFrom<Array> for Tensor {
     type Error = anyhow::Error;
 
     fn try_from(array: Array) -> Result<Self> {
+        if let Some(texts) = &array.texts {
+            memory::check(
+                texts
+                    .iter()
+                    .map(|text| size_of::<usize>() + text.len())
+                    .sum(),
+            )?;
+            return Ok(Self::from_strings(&array.shape, texts.iter())?);
+        }
         memory::check(array.bytes.len())?;
         Ok(Self::from_bytes(
             array.element_type,

@@ -6,6 +6,7 @@ use std::fmt;
 
 use microtome_abi::ring::{MAX_DEPTH, MAX_SEGMENTS};
 use microtome_abi::{admin, to_usize};
+use microtome_onnx::proto::ValueInfo;
 
 use crate::{ElementType, Error, ErrorKind, Result};
 
@@ -107,6 +108,28 @@ pub struct TensorInfo {
 }
 
 impl TensorInfo {
+    /// An input as its file declares it.
+    pub(crate) fn declared(info: &ValueInfo) -> Result<Self> {
+        let element_type = match info.holds_strings() {
+            true => ElementType::I64,
+            false => microtome_onnx::tensor::element_type(info.element_type().into()).map_err(
+                |error| Error::from(error).within(format_args!("input {:?}", info.name)),
+            )?,
+        };
+        let dimension = |dimension| match dimension {
+            microtome_onnx::Dimension::Fixed(length) => Dimension::Fixed(length),
+            microtome_onnx::Dimension::Open(name) => Dimension::Open(name),
+        };
+        Ok(Self {
+            name: info.name.clone(),
+            element_type,
+            shape: info
+                .shape()
+                .map(|shape| shape.into_iter().map(dimension).collect()),
+            quantization: None,
+        })
+    }
+
     fn new(info: admin::TensorInfo) -> Result<Self> {
         let element_type = ElementType::from_onnx(info.element_type).ok_or_else(|| {
             let (name, code) = (&info.name, info.element_type);

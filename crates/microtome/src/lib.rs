@@ -81,6 +81,8 @@ mod session;
 mod source;
 mod stats;
 mod tensor;
+mod text;
+mod texts;
 mod transport;
 mod vocabulary;
 
@@ -102,6 +104,7 @@ pub use session::Session;
 pub use source::ModelSource;
 pub use stats::{Stats, Xstat};
 pub use tensor::Tensor;
+pub use text::text_operators;
 pub use vocabulary::{Codebook, Vocabulary};
 
 /// Vectorised conversions between `f32` and the integer and 16-bit floating-point types.

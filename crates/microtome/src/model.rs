@@ -46,6 +46,7 @@ impl Model {
                 label: source.label.clone(),
             })
         };
+        let (source, _) = source.parts()?;
         let read = |offset, piece: &mut [u8]| source.read(offset, piece);
         let Reply::Model(info) = driver.command_in_pieces(source.size(), read, load)? else {
             return Err(unexpected_reply());
@@ -61,7 +62,8 @@ impl Model {
         })
     }
 
-    /// The model's name, inputs and outputs.
+    /// The model's name, inputs and outputs. If it has operators that look inside strings, its inputs
+    /// here are what those give: only a [`Session`](crate::Session) computes them.
     pub fn info(&self) -> &ModelInfo {
         &self.info
     }

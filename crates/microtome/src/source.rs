@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use microtome_onnx::file::{self, OpenFile};
 
+use crate::text::{self, TextStage};
 use crate::{Error, ErrorKind, Result, label};
 
 /// An ONNX model to load.
@@ -16,6 +17,13 @@ pub struct ModelSource {
     /// What a VF's operator sees it as. If it is empty, the device names it after its graph.
     pub(crate) label: String,
     files: Vec<PathBuf>,
+    parts: Arc<OnceLock<Option<Parts>>>,
+}
+
+/// A model whose operators on strings the client computes.
+struct Parts {
+    stage: Arc<TextStage>,
+    for_device: ModelSource,
 }
 
 enum Contents {
@@ -50,6 +58,7 @@ impl ModelSource {
             quantized_io: false,
             label: label::of_file(path),
             files,
+            parts: Arc::default(),
         })
     }
 
@@ -60,6 +69,7 @@ impl ModelSource {
             quantized_io: false,
             label: String::new(),
             files: Vec::new(),
+            parts: Arc::default(),
         }
     }
 
@@ -109,6 +119,26 @@ impl ModelSource {
     /// This model's weights, as [`Model::update_parameters`](crate::Model::update_parameters) takes them.
     pub fn parameters(&self) -> Result<Vec<u8>> {
         file::parameters(self.as_bytes()?).map_err(Error::from)
+    }
+
+    /// As [`Self::as_bytes`], without the [`text_operators`](crate::text_operators) and what feeds them.
+    pub fn device_bytes(&self) -> Result<&[u8]> {
+        self.parts()?.0.as_bytes()
+    }
+
+    /// The file that a device loads, and any nodes that come before it in the client.
+    pub(crate) fn parts(&self) -> Result<(&Self, Option<&Arc<TextStage>>)> {
+        if self.parts.get().is_none() {
+            let parts = text::split(self)?.map(|(stage, file)| Parts {
+                stage: Arc::new(stage),
+                for_device: Self::from_bytes(file),
+            });
+            self.parts.get_or_init(|| parts);
+        }
+        Ok(match self.parts.wait() {
+            Some(parts) => (&parts.for_device, Some(&parts.stage)),
+            None => (self, None),
+        })
     }
 
     /// The model, perhaps without the bytes of its large weights.

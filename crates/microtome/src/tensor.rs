@@ -1,9 +1,11 @@
 //! An array that a [`Session`](crate::Session) takes or gives.
 
 use std::fmt;
+use std::sync::Arc;
 
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::texts::Texts;
 use crate::{Element, ElementType, Error, ErrorKind, Result};
 
 /// An owned array in row-major order.
@@ -14,6 +16,7 @@ pub struct Tensor {
     /// Words, so that the bytes are aligned for every element type.
     storage: Vec<u64>,
     length: usize,
+    texts: Option<Arc<Texts>>,
 }
 
 impl Tensor {
@@ -53,6 +56,75 @@ impl Tensor {
             shape,
             storage,
             length,
+            texts: None,
+        })
+    }
+
+    /// A tensor of strings, for an input that takes them.
+    ///
+    /// Its type is `int64`, as that input's is. It has no bytes, since the codes depend on the model.
+    pub fn from_strings(
+        shape: &[usize],
+        strings: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Self> {
+        Self::of_texts(shape.to_vec(), Texts::collect(strings)?)
+    }
+
+    pub(crate) fn of_texts(shape: Vec<usize>, texts: Texts) -> Result<Self> {
+        if byte_length(ElementType::U8, &shape) != Some(texts.len()) {
+            let message = format!(
+                "{} strings do not make a tensor of shape {shape:?}",
+                texts.len()
+            );
+            return Err(Error::new(ErrorKind::InvalidShape, message));
+        }
+        Ok(Self {
+            element_type: ElementType::I64,
+            shape,
+            storage: Vec::new(),
+            length: 0,
+            texts: Some(Arc::new(texts)),
+        })
+    }
+
+    /// Its strings, if it was made of them or is an output that holds them. Such an output also has
+    /// their codes as its elements.
+    pub fn strings(&self) -> Option<impl ExactSizeIterator<Item = &str>> {
+        self.texts.as_deref().map(Texts::iter)
+    }
+
+    pub(crate) fn texts(&self) -> Result<&Texts> {
+        let missing =
+            || Error::invalid("it reads strings and not codes: give them by Tensor::from_strings");
+        self.texts.as_deref().ok_or_else(missing)
+    }
+
+    /// Adds the strings that its codes stand for.
+    pub(crate) fn attach(&mut self, texts: Texts) {
+        self.texts = Some(Arc::new(texts));
+    }
+
+    /// Whether it has strings and no codes.
+    pub(crate) fn has_only_strings(&self) -> bool {
+        self.length == 0 && self.texts.is_some()
+    }
+
+    /// A copy with another shape.
+    pub(crate) fn reshaped(&self, shape: Vec<usize>) -> Result<Self> {
+        if byte_length(self.element_type, &shape) != byte_length(self.element_type, &self.shape) {
+            let message = format!("cannot reshape {:?} to {shape:?}", self.shape);
+            return Err(Error::new(ErrorKind::InvalidShape, message));
+        }
+        if self.has_only_strings() {
+            return Ok(Self {
+                shape,
+                ..self.clone()
+            });
+        }
+        let copy = Self::from_bytes(self.element_type, &shape, self.as_bytes())?;
+        Ok(Self {
+            texts: self.texts.clone(),
+            ..copy
         })
     }
 

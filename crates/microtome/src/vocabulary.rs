@@ -10,10 +10,13 @@ use crate::{Error, ModelSource, Result};
 /// The labels and categories of a model whose file has inputs or outputs of strings.
 ///
 /// On a device such a tensor is `int64` and holds a *code* for each string. A [`Codebook`] also has
-/// codes for strings that the model does not know. Clones share their strings.
+/// codes for strings that the model does not know. A [`Session`](crate::Session) translates by itself,
+/// so this is for programs that fill queues. Clones share their strings.
 #[derive(Clone, Debug, Default)]
 pub struct Vocabulary {
     tensors: Arc<[String]>,
+    /// The inputs that only the text stage reads.
+    texts: Arc<[String]>,
     known: Arc<Table>,
 }
 
@@ -31,26 +34,46 @@ pub struct Codebook {
 impl ModelSource {
     /// The model's strings. It is empty if no input or output holds any.
     pub fn vocabulary(&self) -> Result<Vocabulary> {
-        let file = self.skeleton();
-        let Signature { inputs, outputs } = Signature::read(file)?;
-        let ports = inputs
-            .into_iter()
-            .chain(outputs)
-            .filter(|port| port.holds_strings());
-        let tensors: Arc<[String]> = ports.map(|port| port.name).collect();
-        let known = match tensors.is_empty() {
-            true => Arc::default(),
-            false => {
-                microtome_onnx::check(file)?;
-                Arc::new(Table::of::<Error>(file, |_| Ok(()))?)
-            }
+        let string_ports = |source: &Self| -> Result<Vec<String>> {
+            let Signature { inputs, outputs } = Signature::read(source.skeleton())?;
+            let ports = inputs.into_iter().chain(outputs);
+            Ok(ports
+                .filter(|port| port.holds_strings())
+                .map(|port| port.name)
+                .collect())
         };
-        Ok(Vocabulary { tensors, known })
+        let (for_device, stage) = self.parts()?;
+        let (mut tensors, mut known) = (string_ports(for_device)?, Table::default());
+        if !tensors.is_empty() {
+            microtome_onnx::check(for_device.skeleton())?;
+            known = Table::of::<Error>(for_device.skeleton(), |_| Ok(()))?;
+        }
+
+        let mut texts = Vec::new();
+        if let Some(stage) = stage {
+            tensors.extend(string_ports(self)?);
+            texts.extend(stage.own_inputs().map(str::to_owned));
+        }
+        Ok(Vocabulary {
+            tensors: tensors.into(),
+            texts: texts.into(),
+            known: Arc::new(known),
+        })
     }
 }
 
 impl Vocabulary {
-    /// Whether the input or output of this name holds codes.
+    pub(crate) fn is_needed(&self) -> bool {
+        !self.tensors.is_empty()
+    }
+
+    /// Whether the model looks inside the strings of this input, as a tokenizer does, so that any
+    /// string means something to it.
+    pub fn reads_as_text(&self, input: &str) -> bool {
+        self.texts.iter().any(|name| name == input)
+    }
+
+    /// Whether the input or output of this name holds strings.
     pub fn covers(&self, tensor: &str) -> bool {
         self.tensors.iter().any(|name| name == tensor)
     }

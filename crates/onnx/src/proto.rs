@@ -34,6 +34,7 @@ pub mod field {
         pub const OUTPUT: u32 = 2;
         pub const OPERATOR: u32 = 4;
         pub const ATTRIBUTE: u32 = 5;
+        pub const DOMAIN: u32 = 7;
     }
 
     pub mod attribute {

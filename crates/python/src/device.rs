@@ -63,7 +63,7 @@ impl Device {
             model.start()?;
             Ok(model)
         })?);
-        let ports = Ports::new(py, model.info())?;
+        let ports = Ports::new(py, model.info(), &microtome::Vocabulary::default())?;
         Ok(Model { model, ports })
     }
 

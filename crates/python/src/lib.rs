@@ -17,7 +17,6 @@ mod ports;
 mod queue;
 mod session;
 mod source;
-mod strings;
 mod telemetry;
 mod waiting;
 
@@ -38,7 +37,6 @@ mod native {
         queue::{Completion, QueuePair},
         session::Session,
         source::Source,
-        strings::{Codebook, Vocabulary},
         telemetry::list_vfs,
     };
 

@@ -1,13 +1,14 @@
 //! A model's inputs and outputs, as Python names and fills them.
 
-use microtome::{Dimension, ModelInfo, TensorInfo};
+use microtome::{Dimension, ModelInfo, Tensor, TensorInfo, Vocabulary};
 use numpy::PyArrayDescr;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::{PyDict, PyList, PyString};
 
 use crate::arrays::{self, Dense, helpers};
-use crate::errors::InvalidArgument;
+use crate::errors::{InvalidArgument, OrRaise};
 
 pub struct Ports {
     pub inputs: Vec<Port>,
@@ -16,14 +17,17 @@ pub struct Ports {
 
 pub struct Port {
     pub info: TensorInfo,
+    holds_strings: bool,
     key: Py<PyString>,
     dtype: Py<PyArrayDescr>,
 }
 
 impl Ports {
-    pub fn new(py: Python<'_>, model: &ModelInfo) -> PyResult<Self> {
+    pub fn new(py: Python<'_>, model: &ModelInfo, strings: &Vocabulary) -> PyResult<Self> {
         let ports = |side: &[TensorInfo]| -> PyResult<Vec<Port>> {
-            side.iter().map(|info| Port::new(py, info)).collect()
+            side.iter()
+                .map(|info| Port::new(py, info, strings.covers(&info.name)))
+                .collect()
         };
         Ok(Self {
             inputs: ports(&model.inputs)?,
@@ -113,10 +117,16 @@ pub fn describe<'py>(py: Python<'py>, ports: &[Port]) -> PyResult<Vec<Bound<'py,
 }
 
 impl Port {
-    fn new(py: Python<'_>, info: &TensorInfo) -> PyResult<Self> {
-        let dtype = helpers(py)?.call_method1("find_dtype", (info.element_type.to_string(),))?;
+    fn new(py: Python<'_>, info: &TensorInfo, holds_strings: bool) -> PyResult<Self> {
+        let name = if holds_strings {
+            "object".to_owned()
+        } else {
+            info.element_type.to_string()
+        };
+        let dtype = helpers(py)?.call_method1("find_dtype", (name,))?;
         Ok(Self {
             info: info.clone(),
+            holds_strings,
             key: PyString::intern(py, &info.name).unbind(),
             dtype: dtype.cast_into()?.unbind(),
         })
@@ -138,6 +148,38 @@ impl Port {
         bytes: &[u8],
     ) -> PyResult<Bound<'py, PyAny>> {
         arrays::from_bytes(self.dtype.bind(py), shape, bytes)
+    }
+
+    /// As [`Self::take`], for the blocking call, which takes strings too.
+    #[inline]
+    pub fn take_tensor(&self, value: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+        if self.holds_strings {
+            let what = format!("input {:?}", self.info.name);
+            let found = helpers(value.py())?
+                .call_method1(pyo3::intern!(value.py(), "strings"), (what, value))?;
+            let (shape, texts): (Vec<usize>, Vec<PyBackedStr>) = found.extract()?;
+            return Tensor::from_strings(&shape, texts).or_raise();
+        }
+        let (array, element_type) = (self.take(value)?, self.info.element_type);
+        let shape = array.shape();
+        array
+            .with_bytes(|bytes| Tensor::from_bytes(element_type, shape, bytes))
+            .or_raise()
+    }
+
+    /// As [`Self::give`], for the blocking call.
+    #[inline]
+    pub fn give_tensor<'py>(
+        &self,
+        py: Python<'py>,
+        tensor: &Tensor,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        match tensor.strings() {
+            Some(texts) => {
+                helpers(py)?.call_method1("of_strings", (tensor.shape(), PyList::new(py, texts)?))
+            }
+            None => self.give(py, tensor.shape(), tensor.as_bytes()),
+        }
     }
 
     fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

@@ -1,4 +1,4 @@
-//! The blocking call, on arrays of numbers.
+//! The blocking call.
 
 use std::time::Instant;
 
@@ -58,11 +58,9 @@ impl Session {
         let py = feed.py();
         let wanted = output_names.map_or(Ok(Vec::new()), |names| self.find_outputs(names))?;
         let inputs = self.ports.select(feed, |port, value| {
-            let (array, element_type) = (port.take(&value)?, port.info.element_type);
-            let shape = array.shape();
-            check_first_axis(&port.info, shape)?;
-            let tensor = array.with_bytes(|bytes| Tensor::from_bytes(element_type, shape, bytes));
-            tensor.or_raise()
+            let tensor = port.take_tensor(&value)?;
+            check_first_axis(&port.info, tensor.shape())?;
+            Ok(tensor)
         })?;
 
         let outputs = self.compute(py, &inputs, run_options.as_ref())?;
@@ -71,7 +69,7 @@ impl Session {
         let all = 0..if wanted.is_empty() { outputs.len() } else { 0 };
         for index in all.chain(wanted) {
             let (port, tensor) = (&self.ports.outputs[index], &outputs[index]);
-            list.append(port.give(py, tensor.shape(), tensor.as_bytes())?)?;
+            list.append(port.give_tensor(py, tensor)?)?;
         }
         Ok(list)
     }
@@ -90,7 +88,7 @@ impl Session {
 impl Session {
     fn new(py: Python<'_>, session: microtome::Session) -> PyResult<Self> {
         let session = Handle::new(session);
-        let ports = Ports::new(py, session.info())?;
+        let ports = Ports::new(py, session.info(), session.vocabulary())?;
         Ok(Self { session, ports })
     }
 

@@ -11,7 +11,6 @@ use pyo3::types::{PyByteArray, PyBytes, PyMemoryView};
 
 use crate::description;
 use crate::errors::OrRaise;
-use crate::strings::Vocabulary;
 use crate::telemetry::Record;
 use crate::waiting::interruptibly;
 
@@ -56,12 +55,6 @@ impl Source {
     /// The keys of each output that is a ZipMap, in the order of its columns.
     fn map_keys<'py>(&self, py: Python<'py>) -> PyResult<Record<'py>> {
         description::map_keys(py, self.bytes())
-    }
-
-    fn vocabulary(&self, py: Python<'_>) -> PyResult<Vocabulary> {
-        py.detach(|| self.model.vocabulary())
-            .map(Vocabulary)
-            .or_raise()
     }
 }
 

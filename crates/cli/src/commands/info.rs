@@ -3,9 +3,11 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use indicatif::HumanBytes;
-use microtome::{Config, Device, DeviceOptions, Dimension, ModelInfo, TensorInfo, Vocabulary};
+use microtome::{
+    Device, DeviceOptions, Dimension, ModelInfo, ModelSource, Session, TensorInfo, Vocabulary,
+};
 use serde_json::{Value, json};
 
 use crate::terminal::{self, Escaped};
@@ -22,15 +24,15 @@ pub struct Info {
 
 impl Info {
     pub fn execute(self) -> Result<()> {
-        let device = Device::open(&DeviceOptions::embedded())?;
-        device.configure(Config::default())?;
-        let (source, model) = super::load(&device, &self.model)?;
-        let strings = source.vocabulary()?;
+        let device = Device::open(&DeviceOptions::embedded().for_sessions())?;
+        let session = Session::new(device, &ModelSource::from_file(&self.model)?)
+            .with_context(|| super::cannot_load(&self.model))?;
+        let (model, strings) = (session.info(), session.vocabulary());
 
         if self.json {
-            terminal::print_json(&to_json(model.info(), &strings))
+            terminal::print_json(&to_json(model, strings))
         } else {
-            terminal::print(|out| print_model(out, model.info(), &strings))
+            terminal::print(|out| print_model(out, model, strings))
         }
     }
 }

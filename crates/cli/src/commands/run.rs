@@ -2,14 +2,13 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use microtome::{Device, ModelInfo, ModelSource, Session, Tensor};
 
 use crate::array::{Array, index_of};
-use crate::feed::{self, Input, InputFlags, Strings};
+use crate::feed::{self, Input, InputFlags};
 use crate::files::Destination;
 use crate::target::Target;
 use crate::terminal::{self, Escaped, Progress};
@@ -44,24 +43,14 @@ impl Run {
             .with_context(|| super::cannot_load(&self.model))?;
 
         let (inputs, names) = ports(session.info());
-        let strings = Rc::new(Strings::new(source.vocabulary()?));
         let model_files = source.files().to_vec();
         drop(source);
-        let inputs = self.feed.complete(inputs, &strings)?;
+        let inputs = self.feed.complete(inputs, session.vocabulary())?;
 
         let tensors = self.read(&inputs, &names, &model_files)?;
 
-        let results = infer(session, &tensors);
-        let results = results.map_err(|error| match strings.explain_unknown() {
-            Some(explanation) => anyhow!("{error:#}; {explanation}"),
-            None => error,
-        })?;
-
-        let decoded = |(name, tensor): (String, Tensor)| {
-            let array = strings.decode(&name, tensor.try_into()?)?;
-            Ok((name, array))
-        };
-        let outputs = names.into_iter().zip(results).map(decoded);
+        let results = names.into_iter().zip(infer(session, &tensors)?);
+        let outputs = results.map(|(name, tensor)| Ok((name, tensor.try_into()?)));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
         match &self.output {
             Some(destination) => destination.write(&outputs, terminal::note),

@@ -1,11 +1,8 @@
 //! What one of a model's inputs takes, and how a file's shape is fitted to it.
 
-use std::rc::Rc;
-
 use anyhow::{Context, Result, bail, ensure};
-use microtome::{Dimension, ElementType, TensorInfo};
+use microtome::{Dimension, ElementType, TensorInfo, Vocabulary};
 
-use super::Strings;
 use crate::array::Array;
 use crate::terminal::counted;
 
@@ -18,8 +15,8 @@ pub struct Input {
     pub element_type: ElementType,
     /// `None` where even the rank is unknown.
     pub shape: Option<Vec<Axis>>,
-    /// Present if it takes strings, which the device sees as codes.
-    pub strings: Option<Rc<Strings>>,
+    /// Present if it takes strings.
+    pub strings: Option<Vocabulary>,
 }
 
 impl Input {
@@ -109,7 +106,7 @@ impl Input {
         }
 
         match (&self.strings, &array.texts) {
-            (Some(strings), Some(texts)) => strings.encode(texts, array.shape),
+            (Some(_), Some(_)) => Ok(array),
             (Some(_), None) => bail!(
                 "input {:?} takes strings, and the array holds {}",
                 self.name,

@@ -63,7 +63,7 @@ fn read_file(path: &Path, inputs: &[Input]) -> Result<Contents> {
     let strings = inputs.iter().find_map(|input| input.strings.as_ref());
     let words = Words {
         column_names: inputs.iter().map(|input| input.name.as_str()).collect(),
-        is_value: &|text| strings.is_some_and(|strings| strings.is_known(text)),
+        is_value: &|text| strings.is_some_and(|strings| strings.code(text).is_some()),
     };
     let contents = files::read(path, strings.and(Some(&words)))?;
 
@@ -262,8 +262,9 @@ fn fit_columns(input: &Input, table: &Table, columns: Range<usize>) -> Result<Ar
         })?;
 
     if let Some(strings) = &input.strings {
-        let texts = table.to_texts(columns, &|text| strings.is_known(text))?;
-        return strings.encode(&texts, shape);
+        let is_text = strings.reads_as_text(&input.name);
+        let texts = table.to_texts(columns, &|text| is_text || strings.code(text).is_some())?;
+        return Array::of_texts(shape, texts);
     }
     let array = table.to_array(columns, input.element_type)?;
     Ok(Array { shape, ..array })

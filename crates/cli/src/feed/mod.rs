@@ -4,19 +4,16 @@ mod arguments;
 mod input;
 mod matching;
 mod random;
-mod strings;
 
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use anyhow::Result;
-use microtome::ModelInfo;
+use microtome::{ModelInfo, Vocabulary};
 
 pub use arguments::{Shape, Source};
 pub use input::Input;
 pub use matching::read;
 pub use random::random_rows;
-pub use strings::Strings;
 
 #[derive(clap::Args)]
 pub struct InputFlags {
@@ -34,12 +31,12 @@ impl InputFlags {
     pub fn inputs(&self, model: &ModelInfo) -> Result<Vec<Input>> {
         self.complete(
             model.inputs.iter().map(Input::new).collect(),
-            &Rc::default(),
+            &Vocabulary::default(),
         )
     }
 
     /// Applies `--shape`, and marks the inputs that take strings.
-    pub fn complete(&self, mut inputs: Vec<Input>, strings: &Rc<Strings>) -> Result<Vec<Input>> {
+    pub fn complete(&self, mut inputs: Vec<Input>, strings: &Vocabulary) -> Result<Vec<Input>> {
         for input in &mut inputs {
             input.strings = strings.covers(&input.name).then(|| strings.clone());
         }

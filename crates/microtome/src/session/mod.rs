@@ -3,6 +3,7 @@
 mod caller;
 mod planner;
 mod queues;
+mod strings;
 
 use std::fmt;
 use std::ops::{ControlFlow, Range};
@@ -12,9 +13,10 @@ use std::sync::Arc;
 use self::caller::Caller;
 use self::planner::Planner;
 use self::queues::Queues;
+use crate::text::TextStage;
 use crate::{
     Device, DeviceOptions, Error, ErrorKind, Model, ModelInfo, ModelSource, Op, OpError, Plan,
-    Result, RowTensor, Tensor, TensorInfo,
+    Result, RowTensor, Tensor, TensorInfo, Vocabulary,
 };
 
 /// A large batch passes through buffers of about this size, some rows at a time.
@@ -27,6 +29,9 @@ pub struct Session {
     planner: Planner,
     model: Arc<Model>,
     queues: Arc<Queues>,
+    vocabulary: Vocabulary,
+    /// The nodes that run in the client, and what the model is with them.
+    text: Option<(Arc<TextStage>, ModelInfo)>,
 }
 
 impl Session {
@@ -57,7 +62,10 @@ impl Session {
         let model = queues.device.load(source)?;
         model.start()?;
         let model = Arc::new(model);
+        let (_, stage) = source.parts()?;
         Ok(Self {
+            vocabulary: source.vocabulary()?,
+            text: stage.map(|stage| (stage.clone(), stage.describe(model.info()))),
             planner: Planner::new(model.clone()),
             model,
             queues,
@@ -76,7 +84,14 @@ impl Session {
 
     /// The model's name, inputs and outputs.
     pub fn info(&self) -> &ModelInfo {
-        self.model.info()
+        self.text
+            .as_ref()
+            .map_or(self.model.info(), |(_, whole)| whole)
+    }
+
+    /// Which inputs and outputs hold strings. See [`Tensor::from_strings`] and [`Tensor::strings`].
+    pub fn vocabulary(&self) -> &Vocabulary {
+        &self.vocabulary
     }
 
     /// Runs the model. Inputs and outputs are in the order of [`Self::info`].
@@ -112,11 +127,25 @@ impl Session {
     fn run_parts(
         &self,
         inputs: &[Tensor],
+        progress: impl FnMut(usize, usize),
+        caller: &mut Caller<'_>,
+    ) -> Result<Vec<Tensor>> {
+        if self.vocabulary.is_needed() || self.text.is_some() {
+            return self.run_with_strings(inputs, |inputs| {
+                self.run_on_device(inputs, progress, caller)
+            });
+        }
+        self.run_on_device(inputs, progress, caller)
+    }
+
+    fn run_on_device(
+        &self,
+        inputs: &[Tensor],
         mut progress: impl FnMut(usize, usize),
         caller: &mut Caller<'_>,
     ) -> Result<Vec<Tensor>> {
         self.device().check()?;
-        check_types(&self.info().inputs, inputs)?;
+        check_types(&self.model.info().inputs, inputs, &self.vocabulary)?;
         let (plan, batch) = self.planner.choose(inputs, caller)?;
         if plan.has_lengths() {
             let count = batch.unwrap_or(1);
@@ -270,7 +299,7 @@ fn stack(shape: &[usize], batch: Option<usize>, proved: bool) -> Vec<usize> {
 }
 
 /// An op is only bytes, so the device cannot check this.
-fn check_types(expected: &[TensorInfo], given: &[Tensor]) -> Result<()> {
+fn check_types(expected: &[TensorInfo], given: &[Tensor], vocabulary: &Vocabulary) -> Result<()> {
     if expected.len() != given.len() {
         let names: Vec<_> = expected.iter().map(|input| &input.name).collect();
         return Err(Error::invalid(format!(
@@ -278,19 +307,18 @@ fn check_types(expected: &[TensorInfo], given: &[Tensor]) -> Result<()> {
             given.len()
         )));
     }
-    match expected
-        .iter()
-        .zip(given)
-        .find(|(input, tensor)| input.element_type != tensor.element_type())
-    {
-        Some((input, tensor)) => Err(Error::invalid(format!(
-            "input {:?} holds {}, and the model takes {}",
-            input.name,
-            tensor.element_type(),
-            input.element_type
-        ))),
-        None => Ok(()),
+    for (input, tensor) in expected.iter().zip(given) {
+        let held: &dyn fmt::Display = match tensor.has_only_strings() {
+            true if !vocabulary.covers(&input.name) => &"strings",
+            false if input.element_type != tensor.element_type() => &tensor.element_type(),
+            _ => continue,
+        };
+        let (name, taken) = (&input.name, input.element_type);
+        return Err(Error::invalid(format!(
+            "input {name:?} holds {held}, and the model takes {taken}"
+        )));
     }
+    Ok(())
 }
 
 impl fmt::Debug for Session {

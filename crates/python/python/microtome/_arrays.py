@@ -9,7 +9,7 @@ from ._errors import InvalidArgument, Unsupported
 from ._records import NodeArg
 
 # Where ONNX's name for a type is not NumPy's.
-ONNX_NAMES = {"float32": "float", "float64": "double"}
+ONNX_NAMES = {"float32": "float", "float64": "double", "object": "string"}
 
 
 def describe(name: str, dtype: np.dtype[Any], shape: list[int | str | None]) -> NodeArg:
@@ -49,11 +49,16 @@ def strings(what: str, value: object) -> tuple[tuple[int, ...], list[str]]:
     if array.dtype.kind not in "OSTU":
         raise InvalidArgument(f"{what} holds {array.dtype}, where strings are needed")
 
+    elements = array.ravel().tolist()
     try:
-        texts = [each.decode() if isinstance(each, bytes) else str(each) for each in array.flat]
+        texts = [each.decode() if isinstance(each, bytes) else str(each) for each in elements]
     except UnicodeDecodeError as error:
         raise InvalidArgument(f"{what} holds bytes that are not UTF-8") from error
     return array.shape, texts
+
+
+def of_strings(shape: list[int], texts: list[str]) -> NDArray[Any]:
+    return np.array(texts, object).reshape(shape)
 
 
 def _as_array(what: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -10,7 +10,6 @@ from ._records import DeviceInfo, NodeArg, Placement, Stats, VfInfo
 _PathOrBytes: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 __all__ = [
-    "Codebook",
     "CommandList",
     "Completion",
     "Device",
@@ -24,7 +23,6 @@ __all__ = [
     "QueuePair",
     "Session",
     "Source",
-    "Vocabulary",
     "__version__",
     "list_vfs",
     "locate",
@@ -40,17 +38,6 @@ class Source:
     def __new__(cls, path_or_bytes: _PathOrBytes) -> Self: ...
     def metadata(self) -> dict[str, Any]: ...
     def map_keys(self) -> dict[str, list[int] | list[str]]: ...
-    def vocabulary(self) -> Vocabulary: ...
-
-@final
-class Vocabulary:
-    def covers(self, name: str) -> bool: ...
-    def codebook(self) -> Codebook: ...
-
-@final
-class Codebook:
-    def encode(self, texts: list[str]) -> list[int]: ...
-    def decode(self, codes: list[int]) -> list[str]: ...
 
 @final
 class Session:

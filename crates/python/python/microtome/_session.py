@@ -10,11 +10,11 @@ from typing import Any, Protocol, Unpack, cast
 from . import _providers
 from ._attachment import Attachment
 from ._errors import DeviceLost, Error, InvalidArgument
-from ._labels import Labels
 from ._native import Session, Source
 from ._options import SessionOptions, warn_of_missing_files
 from ._providers import CPU, CUDA, Providers, Settings
 from ._records import DeviceInfo, ModelMetadata, NodeArg, Placement
+from ._zip_maps import ZipMaps
 
 
 class Terminable(Protocol):
@@ -60,10 +60,10 @@ class InferenceSession:
         inputs, outputs, device = attachment.use(
             lambda session: (session.inputs(), session.outputs(), session.device_info())
         )
-        labels = Labels(self._source, inputs, outputs)
-        self._inputs = [labels.describe(port) for port in inputs]
-        self._outputs = [labels.describe(port) for port in outputs]
-        self._run: Callable[..., list[Any]] = labels.run if labels.are_needed() else Session.run
+        maps = ZipMaps(self._source, outputs)
+        self._inputs = inputs
+        self._outputs = [maps.describe(port) for port in outputs]
+        self._run: Callable[..., list[Any]] = maps.run if maps.are_needed() else Session.run
 
         used = [CPU] if device["backend"].startswith("cpu") else [CUDA, CPU]
         self._providers = {name: dict(providers.get(name, {})) for name in used}
