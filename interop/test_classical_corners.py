@@ -1,9 +1,10 @@
-"""Classical models that need more than float32 inside."""
+"""Classical models beyond the usual: in float64, and as a Scan."""
 
 import numpy as np
 import pytest
 from graphs import Graph
-from onnx import numpy_helper
+from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 from oracle import assert_agrees, exact
 
 ML = {"domain": "ai.onnx.ml"}
@@ -76,3 +77,48 @@ def test_the_newer_ensemble_gives_all_the_digits_of_float64(microtome, random):
         **ML,
     )
     assert_agrees(microtome, graph.finish(y, ml_opset=5), graph.draw_inputs, agree=exact)
+
+
+@pytest.mark.parametrize(
+    ("operator", "attributes", "row"),
+    [
+        ("LinearRegressor", {"coefficients": [1.0, -1.0], "intercepts": [0.5]}, [1.7e9 + 1, 1.7e9]),
+        ("SVMRegressor", {"coefficients": [1.0, -1.0], "rho": [0.5]}, [1.7e9 + 1, 1.7e9]),
+        ("Normalizer", {"norm": "L2"}, [3e20, 4e20]),
+    ],
+)
+def test_float64_keeps_its_digits_and_its_range(microtome, random, operator, attributes, row):
+    """ONNX Runtime has no such regressors, and its normalizer overflows."""
+    graph = Graph(random, oldest=20, newest=20)
+    y = graph.node(operator, graph.input([1, 2], dtype=np.float64), **attributes, **ML)
+    graph.nodes.append(helper.make_node("Cast", [y], ["y"], to=TensorProto.FLOAT))
+    model, inputs = graph.finish("y", ml_opset=1), {"x": np.array([row])}
+
+    [expected] = ReferenceEvaluator(model).run(None, inputs)
+    actual = microtome.run(microtome.write_model(model), microtome.write_inputs(inputs))
+    np.testing.assert_allclose(actual["y"], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("backwards", [0, 1])
+@pytest.mark.parametrize("turns", [9000, "batch"])
+def test_a_scan_of_independent_turns_along_any_axes(microtome, random, turns, backwards):
+    body = Graph(random, oldest=20, newest=20)
+    shared, entry = body.input([3, 1], name="shared"), body.input([2, 3], name="entry")
+    turned = body.node("Add", body.node("Transpose", entry), shared)
+    sums = body.over_axes("ReduceSum", body.node("Softmax", turned, axis=1), [0], keepdims=0)
+    body = body.finish(body.node("Identity", shared), turned, sums, body.node("Neg", shared)).graph
+
+    graph = Graph(random, oldest=20, newest=20)
+    inputs = graph.input([3, 1], name="y"), graph.input([2, turns, 3])
+    outputs = graph.node(
+        "Scan",
+        *inputs,
+        outputs=4,
+        body=body,
+        num_scan_inputs=1,
+        scan_input_axes=[1],
+        scan_input_directions=[backwards],
+        scan_output_axes=[1, -1, 0],
+        scan_output_directions=[0, 1, 0],
+    )
+    assert_agrees(microtome, graph.finish(*outputs), graph.draw_inputs)

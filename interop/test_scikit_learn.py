@@ -5,7 +5,7 @@ import pytest
 from oracle import assert_agrees
 from skl2onnx import to_onnx
 from skl2onnx.common.data_types import FloatTensorType, Int64TensorType
-from sklearn import ensemble, linear_model, neural_network, preprocessing, svm, tree
+from sklearn import ensemble, linear_model, neighbors, neural_network, preprocessing, svm, tree
 from sklearn.base import clone, is_classifier
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA, TruncatedSVD
@@ -166,6 +166,30 @@ def test_numeric_and_categorical_columns_as_separate_inputs(microtome, random):
         }
 
     assert_agrees(microtome, to_onnx(pipeline, initial_types=types), draw_inputs)
+
+
+@pytest.mark.parametrize("classes", [2, 3, 5])
+@pytest.mark.parametrize(
+    "kernel", [{}, {"gamma": 0.7}, {"kernel": "linear"}, {"kernel": "poly"}], ids=str
+)
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_support_vector_machine_with_probabilities(microtome, random, kernel, classes):
+    check(microtome, random, svm.SVC(probability=True, **kernel), classes=classes)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        neighbors.KNeighborsRegressor(),
+        neighbors.KNeighborsRegressor(3, weights="distance", p=1),
+        neighbors.KNeighborsClassifier(7, p=3),
+    ],
+    ids=str,
+)
+def test_nearest_neighbours_among_more_rows_than_a_loop_unrolls(microtome, random, estimator):
+    rows = draw_rows(random, 20_000)
+    model = to_onnx(train(random, estimator, rows), rows[:1])
+    assert_agrees(microtome, model, lambda count: {"X": draw_rows(random, min(count, 7))})
 
 
 def test_an_isolation_forest(microtome, random):

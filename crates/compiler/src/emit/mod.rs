@@ -183,6 +183,13 @@ impl<'a> Emitter<'a> {
         self.input(tensor_type)
     }
 
+    /// Stands for any data, to see what is computed from it. No output may depend on it.
+    pub fn stand_in(&mut self, tensor_type: TensorType<Length>) -> Result<ValueId> {
+        let value = self.node(Op::Iota, &[], tensor_type)?;
+        self.mark_as_data(value);
+        Ok(value)
+    }
+
     pub fn constant(&mut self, constant: Constant) -> Result<ValueId> {
         let tensor_type = constant.tensor_type().into();
         self.graph.add_value(tensor_type, Some(constant))

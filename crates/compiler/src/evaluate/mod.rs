@@ -6,6 +6,7 @@
 mod attention;
 mod cache;
 mod cast;
+mod coupling;
 mod elementwise;
 mod fold;
 mod forest;
@@ -134,6 +135,7 @@ impl Evaluator {
     pub fn scratch_bytes(&self) -> usize {
         let words = match &self.op {
             Op::Recurrent(layer) => recurrent::scratch_floats(layer),
+            Op::Couple => coupling::scratch_floats(self.output.shape[1]),
             Op::QuantizedConvolution { .. } => self.output.around(1)[2],
             Op::Attention(_) => self.keys(),
             _ => 0,
@@ -195,6 +197,7 @@ impl Evaluator {
                 self.inputs[0].elements() + self.output.elements(),
                 self.keys(),
             ),
+            Op::Couple => (self.inputs[0].elements(), 4 * coupling::MAX_ROUNDS),
             Op::Scatter { .. } => (self.inputs[2].elements(), 1),
             _ => (self.inputs[0].elements(), 1),
         };
@@ -277,6 +280,7 @@ impl Evaluator {
                 recurrent::recurrent(run, layer, typed(output), typed(scratch))?
             }
             Op::Forest(forest) => with_float!(source, forest::score(run, forest, output))?,
+            Op::Couple => coupling::couple(run, typed(output), typed(scratch))?,
             Op::Quantize(scales) => quantized::quantize(run, scales, output),
             Op::Dequantize(scales) => quantized::dequantize(run, scales, typed(output)),
             Op::QuantizedDense(weights) => quantized::dense(run, weights, output)?,

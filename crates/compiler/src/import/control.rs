@@ -4,7 +4,7 @@
 use microtome_convert::ElementType;
 
 use super::frame::Frame;
-use super::survey;
+use super::{survey, vectorize};
 use crate::emit::{Call, Emitter, axis_among, length};
 use crate::error::{Need, Result, bail, ensure};
 use crate::ir::{Length, ValueId};
@@ -185,6 +185,9 @@ impl<'a> Scan<'a> {
 fn scan(frame: &mut Frame, call: &Call) -> Result<Vec<ValueId>> {
     let (scan, mut carried) = (Scan::of(call.step)?, inputs_from(call, 0)?);
     check_tensors(frame, &carried)?;
+    if let Some(outputs) = vectorize::scan(frame, &scan, &carried)? {
+        return Ok(outputs);
+    }
     let mut sources = Vec::new();
     for (source, &(axis, backwards)) in carried
         .split_off(scan.carried)

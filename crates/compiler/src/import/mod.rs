@@ -12,6 +12,7 @@ mod guard;
 mod sequence;
 mod stage;
 mod survey;
+mod vectorize;
 mod whole;
 
 use std::collections::{HashMap, HashSet};

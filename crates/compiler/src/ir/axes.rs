@@ -43,7 +43,8 @@ impl Op {
             Self::Convolution(_)
             | Self::TransposedConvolution(_)
             | Self::QuantizedConvolution { .. }
-            | Self::Forest(_) => (axis == 0).then_some(0),
+            | Self::Forest(_)
+            | Self::Couple => (axis == 0).then_some(0),
             Self::Pool(_) => (axis < 2).then_some(axis),
             Self::Recurrent(_) => (axis == 1).then_some(usize::from(index < 2)),
             _ => None,

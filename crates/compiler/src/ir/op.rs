@@ -106,6 +106,9 @@ pub enum Op {
     Recurrent(Recurrent),
     /// `[x]`, `F32` or `F64`: `[R, features]` to scores `[R, targets]` of the same type.
     Forest(Arc<Forest>),
+    /// `[x]`, `F32`: from the probability that the first class of each pair beats the second, `[R, K (K -
+    /// 1) / 2]`, to that of each class, `[R, K]`, as libsvm estimates it. Pairs go by their first class.
+    Couple,
     /// `[x]`, `F32` to `I8`, `U8`, `I16` or `U16`: `saturate(round_ties_even(x / scale) + zero_point)`.
     /// NaN gives the type's least value.
     Quantize(Scales),
@@ -156,6 +159,7 @@ impl Op {
             Self::Pool(_) => "pool",
             Self::Recurrent(_) => "recurrent",
             Self::Forest(_) => "forest",
+            Self::Couple => "pairwise coupling",
             Self::Quantize(_) => "quantize",
             Self::Dequantize(_) => "dequantize",
             Self::QuantizedDense(_) => "quantized dense",

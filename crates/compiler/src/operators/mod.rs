@@ -77,6 +77,7 @@ const TABLES: &[&[Operator]] = &[
     signal::OPERATORS,
     ml::linear::OPERATORS,
     ml::preprocess::OPERATORS,
+    ml::svm::OPERATORS,
     ml::trees::OPERATORS,
 ];
 

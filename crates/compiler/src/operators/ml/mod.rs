@@ -6,6 +6,7 @@ mod forest;
 pub mod linear;
 pub mod preprocess;
 mod scores;
+pub mod svm;
 pub mod trees;
 
 use super::prelude::*;

@@ -3,6 +3,7 @@
 use microtome_convert::Element;
 
 use super::feature_rows;
+use super::linear::precise_rows;
 use crate::operators::ANY;
 use crate::operators::normalization::divide_unless_zero;
 use crate::operators::prelude::*;
@@ -121,10 +122,10 @@ fn normalize(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
         ("L1", l1_norm),
         ("L2", l2_norm),
     ];
-    let x = feature_rows(graph, call)?;
-    let x = graph.cast(x, ElementType::F32)?;
+    let x = precise_rows(graph, call)?;
     let norm = call.attributes.choice("norm", &norms)?(graph, x, &[1])?;
     let y = divide_unless_zero(graph, x, norm)?;
+    let y = graph.cast(y, ElementType::F32)?;
     Ok(vec![graph.reshape(y, &graph.shape(call.input(0)?))?])
 }
 

@@ -83,7 +83,6 @@ fn scores(
         builder.finish()
     })?;
     let [rows, columns, _] = graph.around(x, 1);
-    let columns = graph.fixed(&columns)?;
     if let Some(feature) = forest
         .branches
         .iter()
@@ -91,7 +90,7 @@ fn scores(
         .max()
     {
         ensure!(
-            feature < columns,
+            graph.at_most(feature + 1, &columns),
             InvalidShape,
             "its input has {columns} columns, and a tree tests column {feature}"
         );
