@@ -174,7 +174,15 @@ def test_numeric_and_categorical_columns_as_separate_inputs(microtome, random):
 )
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_support_vector_machine_with_probabilities(microtome, random, kernel, classes):
-    check(microtome, random, svm.SVC(probability=True, **kernel), classes=classes)
+    rows = draw_rows(random, 300)
+    machine = train(random, svm.SVC(probability=True, **kernel), rows, classes=classes)
+
+    # The terms of a score are thousands of times as large as their sum.
+    def agree(actual, expected, note):
+        np.testing.assert_allclose(actual, expected, atol=1e-4, err_msg=note)
+
+    model = to_onnx(machine, rows[:1])
+    assert_agrees(microtome, model, lambda count: {"X": draw_rows(random, count)}, agree=agree)
 
 
 @pytest.mark.parametrize(

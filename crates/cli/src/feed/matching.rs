@@ -61,9 +61,14 @@ pub fn read(sources: &[Source], inputs: &[Input]) -> Result<Vec<Array>> {
 
 fn read_file(path: &Path, inputs: &[Input]) -> Result<Contents> {
     let strings = inputs.iter().find_map(|input| input.strings.as_ref());
+    let takes_text = strings.is_some_and(|strings| {
+        inputs
+            .iter()
+            .any(|input| strings.reads_as_text(&input.name))
+    });
     let words = Words {
         column_names: inputs.iter().map(|input| input.name.as_str()).collect(),
-        is_value: &|text| strings.is_some_and(|strings| strings.code(text).is_some()),
+        is_value: &|text| takes_text || strings.is_some_and(|strings| strings.code(text).is_some()),
     };
     let contents = files::read(path, strings.and(Some(&words)))?;
 

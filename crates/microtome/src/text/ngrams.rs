@@ -68,22 +68,43 @@ impl Tokens {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Entry {
+    column: usize,
+    weight: f32,
+}
+
 /// The n-grams as a tree of prefixes. The prefix of one token has that token's number.
 struct Ngrams {
     /// A prefix and a token lead to a longer prefix.
     longer: HashMap<(usize, usize), usize>,
-    /// For each prefix that is an n-gram of a length that counts, its column.
-    columns: Vec<Option<usize>>,
+    /// For each prefix that is an n-gram of a length that counts, what it adds to.
+    entries: Vec<Option<Entry>>,
+    counts_once: bool,
     lengths: RangeInclusive<usize>,
     max_skip: usize,
 }
 
 impl Ngrams {
     fn new(call: &Call, pool: &[usize], columns: &[usize]) -> Result<Self> {
+        let given = call.attribute("weights").map_or(&[][..], |it| &it.floats);
+        let (counts_once, weights) = match call.text("mode")?.unwrap_or_default() {
+            "TF" => (false, &[][..]),
+            "IDF" => (true, given),
+            "TFIDF" => (false, given),
+            other => bail!(Unsupported, "mode {} is not supported", quoted(other)),
+        };
+        ensure!(
+            [0, columns.len()].contains(&weights.len()),
+            InvalidModel,
+            "its weights and ngram_indexes differ in number"
+        );
+
         let shortest = call.count("min_gram_length", 1)?;
         let mut ngrams = Self {
             longer: HashMap::new(),
-            columns: vec![None; pool.iter().max().map_or(0, |last| last + 1)],
+            counts_once,
+            entries: vec![None; pool.iter().max().map_or(0, |last| last + 1)],
             lengths: shortest..=call.count("max_gram_length", shortest)?,
             max_skip: call.count("max_skip_count", 0)?,
         };
@@ -93,7 +114,9 @@ impl Ngrams {
             .iter()
             .map(|&start| usize::try_from(start).unwrap_or(usize::MAX));
         let ends = starts.clone().skip(1).chain([pool.len()]);
-        let mut columns = columns.iter();
+        let mut entries = columns
+            .iter()
+            .zip(weights.iter().chain(std::iter::repeat(&1.0)));
         for (length, (start, end)) in (1..).zip(starts.zip(ends)) {
             let Some(part) = pool
                 .get(start..end)
@@ -105,29 +128,29 @@ impl Ngrams {
                 );
             };
             for ngram in part.chunks(length) {
-                let Some(&column) = columns.next() else {
+                let Some((&column, &weight)) = entries.next() else {
                     bail!(
                         InvalidModel,
                         "ngram_indexes has fewer entries than its pool has n-grams"
                     );
                 };
                 if ngrams.lengths.contains(&length) {
-                    ngrams.insert(ngram, column)?;
+                    ngrams.insert(ngram, Entry { column, weight })?;
                 }
             }
         }
         Ok(ngrams)
     }
 
-    fn insert(&mut self, ngram: &[usize], column: usize) -> Result<()> {
+    fn insert(&mut self, ngram: &[usize], entry: Entry) -> Result<()> {
         let mut prefix = ngram[0];
         for &token in &ngram[1..] {
             prefix = *self.longer.entry((prefix, token)).or_insert_with(|| {
-                self.columns.push(None);
-                self.columns.len() - 1
+                self.entries.push(None);
+                self.entries.len() - 1
             });
         }
-        let earlier = self.columns[prefix].replace(column);
+        let earlier = self.entries[prefix].replace(entry);
         ensure!(
             earlier.is_none(),
             InvalidModel,
@@ -137,10 +160,10 @@ impl Ngrams {
     }
 
     fn count(&self, row: &[Option<usize>], counts: &mut [f32]) {
-        let mut count = |prefix: usize| {
-            if let Some(column) = self.columns[prefix] {
-                counts[column] += 1.0;
-            }
+        let mut count = |prefix: usize| match self.entries[prefix] {
+            Some(Entry { column, weight }) if self.counts_once => counts[column] = weight,
+            Some(Entry { column, weight }) => counts[column] += weight,
+            None => {}
         };
         for (start, first) in row.iter().enumerate() {
             let Some(first) = *first else { continue };
@@ -194,22 +217,6 @@ pub fn vectorize(call: &Call) -> Result<Kernel> {
         columns.iter().max().map_or(0, |last| last + 1),
     );
 
-    let given = call
-        .attribute("weights")
-        .map_or(&[][..], |weights| &weights.floats);
-    let (most, weights) = match call.text("mode")?.unwrap_or_default() {
-        "TF" => (f32::INFINITY, Vec::new()),
-        "IDF" => (1.0, given.to_vec()),
-        "TFIDF" => (f32::INFINITY, given.to_vec()),
-        other => bail!(Unsupported, "mode {} is not supported", quoted(other)),
-    };
-    ensure!(
-        weights.is_empty() || weights.len() >= width,
-        InvalidModel,
-        "it has {} weights for {width} columns",
-        weights.len()
-    );
-
     let output = Known::numbers(
         ElementType::F32,
         call.input(0)?.rank.map(|rank| rank.max(1)),
@@ -238,13 +245,6 @@ pub fn vectorize(call: &Call) -> Result<Kernel> {
                 .zip(tokens.find_each(x)?.chunks(length.max(1)))
             {
                 ngrams.count(row, counts);
-                if most.is_finite() {
-                    counts.iter_mut().for_each(|count| *count = count.min(most));
-                }
-                counts
-                    .iter_mut()
-                    .zip(&weights)
-                    .for_each(|(count, weight)| *count *= weight);
             }
             Ok(result)
         },
