@@ -89,6 +89,12 @@ impl Binder<'_> {
                 let view = strides.evaluate(self.symbols, &output.shape, elements);
                 self.copy(view.ok_or_else(overflow)?, &mut inputs[0])
             }
+            Op::Resize(resize)
+                if resize.is_identity(*self.graph.tensor_type(inputs[0]) == output) =>
+            {
+                inputs.truncate(1);
+                Op::Reshape
+            }
             Op::Select => match self.choice(&inputs, &output) {
                 Some(chosen) => return Ok(chosen),
                 None => Op::Select,

@@ -10,6 +10,7 @@ mod coupling;
 mod elementwise;
 mod fold;
 mod forest;
+mod fourier;
 mod inverse;
 mod linear;
 mod movement;
@@ -17,6 +18,7 @@ mod number;
 mod quantized;
 mod recurrent;
 mod reduce;
+mod sampling;
 mod walk;
 mod window;
 
@@ -27,7 +29,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use self::number::{with_float, with_number, with_width};
 use self::walk::Walk;
-use crate::ir::{Graph, Node, Op, TensorType};
+use crate::ir::{FourierLine, Graph, Node, Op, TensorType};
 use crate::{Error, Fault};
 
 pub(crate) use self::cache::Cache;
@@ -138,6 +140,11 @@ impl Evaluator {
             Op::Couple => coupling::scratch_floats(self.output.shape[1]),
             Op::QuantizedConvolution { .. } => self.output.around(1)[2],
             Op::Attention(_) => self.keys(),
+            Op::TopK { axis, .. } => self.inputs[0].shape[*axis] * size_of::<usize>() / 4,
+            Op::Fourier(_) => {
+                let line = FourierLine::new(&self.inputs[0].shape, &self.output.shape);
+                fourier::scratch_bytes(line) / 4
+            }
             _ => 0,
         };
         words * 4
@@ -199,6 +206,23 @@ impl Evaluator {
             ),
             Op::Couple => (self.inputs[0].elements(), 4 * coupling::MAX_ROUNDS),
             Op::Scatter { .. } => (self.inputs[2].elements(), 1),
+            Op::TopK { .. } | Op::Fourier(_) => {
+                let count = self.inputs[0].elements().max(self.output.elements());
+                (count, 8 * (1 + count.ilog2() as usize))
+            }
+            Op::Resize(resize) => {
+                let [from, to] = [&self.inputs[0], &self.output].map(|it| it.shape[resize.axis]);
+                (self.output.elements(), resize.max_taps(from, to))
+            }
+            Op::GridSample(sample) => {
+                let taps = self.output.shape[2..].iter().map(|_| sample.filter.taps());
+                (self.output.elements(), taps.product())
+            }
+            Op::RoiAlign(align) => {
+                let (image, bins) = (&self.inputs[0].shape, &self.output.shape);
+                let [down, across] = [2, 3].map(|axis| align.max_samples(bins[axis], image[axis]));
+                (4 * bins[0] * bins[1], down.saturating_mul(across))
+            }
             _ => (self.inputs[0].elements(), 1),
         };
         count.saturating_mul(each).max(self.output.elements())
@@ -238,6 +262,10 @@ impl Evaluator {
                 ElementType::I32 => movement::gather::<i32>(run, *axis, output)?,
                 _ => movement::gather::<i64>(run, *axis, output)?,
             },
+            Op::GatherElements { axis } => match self.inputs[1].element_type {
+                ElementType::I32 => movement::gather_elements::<i32>(run, *axis, output)?,
+                _ => movement::gather_elements::<i64>(run, *axis, output)?,
+            },
             Op::Lookup { keys, strict } => {
                 with_number!(source, movement::lookup(run, keys, *strict, output))?;
             }
@@ -271,6 +299,21 @@ impl Evaluator {
                 with_float!(source, reduce::normalize(run, *epsilon, false, output))
             }
             Op::Attention(op) => attention::attention(run, op, typed(output), typed(scratch))?,
+            Op::TopK { axis, largest } => {
+                with_number!(
+                    source,
+                    reduce::top(run, *axis, *largest, output, typed(scratch))
+                );
+            }
+            Op::Scan(scan) => with_number!(source, reduce::scan(run, scan, output)),
+            Op::Fourier(kind) => {
+                with_float!(source, fourier::transform(run, *kind, output, scratch))?
+            }
+            Op::Resize(resize) => with_float!(source, sampling::resize(run, resize, output)),
+            Op::GridSample(sample) => {
+                with_float!(source, sampling::grid_sample(run, sample, output))?
+            }
+            Op::RoiAlign(align) => with_float!(source, sampling::roi_align(run, align, output))?,
             Op::MatMul => with_number!(source, linear::matmul(run, output))?,
             Op::Dense(layer) => linear::dense(run, layer, typed(output))?,
             Op::Convolution(layer) => window::convolution(run, layer, typed(output))?,

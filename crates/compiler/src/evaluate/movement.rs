@@ -45,20 +45,34 @@ pub(super) fn gather<I: Number>(run: &Run, axis: usize, output: &mut [u8]) -> Re
     let mut pieces = output.chunks_exact_mut(width);
     for table in run.input::<u8>(0).chunks_exact(size * width) {
         for (index, piece) in run.input::<I>(1).iter().zip(&mut pieces) {
-            let index = index.to_i64();
-            let from_start = if index < 0 {
-                index + size as i64
-            } else {
-                index
-            };
-            let entry = usize::try_from(from_start)
-                .ok()
-                .filter(|&entry| entry < size);
-            let entry = entry.ok_or(Fault::IndexOutOfRange { index, size })?;
+            let entry = entry(index.to_i64(), size)?;
             piece.copy_from_slice(&table[entry * width..][..width]);
         }
     }
     Ok(())
+}
+
+pub(super) fn gather_elements<I: Number>(
+    run: &Run,
+    axis: usize,
+    output: &mut [u8],
+) -> Result<(), Fault> {
+    let ([_, size, inner], [_, count, columns]) =
+        (run.inputs[0].around(axis), run.inputs[1].around(axis));
+    let width = inner / columns * run.output.element_type.size();
+    let (data, pieces) = (run.input::<u8>(0), output.chunks_exact_mut(width));
+    for (place, (index, piece)) in run.input::<I>(1).iter().zip(pieces).enumerate() {
+        let line = place / (count * columns) * size + entry(index.to_i64(), size)?;
+        piece.copy_from_slice(&data[(line * columns + place % columns) * width..][..width]);
+    }
+    Ok(())
+}
+
+/// The one of `size` entries that an index names, which may count from the end.
+fn entry(index: i64, size: usize) -> Result<usize, Fault> {
+    let from_start = index + if index < 0 { size as i64 } else { 0 };
+    let entry = usize::try_from(from_start).ok().filter(|&it| it < size);
+    entry.ok_or(Fault::IndexOutOfRange { index, size })
 }
 
 pub(super) fn scatter<T: Element>(run: &Run, output: &mut [u8]) -> Result<(), Fault> {

@@ -2,7 +2,7 @@
 
 use super::number::{Float, Number};
 use super::{Run, typed};
-use crate::ir::{Reduction, Unary};
+use crate::ir::{Accumulation, Reduction, Scan, Unary};
 
 /// Where each line along an axis starts, given the elements before, along and after the axis.
 fn line_starts([outer, size, inner]: [usize; 3]) -> impl Iterator<Item = usize> {
@@ -84,6 +84,63 @@ pub(super) fn normalize<T: Float>(run: &Run, epsilon: f32, centres: bool, output
         let scale = (variance + f64::from(epsilon)).sqrt().recip();
         for (y, x) in output.iter_mut().zip(line) {
             *y = T::from_f64((x - mean) * scale);
+        }
+    }
+}
+
+pub(super) fn scan<T: Number>(run: &Run, scan: &Scan, output: &mut [u8]) {
+    let layout @ [_, size, inner] = run.output.around(scan.axis);
+    let (source, output) = (run.input::<T>(0), typed::<T>(output));
+    let (neutral, combine): (f64, fn(T, T) -> T) = match scan.accumulation {
+        Accumulation::Sum => (0.0, T::plus),
+        Accumulation::Product => (1.0, T::times),
+        Accumulation::LogSumExp => (f64::NEG_INFINITY, |a, b| {
+            let distance = if a == b {
+                0.0
+            } else {
+                a.minus(b).to_f64().abs()
+            };
+            T::from_f64(a.greatest(b).to_f64() + (-distance).exp().ln_1p())
+        }),
+    };
+    for start in line_starts(layout) {
+        let mut total = T::from_f64(neutral);
+        for step in 0..size {
+            let at = start + inner * if scan.reverse { size - 1 - step } else { step };
+            let next = combine(total, source[at]);
+            output[at] = if scan.exclusive { total } else { next };
+            total = next;
+        }
+    }
+}
+
+/// `positions` has room for those of one line.
+pub(super) fn top<T: Number>(
+    run: &Run,
+    axis: usize,
+    largest: bool,
+    output: &mut [u8],
+    positions: &mut [usize],
+) {
+    let (from, to @ [_, count, inner]) = (run.inputs[0].around(axis), run.output.around(axis));
+    let (source, output) = (run.input::<T>(0), typed::<i64>(output));
+    for (start, target) in line_starts(from).zip(line_starts(to)) {
+        let key = |position: usize| match source[start + position * inner] {
+            key if key.is_nan() => T::from_f64(f64::INFINITY),
+            key => key,
+        };
+        let order = |&a: &usize, &b: &usize| {
+            let order = key(a).partial_cmp(&key(b)).expect("no key is NaN");
+            if largest { order.reverse() } else { order }.then(a.cmp(&b))
+        };
+
+        (0..)
+            .zip(&mut *positions)
+            .for_each(|(position, slot)| *slot = position);
+        positions.select_nth_unstable_by(count - 1, order);
+        positions[..count].sort_unstable_by(order);
+        for (rank, &position) in positions[..count].iter().enumerate() {
+            output[target + rank * inner] = position as i64;
         }
     }
 }

@@ -37,11 +37,15 @@ impl Kind {
             | Op::View(_)
             | Op::Concat { .. }
             | Op::Gather { .. }
+            | Op::GatherElements { .. }
             | Op::Scatter { .. } => Self::Move,
             Op::Reduce { .. }
             | Op::Softmax { .. }
             | Op::Standardize { .. }
-            | Op::RmsNorm { .. } => Self::Reduction,
+            | Op::RmsNorm { .. }
+            | Op::TopK { .. }
+            | Op::Scan(_)
+            | Op::Fourier(_) => Self::Reduction,
             _ => Self::Anchor,
         }
     }

@@ -40,6 +40,13 @@ impl Op {
                 (0, Some(past)) => Some(own + 1 + past.checked_sub(input_ranks[1])?),
                 (_, past) => past.filter(|&past| past < input_ranks[1]),
             },
+            Self::GatherElements { axis: own } if index == 0 => same_unless(own),
+            Self::GatherElements { .. } => Some(axis),
+            Self::TopK { axis: own, .. } => same_unless(own),
+            Self::Scan(scan) => same_unless(scan.axis),
+            Self::Fourier(_) => (axis + 2 < output_rank).then_some(axis),
+            Self::Resize(resize) => same_unless(resize.axis).filter(|_| index == 0),
+            Self::GridSample(_) => (axis == 0).then_some(0),
             Self::Convolution(_)
             | Self::TransposedConvolution(_)
             | Self::QuantizedConvolution { .. }

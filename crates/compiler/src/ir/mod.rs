@@ -22,8 +22,11 @@ mod contents;
 mod forest;
 mod layers;
 mod length;
+mod lines;
 mod op;
 mod prune;
+mod resize;
+mod sampling;
 mod tensor;
 
 use std::fmt;
@@ -42,7 +45,10 @@ pub use layers::{
     Window,
 };
 pub use length::{Length, Real, RealBinary, RealUnary, Symbol};
+pub use lines::{Accumulation, Fourier, FourierLine, Scan};
 pub use op::{Binary, Bits, Comparison, Function, Op, Reduction, Strides, Unary, View};
+pub use resize::{Coordinates, Resize, Rounding, Stretch};
+pub use sampling::{BoxSide, Filter, GridSample, Padding, RoiAlign};
 pub(crate) use tensor::{Datum, Label, Tensor, TensorKind};
 
 use crate::error::{Result, ensure, quoted};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Attention, Constant, Convolution, Dense, Forest, Length, Pool, QuantizedWeights, Recurrent,
-    Scales, Window,
+    Attention, Constant, Convolution, Dense, Forest, Fourier, GridSample, Length, Pool,
+    QuantizedWeights, Recurrent, Resize, RoiAlign, Scales, Scan, Window,
 };
 
 /// What a node computes. The output's type and shape are those of the node's output value.
@@ -32,6 +32,14 @@ pub enum Op {
     ///
     /// A negative index counts from the end, and one out of range is a fault.
     Gather {
+        /// The axis of `data` that the indices select from.
+        axis: usize,
+    },
+    /// `[data, indices]`, of one rank: each element is the one of `data` that has its coordinates,
+    /// except for its index along `axis`. Indices are as in [`Self::Gather`].
+    ///
+    /// The output has the other lengths of `data`. So has `indices`, or else 1 for all after `axis`.
+    GatherElements {
         /// The axis of `data` that the indices select from.
         axis: usize,
     },
@@ -91,6 +99,29 @@ pub enum Op {
     },
     /// See [`Attention`] for its inputs and output.
     Attention(Attention),
+    /// `[x]`, numeric: the `I64` positions of the best elements of each line, from the best on.
+    ///
+    /// The output's length says how many. Of equal elements the earlier wins, and NaN is infinity.
+    TopK {
+        /// The axis of the lines.
+        axis: usize,
+        /// Whether the greatest is the best, rather than the least.
+        largest: bool,
+    },
+    /// `[x]`, numeric: running totals, each made from the one before it in the type of `x`.
+    Scan(Scan),
+    /// `[x]`, `F32` or `F64`: the discrete Fourier transform of each line `[length, parts]`, which
+    /// are the last two axes. A real number has one part, and a complex number two.
+    Fourier(Fourier),
+    /// `[x, parameters]`: `x`, `F32` or `F64`, with another length along one axis. The parameters
+    /// are three `F32`: the scale, and the start and end of a crop as fractions of the axis.
+    Resize(Resize),
+    /// `[x [B, C, spatial..], grid [B, places.., axes]]`, both `F32` or `F64`, to `[B, C, places..]`.
+    /// A point of the grid lists its coordinates from the last spatial axis to the first.
+    GridSample(GridSample),
+    /// `[x [B, C, H, W], boxes F32 [R, 4], images I64 [R]]` to `[R, C, rows, columns]`, with `x` `F32`
+    /// or `F64`. A box is its left, top, right and bottom. An image outside `0..B` is a fault.
+    RoiAlign(RoiAlign),
     /// `[a, b]`, numeric: `[.., M, K]` times `[.., K, N]`. Ranks are equal; leading axes broadcast.
     MatMul,
     /// `[x]`, `F32`: `[.., K]` to `[.., N]`.
@@ -137,6 +168,7 @@ impl Op {
             Self::Iota => "positions",
             Self::Concat { .. } => "concat",
             Self::Gather { .. } => "gather",
+            Self::GatherElements { .. } => "gather elements",
             Self::Scatter { .. } => "scatter",
             Self::Reinterpret => "bit cast",
             Self::Function(_) => "rare function",
@@ -152,6 +184,12 @@ impl Op {
             Self::Standardize { .. } => "standardize",
             Self::RmsNorm { .. } => "rms norm",
             Self::Attention(_) => "attention",
+            Self::TopK { .. } => "top k",
+            Self::Scan(_) => "scan",
+            Self::Fourier(_) => "fourier",
+            Self::Resize(_) => "resize",
+            Self::GridSample(_) => "grid sample",
+            Self::RoiAlign(_) => "roi align",
             Self::MatMul => "matmul",
             Self::Dense(_) => "dense",
             Self::Convolution(_) => "convolution",

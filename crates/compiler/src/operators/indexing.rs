@@ -1,4 +1,4 @@
-//! Operators that read or write single elements by position. Each works on a flat tensor.
+//! Operators that read or write single elements by position.
 
 use super::prelude::*;
 
@@ -44,8 +44,13 @@ fn origins(graph: &mut Emitter, shape: &[Length], strides: &[Length]) -> Result<
     Ok(sum)
 }
 
-/// For each of `indices`, where in `data` the element lies that has its coordinates, except along `axis`.
-fn locate(graph: &mut Emitter, data: ValueId, indices: ValueId, axis: usize) -> Result<ValueId> {
+/// The shapes of `data` and of `indices`, which may be no longer than it except along `axis`.
+fn fitting_shapes(
+    graph: &Emitter,
+    data: ValueId,
+    indices: ValueId,
+    axis: usize,
+) -> Result<[Vec<Length>; 2]> {
     let (from, shape) = (graph.shape(data), graph.shape(indices));
     let fits = from.len() == shape.len()
         && (0..from.len()).all(|other| other == axis || graph.at_most(&shape[other], &from[other]));
@@ -54,7 +59,12 @@ fn locate(graph: &mut Emitter, data: ValueId, indices: ValueId, axis: usize) -> 
         InvalidShape,
         "indices of shape {shape:?} do not fit a tensor of {from:?}"
     );
+    Ok([from, shape])
+}
 
+/// For each of `indices`, where in `data` the element lies that has its coordinates, except along `axis`.
+fn locate(graph: &mut Emitter, data: ValueId, indices: ValueId, axis: usize) -> Result<ValueId> {
+    let [from, shape] = fitting_shapes(graph, data, indices, axis)?;
     let mut strides = strides_of(&from);
     let along = offsets(graph, indices, &from[axis], &strides[axis])?;
     strides[axis] = 0.into();
@@ -69,9 +79,34 @@ pub fn take_along(
     indices: ValueId,
     axis: usize,
 ) -> Result<ValueId> {
-    let positions = locate(graph, data, indices, axis)?;
-    let flat = graph.flatten(data)?;
-    graph.gather(flat, positions, 0)
+    let [from, shape] = fitting_shapes(graph, data, indices, axis)?;
+    let mut reached = shape.clone();
+    reached[axis] = from[axis].clone();
+    let data = graph.view(data, 0, &reached, &strides_of(&from))?;
+    gather_along(graph, data, indices, axis)
+}
+
+/// Emits an [`Op::GatherElements`].
+fn gather_along(
+    graph: &mut Emitter,
+    data: ValueId,
+    indices: ValueId,
+    axis: usize,
+) -> Result<ValueId> {
+    let index_type = graph.element_type(indices);
+    ensure!(
+        matches!(index_type, ElementType::I32 | ElementType::I64),
+        InvalidModel,
+        "indices must be int32 or int64, not {index_type}"
+    );
+    let mut shape = graph.shape(data);
+    shape[axis] = graph.shape(indices).swap_remove(axis);
+    graph.emit(
+        Op::GatherElements { axis },
+        &[data, indices],
+        graph.element_type(data),
+        shape,
+    )
 }
 
 fn gather_elements(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
@@ -81,7 +116,7 @@ fn gather_elements(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     Ok(vec![take_along(graph, data, indices, axis)?])
 }
 
-/// `data` with the axes that `indices` address merged into its first, and the positions along that.
+/// `data` with the axes that `indices` address merged into one, and the positions along that.
 ///
 /// The last axis of `indices` holds coordinates, and its first `batch_axes` are those of `data`.
 fn address(
@@ -102,23 +137,41 @@ fn address(
         "indices of shape {given:?} do not fit a tensor of {from:?}"
     );
 
-    let (addressed, slice) = from.split_at(batch_axes + depth);
-    let strides = strides_of(addressed);
-    let mut positions = origins(graph, shape, &strides[..batch_axes])?;
-    for (column, axis) in (batch_axes..addressed.len()).enumerate() {
+    let (batch, rest) = from.split_at(batch_axes);
+    let (addressed, slice) = rest.split_at(depth);
+    let slices = graph.reshape(
+        data,
+        &[batch, &[addressed.iter().product()], slice].concat(),
+    )?;
+    let mut positions = graph.scalar(0, ElementType::I64)?;
+    for (column, (size, stride)) in addressed.iter().zip(strides_of(addressed)).enumerate() {
         let coordinates = graph.narrow(indices, shape.len(), column, 1)?;
         let coordinates = graph.reshape(coordinates, shape)?;
-        let along = offsets(graph, coordinates, &from[axis], &strides[axis])?;
+        if depth == 1 {
+            return Ok([slices, coordinates]);
+        }
+        let along = offsets(graph, coordinates, size, &stride)?;
         positions = graph.binary(Binary::Add, positions, along)?;
     }
-    let slices = graph.reshape(data, &[&[addressed.iter().product()], slice].concat())?;
     Ok([slices, positions])
 }
 
 fn gather_slices(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let batch_axes = length(call.attributes.int_or("batch_dims", 0)?, "batch_dims")?;
     let [slices, positions] = address(graph, call.input(0)?, call.input(1)?, batch_axes)?;
-    Ok(vec![graph.gather(slices, positions, 0)?])
+    if batch_axes == 0 {
+        return Ok(vec![graph.gather(slices, positions, 0)?]);
+    }
+
+    let (from, given) = (graph.shape(slices), graph.shape(positions));
+    let mut shape = from[..batch_axes].to_vec();
+    shape.push(given[batch_axes..].iter().product());
+    shape.resize(from.len(), 1.into());
+    let positions = graph.reshape(positions, &shape)?;
+    let y = gather_along(graph, slices, positions, batch_axes)?;
+    Ok(vec![
+        graph.reshape(y, &[&given, &from[batch_axes + 1..]].concat())?,
+    ])
 }
 
 /// How an update meets the element that it is written to.
@@ -217,6 +270,13 @@ fn scatter_elements(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
 fn scatter_slices(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let data = call.input(0)?;
     let [slices, positions] = address(graph, data, call.input(1)?, 0)?;
+    // A scatter takes no position that counts from the end.
+    let positions = graph.as_bits(positions)?;
+    let zero = graph.scalar(0, ElementType::I64)?;
+    let size = graph.scalar_of(graph.shape(slices).swap_remove(0), ElementType::I64)?;
+    let wrapped = graph.binary(Binary::Add, positions, size)?;
+    let is_negative = graph.compare(Comparison::Less, positions, zero)?;
+    let positions = graph.select(is_negative, wrapped, positions)?;
     let y = scatter(
         graph,
         [slices, positions, call.input(2)?],

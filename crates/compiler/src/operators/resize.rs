@@ -1,14 +1,10 @@
-//! Resizing, as weighted gathers along one axis at a time.
-#![allow(
-    clippy::cast_possible_truncation,
-    reason = "coordinates are rounded on purpose, then checked or clamped"
-)]
+//! Resizing, along one axis at a time.
 
 use super::prelude::*;
 use super::shape::target_shape;
+use crate::ir::{Coordinates, Filter, Real, RealBinary, RealUnary, Resize, Rounding};
 
 pub const OPERATORS: &[Operator] = &[
-    // The extrapolation value concerns only `tf_crop_and_resize`, which is refused.
     Operator::new("Resize", 4, resize).with(&[
         "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside",
         "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
@@ -16,289 +12,288 @@ pub const OPERATORS: &[Operator] = &[
     Operator::new("Upsample", 2, resize).with(&["mode scales"]),
 ];
 
-#[derive(Clone, Copy)]
-enum Mode {
-    Nearest,
-    Linear,
-    Cubic,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Coordinates {
-    HalfPixel,
-    HalfPixelSymmetric,
-    PytorchHalfPixel,
-    AlignCorners,
-    Asymmetric,
-}
-
 /// How one axis changes.
-#[derive(Clone, Copy)]
-struct Stretch {
-    from: usize,
-    to: usize,
-    scale: f32,
+struct Change {
+    axis: usize,
+    from: Length,
+    to: Length,
+    /// `F32 [1]`, and the number that it holds. `None` stands for the ratio of the lengths.
+    scale: Option<(ValueId, Real)>,
 }
 
-/// A coordinate this near to a half is a tie that rounding errors have moved.
-const TIE: f32 = 1e-6;
+impl Change {
+    /// The scale, if it is the same in every run.
+    fn fixed_scale(&self) -> Option<f64> {
+        match &self.scale {
+            Some((_, scale)) => scale.evaluate(&[]),
+            None if self.from == self.to => Some(1.0),
+            None => Some(self.to.number()? as f64 / self.from.number()? as f64),
+        }
+    }
 
-type Rounding = fn(f32) -> f32;
-type Pick = fn(f32, f32) -> f32;
-
-/// Each tap is several nodes of the graph.
-const MAX_TAPS: f32 = 1024.0;
-
-struct Sampler {
-    mode: Mode,
-    coordinates: Coordinates,
-    /// `None` is the rule before opset 11: down when enlarging, and up when shrinking.
-    rounding: Option<Rounding>,
-    cubic_coefficient: f32,
-    exclude_outside: bool,
-    antialias: bool,
+    /// ONNX Runtime copies a tensor whose shape stays the same, even with a scale of 1.1.
+    fn alters_length(&self, graph: &Emitter) -> bool {
+        let difference = &self.to - &self.from;
+        graph.at_most(1, difference.maximum(-&difference))
+    }
 }
 
 fn resize(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
-    let mut y = call.input(0)?;
-    let shape = graph.shape(y);
-    let sampler = Sampler::new(call)?;
+    let x = call.input(0)?;
+    let (rank, settings) = (graph.rank(x), settings(call)?);
     let axes = match call.attributes.ints("axes")? {
-        [] => (0..shape.len()).collect(),
-        axes => Call::distinct_axes(axes, shape.len())?,
+        [] => (0..rank).collect(),
+        axes => Call::distinct_axes(axes, rank)?,
     };
-    let sizes = call.optional(3).filter(|&sizes| !graph.is_empty(sizes));
-    let lengths = axes.iter().map(|&axis| graph.fixed(&shape[axis]));
-    let lengths = lengths.collect::<Result<Vec<_>>>()?;
-    let stretches = stretches(graph, call, &lengths, sizes)?;
+    let changes = match call.optional(3).filter(|&sizes| !graph.is_empty(sizes)) {
+        Some(sizes) => by_sizes(graph, call, &axes, sizes)?,
+        None => {
+            let scales = match call.optional(if call.opset >= 11 { 2 } else { 1 }) {
+                Some(scales) => graph.cast(scales, ElementType::F32)?,
+                None => graph.vector(call.attributes.floats("scales")?)?,
+            };
+            by_scales(graph, x, &axes, scales, scaled_length)?
+        }
+    };
 
-    let same_shape = stretches.iter().all(|stretch| stretch.from == stretch.to);
-    for (&axis, stretch) in axes.iter().zip(stretches) {
-        if !same_shape && (stretch.scale != 1.0 || stretch.from != stretch.to) {
-            y = sampler.resize_axis(graph, y, axis, stretch)?;
+    let crops = settings.coordinates == Coordinates::Crop;
+    let is_certain = |change: &Change| {
+        let scale = change.fixed_scale();
+        change.scale.is_none() || scale.is_some_and(|scale| !(1.0..2.0).contains(&scale))
+    };
+    let alters = |change: &Change| change.fixed_scale() != Some(1.0) && change.alters_length(graph);
+    if !crops && !changes.iter().any(is_certain) && !changes.iter().any(alters) {
+        return Ok(vec![x]);
+    }
+
+    let whole = graph.vector(&[0_f32, 1.0])?;
+    let mut passes = Vec::new();
+    for (index, change) in changes.into_iter().enumerate() {
+        let region = match call.optional(1).filter(|_| crops) {
+            Some(regions) => region(graph, regions, index, axes.len())?,
+            None => whole,
+        };
+        let is_whole = graph.elements_of(region) == graph.elements_of(whole);
+        if !is_whole || change.fixed_scale() != Some(1.0) {
+            passes.push((change, region));
         }
     }
-    Ok(vec![y])
+    // Shrinking comes first and enlarging last, so that inner axes, which are slow, see few elements.
+    passes.sort_by_key(|(change, _)| match change.fixed_scale() {
+        Some(..1.0) => change.axis,
+        _ => 2 * rank - change.axis,
+    });
+
+    let element_type = graph.element_type(x);
+    let only_picks = settings.filter == Filter::Nearest && !crops;
+    let mut y = match element_type.is_float() {
+        true => graph.widen(x)?,
+        false if only_picks || passes.is_empty() => x,
+        false if element_type.size() <= 2 => graph.cast(x, ElementType::F32)?,
+        false => graph.cast(x, ElementType::F64)?,
+    };
+    for (change, region) in &passes {
+        y = resize_axis(graph, y, settings, change, *region)?;
+    }
+    // As in ONNX Runtime, only plain linear interpolation truncates integers.
+    let rounds = settings.antialias || settings.filter == Filter::Cubic;
+    if rounds && !element_type.is_float() && graph.element_type(y).is_float() {
+        y = graph.unary(Unary::Round, y)?;
+    }
+    Ok(vec![graph.cast(y, element_type)?])
 }
 
-fn stretches(
+/// The start and the end of one of the `count` axes in `regions`.
+fn region(graph: &mut Emitter, regions: ValueId, index: usize, count: usize) -> Result<ValueId> {
+    ensure!(
+        graph.same(graph.elements(regions), 2 * count),
+        InvalidShape,
+        "its roi is {}, and must hold a start and an end for each of {count} axes",
+        graph.tensor_type(regions)
+    );
+    let regions = graph.cast(regions, ElementType::F32)?;
+    graph.view(regions, index, &[2], &[count])
+}
+
+fn resize_axis(
+    graph: &mut Emitter,
+    x: ValueId,
+    settings: Resize,
+    change: &Change,
+    region: ValueId,
+) -> Result<ValueId> {
+    let scale = match change.scale {
+        Some((scale, _)) => scale,
+        None => graph.vector(&[1_f32])?,
+    };
+    let parameters = graph.concat(&[scale, region], 0)?;
+    let along = |graph: &mut Emitter, x: ValueId, axis: usize| {
+        let resize = Resize {
+            axis,
+            is_sized: change.scale.is_none(),
+            ..settings
+        };
+        let mut shape = graph.shape(x);
+        shape[axis] = change.to.clone();
+        graph.emit(
+            Op::Resize(resize),
+            &[x, parameters],
+            graph.element_type(x),
+            shape,
+        )
+    };
+    if graph.element_type(x).is_float() {
+        return along(graph, x, change.axis);
+    }
+
+    // The nearest entries of any other type are found by resizing their positions.
+    let positions = graph.iota(&[&change.from])?;
+    let positions = graph.cast(positions, ElementType::F64)?;
+    let positions = along(graph, positions, 0)?;
+    let positions = graph.cast(positions, ElementType::I64)?;
+    graph.gather(x, positions, change.axis)
+}
+
+fn by_sizes(
     graph: &mut Emitter,
     call: &Call,
-    lengths: &[usize],
-    sizes: Option<ValueId>,
-) -> Result<Vec<Stretch>> {
+    axes: &[usize],
+    sizes: ValueId,
+) -> Result<Vec<Change>> {
+    let x = call.input(0)?;
+    let (shape, sizes) = (graph.shape(x), target_shape(graph, sizes)?);
     ensure!(
-        !lengths.contains(&0),
+        sizes.len() == axes.len(),
         InvalidShape,
-        "it cannot resize an empty axis"
+        "it has {} sizes for {} axes",
+        sizes.len(),
+        axes.len()
     );
-    if let Some(sizes) = sizes {
-        let policies: [(&str, Option<Pick>); 3] = [
-            ("stretch", None),
-            ("not_larger", Some(f32::min)),
-            ("not_smaller", Some(f32::max)),
-        ];
-        let policy = call
-            .attributes
-            .choice("keep_aspect_ratio_policy", &policies)?;
-        let sizes = target_shape(graph, sizes)?
-            .iter()
-            .map(|length| graph.fixed(length))
-            .collect::<Result<Vec<_>>>()?;
-        ensure!(
-            sizes.len() == lengths.len(),
-            InvalidShape,
-            "it has {} sizes for {} axes",
-            sizes.len(),
-            lengths.len()
-        );
-        let stretch = |(&from, to): (&usize, usize)| Stretch {
+    let policies = [
+        ("stretch", None),
+        ("not_larger", Some(Reduction::Min)),
+        ("not_smaller", Some(Reduction::Max)),
+    ];
+    let lengths: Vec<_> = axes.iter().map(|&axis| shape[axis].clone()).collect();
+    let Some(pick) = (call.attributes).choice("keep_aspect_ratio_policy", &policies)? else {
+        let change = |((&axis, from), to)| Change {
+            axis,
             from,
             to,
-            scale: to as f32 / from as f32,
+            scale: None,
         };
-        let mut stretches: Vec<_> = lengths.iter().zip(sizes).map(stretch).collect();
-        let scales = stretches.iter().map(|stretch| stretch.scale);
-        if let Some(scale) = policy.and_then(|pick| scales.reduce(pick)) {
-            for Stretch {
-                from,
-                to,
-                scale: own,
-            } in &mut stretches
-            {
-                *to = length((*from as f32 * scale).round() as i64, "a resized length")?;
-                *own = scale;
-            }
-        }
-        return Ok(stretches);
-    }
+        return Ok(axes.iter().zip(lengths).zip(sizes).map(change).collect());
+    };
 
-    let scales: Vec<f32> = match call.optional(if call.opset >= 11 { 2 } else { 1 }) {
-        Some(scales) => graph.list(scales, "scales")?,
-        None => call.attributes.floats("scales")?.to_vec(),
-    };
-    ensure!(
-        scales.len() == lengths.len(),
-        InvalidShape,
-        "it has {} scales for {} axes",
-        scales.len(),
-        lengths.len()
-    );
-    let stretch = |(&from, scale): (&usize, f32)| {
-        ensure!(
-            scale > 0.0,
-            InvalidModel,
-            "a scale is {scale}, and must be above zero"
-        );
-        Ok(Stretch {
-            from,
-            to: length((from as f32 * scale) as i64, "a resized length")?,
-            scale,
-        })
-    };
-    lengths.iter().zip(scales).map(stretch).collect()
+    let [to, from] = [sizes, lengths].map(|lengths| {
+        let lengths = graph.of_lengths(&[axes.len()], &lengths)?;
+        graph.cast(lengths, ElementType::F32)
+    });
+    let ratios = graph.binary(Binary::Div, to?, from?)?;
+    let scale = graph.reduce(pick, ratios, &[0])?;
+    let scales = graph.expand(scale, &[axes.len()])?;
+    by_scales(graph, x, axes, scales, |from, scale| {
+        let rounded = product(from, scale).binary(RealBinary::Add, 0.5.into());
+        rounded.truncated()
+    })
 }
 
-impl Sampler {
-    fn new(call: &Call) -> Result<Self> {
-        let attributes = call.attributes;
-        let modes = [
-            ("nearest", Mode::Nearest),
-            ("linear", Mode::Linear),
-            ("bilinear", Mode::Linear),
-            ("cubic", Mode::Cubic),
-        ];
-        let coordinates = [
-            ("half_pixel", Coordinates::HalfPixel),
-            ("half_pixel_symmetric", Coordinates::HalfPixelSymmetric),
-            ("pytorch_half_pixel", Coordinates::PytorchHalfPixel),
-            ("align_corners", Coordinates::AlignCorners),
-            ("asymmetric", Coordinates::Asymmetric),
-        ];
-        let roundings: [(&str, Rounding); 4] = [
-            ("round_prefer_floor", |at| (at - 0.5 - TIE).ceil()),
-            ("round_prefer_ceil", |at| (at + 0.5 + TIE).floor()),
-            ("floor", f32::floor),
-            ("ceil", f32::ceil),
-        ];
-        let modern = call.opset >= 11;
-        let coordinates = attributes.choice("coordinate_transformation_mode", &coordinates)?;
-        Ok(Self {
-            mode: attributes.choice("mode", &modes)?,
-            coordinates: if modern {
-                coordinates
-            } else {
-                Coordinates::Asymmetric
-            },
-            rounding: modern.then_some(attributes.choice("nearest_mode", &roundings)?),
-            cubic_coefficient: attributes.float_or("cubic_coeff_a", -0.75)?,
-            exclude_outside: attributes.flag("exclude_outside", false)?,
-            antialias: attributes.flag("antialias", false)?,
-        })
-    }
-
-    /// Where in the input an output position lies.
-    fn source(&self, position: usize, Stretch { from, to, scale }: Stretch) -> f32 {
-        let (position, from, to) = (position as f32, from as f32, to as f32);
-        let centred = (position + 0.5) / scale - 0.5;
-        match self.coordinates {
-            Coordinates::PytorchHalfPixel | Coordinates::AlignCorners if to == 1.0 => 0.0,
-            Coordinates::HalfPixel | Coordinates::PytorchHalfPixel => centred,
-            Coordinates::HalfPixelSymmetric => {
-                let offset = f64::from(from / 2.0 * (1.0 - to / (scale * from)));
-                (offset + (f64::from(position) + 0.5) / f64::from(scale) - 0.5) as f32
-            }
-            Coordinates::AlignCorners => position * (from - 1.0) / (to - 1.0),
-            Coordinates::Asymmetric => position / scale,
-        }
-    }
-
-    /// The weight of an input element at this distance from the source.
-    fn kernel(&self, distance: f32) -> f32 {
-        let (x, a) = (distance.abs(), self.cubic_coefficient);
-        match self.mode {
-            Mode::Cubic if x <= 1.0 => ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0,
-            Mode::Cubic if x < 2.0 => a * (((x - 5.0) * x + 8.0) * x - 4.0),
-            Mode::Cubic => 0.0,
-            Mode::Linear | Mode::Nearest => (1.0 - x).max(0.0),
-        }
-    }
-
-    fn resize_axis(
-        &self,
-        graph: &mut Emitter,
-        x: ValueId,
-        axis: usize,
-        stretch: Stretch,
-    ) -> Result<ValueId> {
-        let sources = (0..stretch.to).map(|position| self.source(position, stretch));
-        let last = stretch.from as i64 - 1;
-        let pick = |graph: &mut Emitter, place: &dyn Fn(f32) -> f32| {
-            let indices = sources
-                .clone()
-                .map(|source| (place(source) as i64).clamp(0, last));
-            let indices = graph.literal(&[stretch.to], indices)?;
-            graph.gather(x, indices, axis)
-        };
-        let radius = match self.mode {
-            Mode::Nearest => {
-                let oldest = if stretch.scale < 1.0 {
-                    f32::ceil
-                } else {
-                    f32::floor
-                };
-                return pick(graph, &self.rounding.unwrap_or(oldest));
-            }
-            Mode::Linear => 1.0,
-            Mode::Cubic => 2.0,
-        };
-        // Against aliasing, the kernel widens by as much as the axis shrinks.
-        let narrowing = if self.antialias && stretch.to > 0 {
-            stretch.scale.min(1.0)
-        } else {
-            1.0
-        };
-        let reach = (radius / narrowing).ceil();
+fn by_scales(
+    graph: &mut Emitter,
+    x: ValueId,
+    axes: &[usize],
+    scales: ValueId,
+    resized: fn(&Length, &Real) -> Length,
+) -> Result<Vec<Change>> {
+    let numbers = match graph.elements_of(scales) {
+        Some(numbers) => numbers.to_vec(),
+        None => (graph
+            .list::<f64>(scales, "scales")?
+            .into_iter()
+            .map(Real::from))
+        .collect(),
+    };
+    ensure!(
+        numbers.len() == axes.len(),
+        InvalidShape,
+        "it has {} scales for {} axes",
+        numbers.len(),
+        axes.len()
+    );
+    let (shape, scales) = (graph.shape(x), graph.flatten(scales)?);
+    let change = |(index, (&axis, scale)): (usize, (&usize, Real))| {
+        let number = scale.evaluate(&[]).unwrap_or(1.0);
         ensure!(
-            2.0 * reach <= MAX_TAPS,
-            Unsupported,
-            "antialias is not supported with a scale as small as {narrowing}"
+            number > 0.0,
+            InvalidModel,
+            "a scale is {number}, and must be above zero"
         );
-        let taps: Vec<f32> = (1 - reach as i16..=reach as i16).map(f32::from).collect();
-        let element_type = graph.element_type(x);
-        ensure!(
-            element_type.is_float(),
-            Unsupported,
-            "interpolating {element_type} is not supported"
-        );
-
-        let weight = |source: f32, tap: f32| {
-            let at = source.floor() + tap;
-            let excluded = self.exclude_outside && !(0.0..=last as f32).contains(&at);
-            if excluded {
-                0.0
-            } else {
-                self.kernel((at - source) * narrowing)
-            }
-        };
-        let total = |source: f32| taps.iter().map(|&tap| weight(source, tap)).sum::<f32>();
-        let term = |graph: &mut Emitter, tap: f32| {
-            let picked = pick(graph, &|source| source.floor() + tap)?;
-            graph.spend(stretch.to.saturating_mul(taps.len()))?;
-            let weights = graph.literal(
-                &[stretch.to],
-                sources
-                    .clone()
-                    .map(|source| weight(source, tap) / total(source)),
-            )?;
-            let weights = graph.cast(weights, element_type)?;
-            let weights = graph.along(weights, axis, graph.rank(x))?;
-            graph.binary(Binary::Mul, picked, weights)
-        };
-        let first = term(graph, taps[0])?;
-        taps[1..].iter().try_fold(first, |sum, &tap| {
-            let next = term(graph, tap)?;
-            graph.binary(Binary::Add, sum, next)
+        let from = shape[axis].clone();
+        Ok(Change {
+            axis,
+            to: graph.extent(resized(&from, &scale), "a resized length")?,
+            from,
+            scale: Some((graph.narrow(scales, 0, index, 1)?, scale)),
         })
+    };
+    axes.iter().zip(numbers).enumerate().map(change).collect()
+}
+
+fn product(from: &Length, scale: &Real) -> Real {
+    let exact = Real::Integer(from.clone()).binary(RealBinary::Mul, scale.clone());
+    exact.unary(RealUnary::Single)
+}
+
+fn scaled_length(from: &Length, scale: &Real) -> Length {
+    // Halving is exact, and as a quotient it is seen to equal the length that a pool gives.
+    let is_inverse = |divisor: &i32| scale.evaluate(&[]) == Some(f64::from(*divisor).recip());
+    match (1..16).map(|power| 1 << power).find(is_inverse) {
+        Some(divisor) => from.floor_div(divisor),
+        None => product(from, scale).truncated(),
     }
+}
+
+/// What the passes along all axes have in common.
+fn settings(call: &Call) -> Result<Resize> {
+    let attributes = call.attributes;
+    let filters = [
+        ("nearest", Filter::Nearest),
+        ("linear", Filter::Linear),
+        ("bilinear", Filter::Linear),
+        ("cubic", Filter::Cubic),
+    ];
+    let coordinates = [
+        ("half_pixel", Coordinates::HalfPixel),
+        ("half_pixel_symmetric", Coordinates::HalfPixelSymmetric),
+        ("pytorch_half_pixel", Coordinates::PytorchHalfPixel),
+        ("tf_half_pixel_for_nn", Coordinates::TfHalfPixel),
+        ("align_corners", Coordinates::AlignCorners),
+        ("asymmetric", Coordinates::Asymmetric),
+        ("tf_crop_and_resize", Coordinates::Crop),
+    ];
+    let roundings = [
+        ("round_prefer_floor", Rounding::HalfDown),
+        ("round_prefer_ceil", Rounding::HalfUp),
+        ("floor", Rounding::Floor),
+        ("ceil", Rounding::Ceil),
+    ];
+    let (coordinates, rounding) = match call.opset {
+        ..11 => (Coordinates::Asymmetric, Rounding::ByScale),
+        _ => (
+            attributes.choice("coordinate_transformation_mode", &coordinates)?,
+            attributes.choice("nearest_mode", &roundings)?,
+        ),
+    };
+    let filter = attributes.choice("mode", &filters)?;
+    Ok(Resize {
+        axis: 0,
+        filter,
+        coordinates,
+        rounding,
+        is_sized: false,
+        cubic_coefficient: attributes.float_or("cubic_coeff_a", -0.75)?,
+        exclude_outside: attributes.flag("exclude_outside", false)?,
+        antialias: attributes.flag("antialias", false)? && filter != Filter::Nearest,
+        extrapolation: attributes.float_or("extrapolation_value", 0.0)?,
+    })
 }

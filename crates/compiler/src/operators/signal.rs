@@ -1,9 +1,9 @@
-//! Fourier transforms, as products with a matrix, and the windows that go with them.
+//! Fourier transforms, and the windows that go with them.
 
 use std::f64::consts::TAU;
 
-use super::matmul::matmul;
 use super::prelude::*;
+use crate::ir::Fourier;
 use crate::onnx::tensor;
 
 const WINDOW: &str = "output_datatype periodic";
@@ -22,9 +22,6 @@ pub const OPERATORS: &[Operator] = &[
     Operator::new("STFT", 4, short_time).with(&["onesided"]),
 ];
 
-/// The matrix grows with the square of the length.
-const LONGEST_TRANSFORM: usize = 1 << 12;
-
 fn hamming(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let alpha = if call.opset >= 29 { 0.54 } else { 25.0 / 46.0 };
     let [alpha, beta] = [("alpha", alpha), ("beta", 1.0 - alpha)]
@@ -37,77 +34,60 @@ fn window(
     call: &Call,
     [constant, first, second]: [f64; 3],
 ) -> Result<Vec<ValueId>> {
-    let size = length(graph.number(call.input(0)?, "size")?, "the size")?;
-    let period = size as f64 - f64::from(!call.attributes.flag("periodic", true)?);
-    let value = |index: usize| {
-        let angle = TAU * index as f64 / period;
-        constant - first * angle.cos() + second * (2.0 * angle).cos()
-    };
-    let y = graph.literal(&[size], (0..).map(value))?;
+    let size = graph.one_length(call.input(0)?, "size")?;
+    let size = graph.extent(size, "the size")?;
+    let period = &size - i64::from(!call.attributes.flag("periodic", true)?);
+    let period = graph.scalar_of(period, ElementType::F64)?;
+    let positions = graph.iota(&[size])?;
+    let positions = graph.cast(positions, ElementType::F64)?;
+    let turns = graph.binary(Binary::Div, positions, period)?;
+
+    let mut y = graph.scalar(constant, ElementType::F64)?;
+    for (frequency, weight) in [(TAU, -first), (2.0 * TAU, second)] {
+        let angles = graph.with_number(Binary::Mul, turns, frequency)?;
+        let wave = graph.unary(Unary::Cos, angles)?;
+        let wave = graph.with_number(Binary::Mul, wave, weight)?;
+        y = graph.binary(Binary::Add, y, wave)?;
+    }
     let to = tensor::element_type(call.attributes.int_or("output_datatype", 1)?)?;
     Ok(vec![graph.cast(y, to)?])
 }
 
-#[derive(Clone, Copy)]
-struct Transform {
-    /// The length of the signal.
-    size: usize,
-    inverse: bool,
-    /// Whether the signal is real, and the spectrum leaves out its mirrored half.
-    onesided: bool,
-}
+/// Transforms `x [.., samples, 1 or 2]`, whose samples are cut or padded for a signal of `size`.
+fn transform(graph: &mut Emitter, x: ValueId, size: &Length, fourier: Fourier) -> Result<ValueId> {
+    let Fourier { inverse, onesided } = fourier;
+    let mut shape = graph.shape(x);
+    let axis = shape.len() - 2;
+    let parts = graph.fixed(&shape[axis + 1])?;
+    ensure!(
+        (1..=2).contains(&parts) && !(onesided && parts != 1 + usize::from(inverse)),
+        InvalidShape,
+        "the last axis of its input cannot have length {parts}"
+    );
+    ensure!(
+        graph.at_most(1, size),
+        InvalidShape,
+        "its length cannot be {size}"
+    );
+    let half = size.floor_div(2) + 1;
+    let (taken, results) = match (onesided, inverse) {
+        (true, true) => (&half, shape![size, 1]),
+        (true, false) => (size, shape![&half, 2]),
+        (false, _) => (size, shape![size, 2]),
+    };
 
-impl Transform {
-    /// Transforms `x [.., samples, 1 or 2]`, whose samples are cut or padded to those that it takes.
-    fn apply(self, graph: &mut Emitter, x: ValueId) -> Result<ValueId> {
-        let Self {
-            size,
-            inverse,
-            onesided,
-        } = self;
-        let mut shape = graph.fixed_shape(x)?;
-        let (parts, samples) = (shape.pop().unwrap_or(0), shape.pop().unwrap_or(0));
-        ensure!(
-            (1..=2).contains(&parts) && !(onesided && parts != 1 + usize::from(inverse)),
-            InvalidShape,
-            "the last axis of its input cannot have length {parts}"
-        );
-        ensure!(
-            (1..=LONGEST_TRANSFORM).contains(&size),
-            Unsupported,
-            "its length is {size}, and 1 to {LONGEST_TRANSFORM} are supported"
-        );
-        let half = size / 2 + 1;
-        let (taken, results, result_parts) = match (onesided, inverse) {
-            (true, true) => (half, size, 1),
-            (true, false) => (size, half, 2),
-            (false, _) => (size, size, 2),
-        };
-        let taken = taken.min(samples);
-
-        let (rows, columns) = (taken * parts, results * result_parts);
-        let entry = |index: usize| {
-            let (row, column) = (index / columns, index % columns);
-            let (sample, result) = (row / parts, column / result_parts);
-            let angle = TAU * (sample * result % size) as f64 / size as f64;
-            let (sine, cosine) = if inverse { angle } else { -angle }.sin_cos();
-            let mirrored = onesided && !(2 * sample).is_multiple_of(size);
-            let scale = match inverse {
-                true => (1.0 + f64::from(mirrored)) / size as f64,
-                false => 1.0,
-            };
-            scale * [[cosine, sine], [-sine, cosine]][row % parts][column % result_parts]
-        };
-        let matrix = graph.literal(&[rows, columns], (0..).map(entry))?;
-
-        let wide = graph.widen_float(x)?;
-        let matrix = graph.cast(matrix, graph.element_type(wide))?;
-        let lines = graph.narrow(wide, shape.len(), 0, taken)?;
-        let lines = graph.reshape(lines, &[shape.iter().product(), rows])?;
-        let y = matmul(graph, lines, matrix)?;
-        let y = graph.reshape(y, &[&shape[..], &[results, result_parts]].concat())?;
-        graph.cast(y, graph.element_type(x))
-    }
+    let wide = graph.widen_float(x)?;
+    let real = graph.element_type(wide);
+    let lines = if graph.at_most(taken, &shape[axis]) {
+        graph.narrow(wide, axis, 0, taken)?
+    } else {
+        shape[axis] = taken - &shape[axis];
+        let zeros = graph.zeros(real, &shape)?;
+        graph.concat(&[wide, zeros], axis)?
+    };
+    shape.splice(axis.., results);
+    let y = graph.emit(Op::Fourier(fourier), &[lines], real, shape)?;
+    graph.cast(y, graph.element_type(x))
 }
 
 fn discrete(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
@@ -126,52 +106,53 @@ fn discrete(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
         call.attributes.flag("inverse", false)?,
         call.attributes.flag("onesided", false)?,
     );
+    let samples = graph.shape(x).swap_remove(axis);
     let size = match call.optional(1) {
-        Some(size) => length(graph.number(size, "dft_length")?, "dft_length")?,
-        None if inverse && onesided => 2 * graph.fixed_shape(x)?[axis].saturating_sub(1),
-        None => graph.fixed_shape(x)?[axis],
+        Some(size) => graph.one_length(size, "dft_length")?,
+        None if inverse && onesided => (samples - 1) * 2,
+        None => samples,
     };
+    let size = graph.extent(size, "dft_length")?;
 
     let mut order: Vec<_> = (0..rank).collect();
     order.swap(axis, rank - 2);
     let lines = graph.transpose(x, &order)?;
-    let y = Transform {
-        size,
-        inverse,
-        onesided,
-    }
-    .apply(graph, lines)?;
+    let y = transform(graph, lines, &size, Fourier { inverse, onesided })?;
     Ok(vec![graph.transpose(y, &order)?])
 }
 
 fn short_time(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (x, window) = (call.input(0)?, call.optional(2));
-    let shape = graph.fixed_shape(x)?;
-    let [batch, samples, parts] = shape[..] else {
-        bail!(InvalidShape, "it takes 3 axes, not shape {shape:?}");
+    let shape = graph.shape(x);
+    let [batch, samples, parts] = match &shape[..] {
+        // PyTorch leaves out the last axis of a real signal, which ONNX Runtime allows.
+        [batch, samples] => shape![batch, samples, 1],
+        [batch, samples, parts] => shape![batch, samples, parts],
+        _ => bail!(InvalidShape, "it takes 2 or 3 axes, not shape {shape:?}"),
     };
-    let step = length(graph.number(call.input(1)?, "frame_step")?, "frame_step")?;
+    let step = graph.one_length(call.input(1)?, "frame_step")?;
+    let step = graph.extent(step, "frame_step")?;
     let size = match call.optional(3) {
-        Some(size) => length(graph.number(size, "frame_length")?, "frame_length")?,
-        None => window.map_or(Ok(samples), |window| graph.fixed_elements(window))?,
+        Some(size) => graph.one_length(size, "frame_length")?,
+        None => window.map_or(samples.clone(), |window| graph.elements(window)),
     };
+    let size = graph.extent(size, "frame_length")?;
     ensure!(
-        step > 0 && size <= samples,
+        graph.at_most(1, &step) && graph.at_most(&size, &samples),
         InvalidShape,
         "frames of {size} every {step} do not fit {samples} samples"
     );
 
-    let count = (samples - size) / step + 1;
-    let strides = [samples * parts, step.min(samples) * parts, parts, 1];
-    let mut frames = graph.view(x, 0, &[batch, count, size, parts], &strides)?;
+    let count = (&samples - &size).floor_div(&step) + 1;
+    let strides = shape![&samples * &parts, step * &parts, &parts, 1];
+    let mut frames = graph.view(x, 0, &shape![batch, count, &size, parts], &strides)?;
     if let Some(window) = window {
-        let window = graph.reshape(window, &[size, 1])?;
+        let window = graph.reshape(window, &shape![&size, 1])?;
         frames = graph.binary(Binary::Mul, frames, window)?;
     }
-    let transform = Transform {
-        size,
+    let fourier = Fourier {
         inverse: false,
         onesided: call.attributes.flag("onesided", true)?,
     };
-    Ok(vec![transform.apply(graph, frames)?])
+    Ok(vec![transform(graph, frames, &size, fourier)?])
 }

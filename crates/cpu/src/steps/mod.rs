@@ -4,7 +4,10 @@ mod attention;
 mod elementwise;
 mod fallback;
 mod forest;
+mod fourier;
+mod gather_elements;
 mod gelu;
+mod grid_sample;
 mod layer;
 mod movement;
 mod normalize;
@@ -12,8 +15,12 @@ mod pool;
 mod quantize;
 mod recurrent;
 mod reduce;
+mod resize;
+mod roi_align;
+mod scan;
 mod scatter;
 mod standardize;
+mod top;
 
 use microtome_compiler::Error;
 use microtome_compiler::group::Kind;
@@ -79,6 +86,13 @@ pub fn lower(lowering: &mut Lowering, node: &Node) -> Result<(), Error> {
         Op::Softmax { axis, log } => reduce::softmax(lowering, node, *axis, *log),
         Op::Reduce { reduction, axis } => reduce::reduce(lowering, node, *reduction, *axis),
         Op::Standardize { epsilon } => standardize::lower(lowering, node, *epsilon)?,
+        Op::GatherElements { axis } => gather_elements::lower(lowering, node, *axis),
+        Op::TopK { axis, largest } => top::lower(lowering, node, *axis, *largest),
+        Op::Scan(scan) => scan::lower(lowering, node, scan),
+        Op::Fourier(kind) => fourier::lower(lowering, node, *kind)?,
+        Op::Resize(resize) => resize::lower(lowering, node, resize),
+        Op::GridSample(sample) => grid_sample::lower(lowering, node, sample),
+        Op::RoiAlign(align) => roi_align::lower(lowering, node, align),
         _ => Lowered::Declined,
     };
     if let Lowered::Declined = lowered {

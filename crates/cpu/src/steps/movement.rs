@@ -199,10 +199,15 @@ impl Gather {
         in_range
     }
 
-    /// The entry that `index` names, which is past the last if the index is out of range.
     #[inline(always)]
     fn entry(&self, index: i64) -> usize {
-        let origin = if index < 0 { self.entries } else { 0 };
-        origin.wrapping_add_signed(isize::try_from(index).unwrap_or(isize::MAX))
+        entry(index, self.entries)
     }
+}
+
+/// The one of `entries` that `index` names, which is past the last if the index is out of range.
+#[inline(always)]
+pub(super) fn entry(index: i64, entries: usize) -> usize {
+    let origin = if index < 0 { entries } else { 0 };
+    origin.wrapping_add_signed(isize::try_from(index).unwrap_or(isize::MAX))
 }
