@@ -25,7 +25,15 @@ enum StepKind : unsigned {
     EQUAL,
     LESS,
     LESS_OR_EQUAL,
-    SELECT
+    SELECT,
+    AND,
+    OR,
+    XOR,
+    SHIFT_LEFT,
+    SHIFT_RIGHT,
+    UNSIGNED_SHIFT_RIGHT,
+    UNSIGNED_DIV,
+    UNSIGNED_REM
 };
 
 // Every kind but `APPLY` takes the next operand. `SELECT` takes its condition, then one more.
@@ -46,6 +54,21 @@ struct Chain {
     Step steps[MAX_STEPS];
 };
 
+__device__ inline u64 on_bits(StepKind kind, u64 a, u64 b, Fault* faults) {
+    switch (kind) {
+    case AND: return a & b;
+    case OR: return a | b;
+    case XOR: return a ^ b;
+    case SHIFT_LEFT: return b < 64 ? a << b : 0;
+    case SHIFT_RIGHT: return i64(a) >> min(b, u64(63));
+    case UNSIGNED_SHIFT_RIGHT: return b < 64 ? a >> b : 0;
+    default:
+        if (b != 0) return kind == UNSIGNED_DIV ? a / b : a % b;
+        report(faults, INVALID_VALUE, 0);
+        return 0;
+    }
+}
+
 template <class T> __device__ T arithmetic(StepKind kind, T a, T b, Fault* faults) {
     if constexpr (IS_FLOAT<T>) {
         switch (kind) {
@@ -57,6 +80,7 @@ template <class T> __device__ T arithmetic(StepKind kind, T a, T b, Fault* fault
         default: return pow(a, b);
         }
     } else {
+        if (sizeof(T) == sizeof(u64) && kind >= AND) return T(on_bits(kind, a, b, faults));
         if (kind == ADD) return T(u64(a) + u64(b));
         if (kind == SUB) return T(u64(a) - u64(b));
         if (kind == MUL) return T(u64(a) * u64(b));

@@ -40,6 +40,102 @@ KERNEL(gather, Gather) {
     }
 }
 
+__device__ inline void move_element(unsigned bytes, Tensor from, unsigned source, Tensor to,
+                                    unsigned target) {
+    switch (bytes) {
+    case 1: to.row<unsigned char>()[target] = from.row<unsigned char>()[source]; break;
+    case 2: to.row<unsigned short>()[target] = from.row<unsigned short>()[source]; break;
+    case 4: to.row<unsigned>()[target] = from.row<unsigned>()[source]; break;
+    default: to.row<u64>()[target] = from.row<u64>()[source];
+    }
+}
+
+struct GatherElements {
+    Fault* faults;
+    Tensor data;
+    Tensor indices;
+    Tensor output;
+    unsigned element_bytes;
+    unsigned count;
+    unsigned size;
+    unsigned inner;
+    unsigned sharing;  // How many neighbouring elements have one index.
+};
+
+KERNEL(gather_elements, GatherElements) {
+    await_previous_kernel();
+    const unsigned element = thread_in_row();
+    if (element >= p.output.row_elements) return;
+
+    const i64 index = p.indices.load<i64>(element / p.sharing);
+    const u64 entry = index < 0 ? index + p.size : index;
+    if (entry >= p.size) return report(p.faults, INDEX_OUT_OF_RANGE, index, p.size);
+
+    const unsigned line = element / p.inner / p.count * p.size + entry;
+    move_element(p.element_bytes, p.data, line * p.inner + element % p.inner, p.output, element);
+}
+
+enum Combination : unsigned { REPLACE, ADD, MUL, MIN, MAX };
+
+// The output starts as a copy of the data. Each of its elements is then written by one thread.
+struct Scatter {
+    Fault* faults;
+    Tensor positions;
+    Tensor order;  // The updates by position, and in their own order where positions are equal.
+    Tensor updates;
+    Tensor output;
+    unsigned element_bytes;
+    unsigned count;
+    unsigned size;
+    unsigned width;
+    Combination combination;
+
+    __device__ bool has_position(unsigned slot, i64 position) const {
+        return slot < count && positions.row<i64>()[order.row<unsigned>()[slot]] == position;
+    }
+};
+
+template <class T, class Wrapping = T>
+__device__ void combine(const Scatter& p, unsigned slot, i64 position, unsigned column) {
+    T& target = p.output.row<T>()[position * p.width + column];
+    T total = target;
+    for (; p.has_position(slot, position); slot++) {
+        const T update = p.updates.row<T>()[p.order.row<unsigned>()[slot] * p.width + column];
+        switch (p.combination) {
+        case ADD: total = Wrapping(total) + Wrapping(update); break;
+        case MUL: total = Wrapping(total) * Wrapping(update); break;
+        case MIN: total = least(total, update); break;
+        default: total = greatest(total, update);
+        }
+    }
+    target = total;
+}
+
+KERNEL(scatter, Scatter) {
+    await_previous_kernel();
+    const unsigned threads = gridDim.x * blockDim.x;
+    for (unsigned item = thread_in_row(); item < p.count * p.width; item += threads) {
+        const unsigned slot = item / p.width, column = item % p.width;
+        const unsigned update = p.order.row<unsigned>()[slot];
+        const i64 position = p.positions.row<i64>()[update];
+
+        if (u64(position) >= p.size) {
+            report(p.faults, INDEX_OUT_OF_RANGE, position, p.size);
+        } else if (p.combination == REPLACE) {
+            if (p.has_position(slot + 1, position)) continue;
+            move_element(p.element_bytes, p.updates, update * p.width + column, p.output,
+                         position * p.width + column);
+        } else if (slot == 0 || !p.has_position(slot - 1, position)) {
+            switch (p.output.type) {
+            case F32: combine<float>(p, slot, position, column); break;
+            case F64: combine<double>(p, slot, position, column); break;
+            case I32: combine<int, unsigned>(p, slot, position, column); break;
+            default: combine<i64, u64>(p, slot, position, column);
+            }
+        }
+    }
+}
+
 struct Lookup {
     Fault* faults;
     Tensor input;

@@ -44,14 +44,18 @@ kernels! {
         ChainI64 = "chain_i64", ChainU64 = "chain_u64", ReluF16 = "relu_f16",
         Quantize = "quantize", Dequantize = "dequantize";
     "forest.cu": ForestF32 = "forest_f32", ForestF64 = "forest_f64";
-    "indexing.cu": Gather = "gather", Lookup = "lookup";
+    "indexing.cu": Gather = "gather", GatherElements = "gather_elements", Scatter = "scatter",
+        Lookup = "lookup";
     "layer_norm.cu": LayerNormF32 = "layer_norm_f32", LayerNormF16 = "layer_norm_f16",
         LayerNormF32ToF16 = "layer_norm_f32_to_f16";
     "lines.cu": ReduceFloat = "reduce_float", ReduceInteger = "reduce_integer",
         SoftmaxF32 = "softmax_f32", SoftmaxF64 = "softmax_f64", Standardize = "standardize";
     "product.cu": ProductFloat = "product_float", ProductInteger = "product_integer";
+    "rare.cu": RareFunction = "rare_function";
     "recurrent.cu": Recurrent = "recurrent";
     "resident.cu": Resident = "resident";
+    "sampling.cu": Resize = "resize", GridSample = "grid_sample", RoiAlign = "roi_align";
+    "sequences.cu": MergeRuns = "merge_runs", Scan = "scan", FourierPass = "fourier_pass";
     "staging.cu": Transfer = "transfer", Finish = "finish", Stamp = "stamp";
     "windows.cu": ConvolutionF32 = "convolution_f32", ConvolutionF16 = "convolution_f16",
         QuantizedConvolution = "quantized_convolution", PoolF32 = "pool_f32", PoolF16 = "pool_f16",

@@ -1,7 +1,7 @@
 //! Elementwise nodes, copies and casts, which are all chains to `elementwise.cu`.
 
 use microtome_compiler::ir::{
-    Binary, Comparison, MAX_RANK, Node, Op, Unary, ValueId, View, dense_strides,
+    Binary, Bits, Comparison, Function, MAX_RANK, Node, Op, Unary, ValueId, View, dense_strides,
 };
 use microtome_convert::ElementType;
 
@@ -32,6 +32,7 @@ enum Step {
     Cast,
     Apply(Unary),
     Combine(Binary),
+    Bits(Bits),
     Compare(Comparison),
     Select,
 }
@@ -53,6 +54,7 @@ impl<'a> Link<'a> {
             Op::Cast => Step::Cast,
             Op::Unary(function) => Step::Apply(function),
             Op::Binary(function) => Step::Combine(function),
+            Op::Bits(function) => Step::Bits(function),
             Op::Compare(test) => Step::Compare(test),
             Op::Select => Step::Select,
             _ => return None,
@@ -73,7 +75,7 @@ impl<'a> Link<'a> {
         let other = usize::from(!self.swapped);
         match self.op {
             Step::Cast | Step::Apply(_) => vec![],
-            Step::Combine(_) | Step::Compare(_) => vec![self.inputs[other]],
+            Step::Combine(_) | Step::Bits(_) | Step::Compare(_) => vec![self.inputs[other]],
             Step::Select => vec![self.inputs[0], self.inputs[1 + other]],
         }
     }
@@ -212,6 +214,45 @@ impl Lowering<'_> {
         self.launch(name_of(function), call, tensor.row_elements);
     }
 
+    pub(super) fn rare_function(&mut self, node: &Node, function: Function) {
+        let Form { tensor, order } = self.form(node.inputs[0]);
+        let output = self.define(
+            node.output,
+            self.graph.tensor_type(node.output).element_type,
+            order,
+        );
+        let arguments = Arguments::default()
+            .tensors([tensor, output])
+            .counts([function as usize]);
+        let call = spread(Kernel::RareFunction, arguments, output.row_elements, 1);
+        self.launch(name_of(function), call, 4 * output.row_elements);
+    }
+
+    pub(super) fn reinterpret(&mut self, node: &Node) {
+        let [from, to] =
+            [node.inputs[0], node.output].map(|it| self.graph.tensor_type(it).element_type);
+        let element_type = match from.size() {
+            1 => ElementType::U8,
+            2 => ElementType::U16,
+            4 => ElementType::I32,
+            _ => ElementType::I64,
+        };
+        let [source, target] = [
+            self.plain(node.inputs[0], from),
+            self.define(node.output, to, None),
+        ]
+        .map(|tensor| {
+            Strided::new(
+                Tensor {
+                    element_type,
+                    ..tensor
+                },
+                &[1],
+            )
+        });
+        self.move_elements("bit cast", &[self.elements(node.output)], source, target);
+    }
+
     pub(super) fn copy(&mut self, node: &Node, view: &View) {
         let tensor = self.plain_as_stored(node.inputs[0]);
         let target = self.define(node.output, tensor.element_type, None);
@@ -306,6 +347,7 @@ impl Step {
             Self::Compare(Comparison::Less) => 10,
             Self::Compare(Comparison::LessOrEqual) => 11,
             Self::Select => 12,
+            Self::Bits(function) => 13 + function as usize,
         }
     }
 
@@ -313,6 +355,7 @@ impl Step {
         match self {
             Self::Apply(function) => name_of(function),
             Self::Combine(function) => name_of(function),
+            Self::Bits(function) => name_of(function),
             Self::Compare(test) => name_of(test),
             Self::Cast | Self::Select => name_of(self),
         }

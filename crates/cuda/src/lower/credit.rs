@@ -52,7 +52,11 @@ impl Lowering<'_> {
             // These read a part of their source, which the model's own figures allow for.
             if matches!(
                 launch.call.kernel,
-                Kernel::Gather | Kernel::Lookup | Kernel::ForestF32 | Kernel::ForestF64
+                Kernel::Gather
+                    | Kernel::GatherElements
+                    | Kernel::Lookup
+                    | Kernel::ForestF32
+                    | Kernel::ForestF64
             ) {
                 continue;
             }

@@ -15,6 +15,8 @@ mod product;
 mod quantized;
 mod recurrent;
 mod resident;
+mod sampling;
+mod sequences;
 mod strides;
 mod tensors;
 mod weights;
@@ -126,6 +128,16 @@ impl<'a> Lowering<'a> {
             Op::Copy(view) => self.copy(node, view),
             &Op::Concat { axis } => self.concat(node, axis),
             &Op::Gather { axis } => self.gather(node, axis),
+            &Op::GatherElements { axis } => self.gather_elements(node, axis),
+            &Op::Scatter { combine } => self.scatter(node, combine),
+            Op::Reinterpret => self.reinterpret(node),
+            &Op::Function(function) => self.rare_function(node, function),
+            &Op::TopK { axis, largest } => self.top(node, axis, largest),
+            Op::Scan(scan) => self.scan(node, scan),
+            &Op::Fourier(fourier) => self.fourier(node, fourier)?,
+            Op::Resize(resize) => self.resize(node, resize),
+            Op::GridSample(sample) => self.grid_sample(node, sample),
+            Op::RoiAlign(align) => self.roi_align(node, align),
             Op::Lookup { keys, strict } => self.lookup(node, keys, *strict),
             &Op::Reduce { reduction, axis } => self.reduce(node, reduction, axis),
             &Op::Softmax { axis, log } => self.softmax(node, axis, log),

@@ -33,11 +33,14 @@ pub fn bad_data_fails_its_own_row_alone(gpu: &Gpu) {
         index: -12,
         size: 11,
     };
+    let past_nine = Fault::IndexOutOfRange { index: 9, size: 9 };
     let invalid = |value| Fault::InvalidValue { value };
 
     for (name, input, bytes, fault) in [
         ("embedding", 0, (1_i64 << 40).as_bytes(), far),
         ("embedding", 0, (-12_i64).as_bytes(), below),
+        ("scatters", 0, 9_i64.as_bytes(), past_nine),
+        ("roi_aligns", 0, 9_i64.as_bytes(), past_nine),
         ("lstm", 1, 10_i32.as_bytes(), invalid(10)),
         ("gru", 1, (-1_i32).as_bytes(), invalid(-1)),
         ("categories", 0, 9_i64.as_bytes(), invalid(9)),

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test program uses its own part")]
 
+mod composites;
 mod network;
 pub mod serial;
 pub mod skipping;
@@ -40,6 +41,15 @@ pub const ZOO: &[(&str, Recipe)] = &[
     ("categories", categories),
     ("integers", integers),
     ("doubles", doubles),
+    ("resizes", composites::resizes),
+    ("grid_samples", composites::grid_samples),
+    ("roi_aligns", composites::roi_aligns),
+    ("rankings", composites::rankings),
+    ("scans", composites::scans),
+    ("transforms", composites::transforms),
+    ("scatters", composites::scatters),
+    ("rare_functions", composites::rare_functions),
+    ("bits", composites::bits),
 ];
 
 pub fn bind(file: &[u8], shapes: &[Vec<usize>]) -> Graph {
