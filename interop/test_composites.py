@@ -131,9 +131,13 @@ def test_gathers_along_an_axis(microtome, graph):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64])
 def test_running_sums_have_the_same_bits(microtome, graph, random, dtype):
-    x = graph.input(["batch", 300, 3], dtype=dtype, sample=lambda shape: random.normal(0, 99, shape))
+    x = graph.input(
+        ["batch", 300, 3], dtype=dtype, sample=lambda shape: random.normal(0, 99, shape)
+    )
     outputs = [
-        graph.node("CumSum", x, graph.integers(axis), reverse=reverse, exclusive=graph.between(0, 1))
+        graph.node(
+            "CumSum", x, graph.integers(axis), reverse=reverse, exclusive=graph.between(0, 1)
+        )
         for axis in (1, 2)
         for reverse in (0, 1)
     ]
@@ -162,11 +166,17 @@ def test_fourier_transforms_of_any_length(microtome, graph, length, dtype):
 
 
 def test_short_time_transform_of_a_signal_with_two_open_axes(microtome, graph, random):
-    x, size = graph.input(["batch", "samples"]), graph.integers(64)
+    x, size = graph.input(["batch", "samples", 1]), graph.integers(64)
     y = graph.node("STFT", x, graph.integers(24), graph.node("HannWindow", size), size)
-    shapes = [(1, 64), (3, 1000)]
-    feeds = [{"x": random.standard_normal(shape, np.float32)} for shape in shapes]
-    assert_runs(microtome, graph.finish(y), *feeds)
+    # The standard asks for three axes, and PyTorch exports two behind a reshape that hides them.
+    model = graph.finish(y)
+    del model.graph.input[0].type.tensor_type.shape.dim[2]
+    plain = Oracle(graph.finish(y))
+
+    for shape in [(1, 64), (3, 1000)]:
+        signal = random.standard_normal(shape, np.float32)
+        actual = microtome.run(microtome.write_model(model), microtome.write_inputs({x: signal}))
+        assert_same(actual, plain.run({x: signal[..., None]}))
 
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])

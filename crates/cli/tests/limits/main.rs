@@ -44,8 +44,7 @@ limits! {
         elements_on_a_gpu: "elements on a GPU",
         stride: "stride, dilation, window pad or pool kernel",
         list_entries: "entries in a list of axes, sizes or the like",
-        top_k: "`k` of `TopK`",
-        transform: "length of a Fourier transform",
+        sampling_ratio: "`sampling_ratio` of `RoiAlign`",
     }
     devices {
         loaded_models: "models",

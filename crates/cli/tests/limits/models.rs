@@ -178,17 +178,12 @@ pub fn list_entries(limit: usize) {
     });
 }
 
-pub fn top_k(limit: usize) {
-    assert_edge(limit, |k| {
-        let model = taking(&[2 * limit]).initializer("k", &[1], &[k as i64]);
-        prepare(model.node("TopK", &["x", "k"], &["y", "where"], &[]))
-    });
-}
-
-pub fn transform(limit: usize) {
-    // Two samples, padded to the length, keep its matrix small.
-    assert_edge(limit, |length| {
-        let model = taking(&[1, 2, 1]).initializer("length", &[], &[length as i64]);
-        prepare(model.node("DFT", &["x", "length"], &["y"], &[]))
+pub fn sampling_ratio(limit: usize) {
+    assert_edge(limit, |ratio| {
+        let model = taking(&[1, 1, 2, 2])
+            .initializer("boxes", &[1, 4], &[0_f32, 0.0, 1.0, 1.0])
+            .initializer("images", &[1], &[0_i64]);
+        let ratio = [("sampling_ratio", (ratio as i64).into())];
+        prepare(model.node("RoiAlign", &["x", "boxes", "images"], &["y"], &ratio))
     });
 }

@@ -167,12 +167,9 @@ fn what_is_not_implemented_is_refused_by_name() {
         (
             image().op(
                 "y = Resize x",
-                &[(
-                    "coordinate_transformation_mode",
-                    "tf_crop_and_resize".into(),
-                )],
+                &[("coordinate_transformation_mode", "quarter_pixel".into())],
             ),
-            "tf_crop_and_resize",
+            "quarter_pixel",
         ),
         (
             image().op("y = Pad x", &[("mode", "mirror".into())]),

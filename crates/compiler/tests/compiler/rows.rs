@@ -80,6 +80,26 @@ fn ordinary_models_are_proved_and_do_stack() {
             "softmax within a row",
             batch().op("y = Softmax x", &[("axis", 1.into())]),
         ),
+        ("the best of each row", batch().op("y _ = TopK x 2", &[])),
+        (
+            "a gather within each row",
+            batch()
+                .op("best = ArgMax x", &[("axis", 1.into())])
+                .op("first = Slice best 0 1 2", &[])
+                .op("y = GatherND x first", &[("batch_dims", 1.into())]),
+        ),
+        ("running sums", batch().op("y = CumSum x 1", &[])),
+        (
+            "a resize to sizes",
+            join(batch(), "size = Concat n 3 2").op("y = Resize x _ _ size", &[]),
+        ),
+        (
+            "a spectrum",
+            batch()
+                .ints("last", &[3])
+                .op("a = Unsqueeze x last", &[])
+                .op("y = DFT a", &[]),
+        ),
         (
             "static quantization",
             quantized_layer(&[-1, 3], &[2, 3], "Gemm", &[("transB", 1.into())]),
@@ -113,6 +133,14 @@ fn models_that_mix_rows_or_count_them_are_not_proved() {
             batch()
                 .ints("many", &[100_000])
                 .op("y = Slice x 0 many 0", &[]),
+        ),
+        ("running sums of rows", batch().op("y = CumSum x 0", &[])),
+        (
+            "a gather across rows",
+            batch()
+                .op("zeros = Sub x x", &[])
+                .op("first = Cast zeros", &[("to", 7.into())])
+                .op("y = GatherElements x first", &[]),
         ),
         ("the first row", batch().op("y = Gather x 0", &[])),
         ("rows twice over", join(batch(), "y = Concat x x")),
