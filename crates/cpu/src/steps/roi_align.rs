@@ -11,7 +11,7 @@ use crate::batch::{Batch, Step};
 use crate::buffer::view_mut;
 use crate::kernels::mix::add_pixels;
 use crate::lower::{Draft, Lowering, Order};
-use crate::simd::{LANES, Simd, dispatch};
+use crate::simd::{Simd, dispatch};
 
 /// How many taps are summed in registers.
 const MAX_TAPS: usize = 32;
@@ -152,14 +152,16 @@ impl RoiAlign {
         if !self.align.takes_max {
             return add_pixels(simd, image, taps, output);
         }
-        let channels = output.len();
-        for (first, peaks) in (0..).step_by(LANES).zip(output.chunks_mut(LANES)) {
-            let mut peak = simd.load(peaks);
-            for &(pixel, weight) in taps {
-                let values = simd.load(&image[pixel * channels + first..]);
-                peak = simd.greatest(peak, simd.multiply(values, simd.splat(weight)));
+        for &(pixel, weight) in taps {
+            let values = &image[pixel * output.len()..];
+            for (peak, value) in output.iter_mut().zip(values) {
+                let term = value * weight;
+                *peak = if term > *peak || term.is_nan() {
+                    term
+                } else {
+                    *peak
+                };
             }
-            simd.store(peak, peaks);
         }
     }
 }
