@@ -16,7 +16,9 @@ use crate::simd::{LANES, Simd, dispatch};
 use crate::team::{Shared, cut};
 
 const BLOCK: usize = 64;
-const MAX_TAPS: usize = 4_usize.pow(ir::GridSample::MAX_AXES as u32);
+
+/// Those of a cubic filter along three axes.
+const MAX_TAPS: usize = 4 * 4 * 4;
 
 /// The pixel of a tap that reads zero. It is past the end of any image.
 const OUTSIDE: u32 = u32::MAX;
