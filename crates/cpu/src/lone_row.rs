@@ -9,9 +9,8 @@ use microtome_convert::ElementType;
 use zerocopy::{IntoBytes, transmute};
 
 use crate::buffer::Buffer;
-use crate::kernels::gemm::{Float, Narrow, Registers, WORD};
 use crate::kernels::maps;
-use crate::simd::{InstructionSet, LANES, Simd, dispatch};
+use crate::simd::{InstructionSet, LANES, Narrow, Simd, Vectors, dispatch};
 
 const MAX_LAYERS: usize = 8;
 /// The most values in any tensor of the model.
@@ -94,14 +93,8 @@ impl LoneRow {
     }
 
     #[inline(always)]
-    fn run_with<R: Registers<Float>>(
-        &self,
-        registers: R,
-        arena: &mut [u8],
-        input: usize,
-        output: usize,
-    ) {
-        let simd = registers.simd();
+    fn run_with<V: Vectors>(&self, vectors: V, arena: &mut [u8], input: usize, output: usize) {
+        let simd = vectors.simd();
         let layers = &self.layers[..self.count];
         let mut values = Values::default();
         let bytes = layers[0].depth * size_of::<f32>();
@@ -117,7 +110,7 @@ impl LoneRow {
                 macro_rules! widths {
                     ($($width:literal)*) => {
                         match sums.len() {
-                            $($width => strip::<R, $width>(registers, (values, &masks), lines, layer, sums),)*
+                            $($width => strip::<V, $width>(vectors, (values, &masks), lines, layer, sums),)*
                             _ => unreachable!("no strip is wider"),
                         }
                     };
@@ -208,29 +201,29 @@ fn nonzero<S: Simd>(simd: S, values: &Values, depth: usize) -> [u64; MAX_VALUES 
 }
 
 #[inline(always)]
-fn strip<R: Registers<Float>, const WIDTH: usize>(
-    registers: R,
+fn strip<V: Vectors, const WIDTH: usize>(
+    vectors: V,
     (values, masks): (&Values, &[u64]),
     lines: &[Vector],
     layer: Layer,
     results: &mut [Vector],
 ) {
     let (values, (lines, _)) = (values.as_flattened(), lines.as_chunks::<WIDTH>());
-    let (simd, pieces) = (registers.simd(), R::LANES / LANES);
+    let (simd, pieces) = (vectors.simd(), V::LANES / LANES);
 
     // Whole registers take most of a line, and a short vector takes what is left.
     let whole = WIDTH / pieces;
-    let (mut sums, mut last) = ([registers.splat([0; WORD]); WIDTH], simd.splat(0.0));
+    let (mut sums, mut last) = ([vectors.zero(); WIDTH], simd.splat(0.0));
     for (block, &(mut mask)) in masks.iter().enumerate() {
         while mask != 0 {
             let position = block * BLOCK + mask.trailing_zeros() as usize;
             mask &= mask - 1;
             let (value, line) = (values[position], &lines[position]);
-            let spread = registers.splat(value.to_ne_bytes());
-            for (sum, vectors) in sums.iter_mut().zip(line.chunks_exact(pieces)) {
+            let spread = vectors.splat(value.to_ne_bytes());
+            for (sum, pieces) in sums.iter_mut().zip(line.chunks_exact(pieces)) {
                 // SAFETY: these vectors are as long as one register.
-                let weights = unsafe { registers.load(vectors.as_ptr().cast()) };
-                *sum = registers.multiply_add(spread, weights, *sum);
+                let weights = unsafe { vectors.load(pieces.as_ptr()) };
+                *sum = vectors.multiply_add(spread, weights, *sum);
             }
             if whole * pieces < WIDTH {
                 last = simd.multiply_add(simd.splat(value), simd.floats(line[WIDTH - 1]), last);
@@ -244,7 +237,7 @@ fn strip<R: Registers<Float>, const WIDTH: usize>(
         .enumerate()
     {
         let sum = match index < whole * pieces {
-            true => registers.piece(sums[index / pieces], index % pieces),
+            true => vectors.piece(sums[index / pieces], index % pieces),
             false => last,
         };
         let sum = simd.add(sum, simd.floats(bias));

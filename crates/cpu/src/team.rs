@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use microtome_engine::crew;
 
-use crate::buffer::LINE;
+use crate::buffer::{LINE, Plain};
 
 /// The least work that is worth handing to another core.
 const PART_CYCLES: usize = 20_000;
@@ -32,13 +32,19 @@ impl Team {
         Self::new(self.seats.min(seats))
     }
 
-    /// Into how many parts to cut work of about this many processor cycles.
+    /// How many threads should share work of about this many processor cycles.
     #[inline(always)]
-    pub fn parts(self, cycles: usize) -> usize {
+    pub fn threads(self, cycles: usize) -> usize {
         if self.seats == 1 || cycles < 2 * PART_CYCLES {
             return 1;
         }
-        match crew::size().min(self.seats) {
+        crew::size().min(self.seats).min(cycles / PART_CYCLES)
+    }
+
+    /// Into how many parts to cut such work.
+    #[inline(always)]
+    pub fn parts(self, cycles: usize) -> usize {
+        match self.threads(cycles) {
             1 => 1,
             threads => (cycles / PART_CYCLES).min(threads * PARTS_PER_THREAD),
         }
@@ -55,12 +61,16 @@ impl Team {
     }
 
     /// As [`Self::each`], with a share of `scratch` that no other thread uses meanwhile.
+    #[inline]
     pub fn each_with(
         self,
         parts: usize,
         scratch: &mut [u8],
         task: impl Fn(usize, &mut [u8]) + Sync,
     ) {
+        if self.seats == 1 {
+            return (0..parts).for_each(|part| task(part, scratch));
+        }
         let share = scratch.len() / LINE / self.seats * LINE;
         let scratch = Shared::from(scratch);
         crew::split(parts, self.seats, &|part, seat| {
@@ -118,6 +128,19 @@ impl<'a, T> From<&'a mut [T]> for Shared<'a, T> {
         Self {
             start: slice.as_mut_ptr(),
             length: slice.len(),
+            borrow: PhantomData,
+        }
+    }
+}
+
+impl<'a> Shared<'a, u8> {
+    /// Views aligned bytes as whole elements.
+    #[inline(always)]
+    pub fn view<T: Plain>(self) -> Shared<'a, T> {
+        assert!(self.start.cast::<T>().is_aligned());
+        Shared {
+            start: self.start.cast(),
+            length: self.length / size_of::<T>(),
             borrow: PhantomData,
         }
     }

@@ -128,6 +128,7 @@ KERNEL(convolution_f16, Convolution) {
 
 struct QuantizedConvolution {
     Filters filters;
+    Tensor row_zero_point;  // If present, it replaces input_zero_point.
     const int* weight_zero_points;
     const float* scales;
     int input_zero_point;
@@ -145,7 +146,9 @@ KERNEL(quantized_convolution, QuantizedConvolution) {
     // Flipping the top bit turns a signed byte into an unsigned one that is greater by 128.
     const int flip = f.input.type == I8 ? 0x80 : 0;
     const unsigned channel = team.item % f.output_channels;
-    const int input_zero = p.input_zero_point + flip, weight_zero = p.weight_zero_points[channel];
+    const Tensor& given = p.row_zero_point;
+    const int input_zero = (given.data ? given.load<int>(0) : p.input_zero_point) + flip;
+    const int weight_zero = p.weight_zero_points[channel];
     const unsigned char* input = f.input.row<unsigned char>();
     const signed char* weights = f.weights.row<signed char>();
 
@@ -154,8 +157,11 @@ KERNEL(quantized_convolution, QuantizedConvolution) {
     });
     if (team.member != 0) return;
 
-    const float y = int(sum + f.bias.row<unsigned>()[channel]) * p.scales[channel];
-    if (f.output.type == F32) {
+    const int total = sum + f.bias.row<unsigned>()[channel];
+    const float y = total * p.scales[channel];
+    if (f.output.type == I32) {
+        f.output.row<int>()[team.item] = total;
+    } else if (f.output.type == F32) {
         f.output.row<float>()[team.item] = y;
     } else {
         const float level = fminf(fmaxf(rintf(y) + p.output_zero_point, p.least), p.greatest);

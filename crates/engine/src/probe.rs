@@ -134,7 +134,9 @@ fn operations(graph: &Graph, node: &Node) -> u64 {
         Op::QuantizedDense(layer) | Op::QuantizedConvolution { weights: layer, .. } => {
             product(output.elements(), depth(&layer.weights))
         }
-        Op::MatMul => product(output.elements(), input.shape[input.shape.len() - 1]),
+        Op::MatMul | Op::BlockDense(_) => {
+            product(output.elements(), input.shape[input.shape.len() - 1])
+        }
         Op::Attention(_) => {
             let keys = graph.tensor_type(node.inputs[1]).shape[input.shape.len() - 2];
             product(input.elements() + output.elements(), keys)
@@ -165,6 +167,9 @@ fn operations(graph: &Graph, node: &Node) -> u64 {
 fn weight_bytes(op: &Op) -> u64 {
     let bytes = match op {
         Op::Dense(dense) => dense.weights.tensor_type().bytes(),
+        Op::BlockDense(layer) => {
+            layer.codes.tensor_type().bytes() + layer.scales.tensor_type().bytes()
+        }
         Op::Convolution(layer) | Op::TransposedConvolution(layer) => {
             layer.weights.tensor_type().bytes()
         }

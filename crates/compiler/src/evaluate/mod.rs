@@ -4,6 +4,7 @@
 //! rare operations, and is the reference that faster kernels are tested against.
 
 mod attention;
+mod blocks;
 mod cache;
 mod cast;
 mod coupling;
@@ -32,6 +33,7 @@ use self::walk::Walk;
 use crate::ir::{FourierLine, Graph, Node, Op, TensorType};
 use crate::{Error, Fault};
 
+pub use self::blocks::{block_code, block_scale};
 pub(crate) use self::cache::Cache;
 pub(crate) use self::fold::Folder;
 pub(crate) use self::quantized::{integer_range, quantize_one};
@@ -93,6 +95,10 @@ impl Evaluator {
     pub fn new(graph: &Graph, node: &Node) -> Result<Self, Error> {
         let weights = match &node.op {
             Op::Dense(layer) => vec![&layer.weights],
+            Op::BlockDense(layer) => [&layer.codes, &layer.scales]
+                .into_iter()
+                .chain(&layer.zero_points)
+                .collect(),
             Op::Convolution(layer) | Op::TransposedConvolution(layer) => vec![&layer.weights],
             Op::QuantizedDense(layer) | Op::QuantizedConvolution { weights: layer, .. } => {
                 vec![&layer.weights]
@@ -159,7 +165,7 @@ impl Evaluator {
     pub(crate) fn work(&self) -> usize {
         let per_output = |weights: &TensorType| weights.around(0)[2];
         let (count, each) = match &self.op {
-            Op::MatMul | Op::Dense(_) | Op::QuantizedDense(_) => {
+            Op::MatMul | Op::Dense(_) | Op::BlockDense(_) | Op::QuantizedDense(_) => {
                 let depth = self.inputs[0].shape.last().copied().unwrap_or(1);
                 (self.output.elements(), depth)
             }
@@ -316,6 +322,7 @@ impl Evaluator {
             Op::RoiAlign(align) => with_float!(source, sampling::roi_align(run, align, output))?,
             Op::MatMul => with_number!(source, linear::matmul(run, output))?,
             Op::Dense(layer) => linear::dense(run, layer, typed(output))?,
+            Op::BlockDense(layer) => blocks::dense(run, layer, typed(output))?,
             Op::Convolution(layer) => window::convolution(run, layer, typed(output))?,
             Op::TransposedConvolution(layer) => window::transposed(run, layer, typed(output))?,
             Op::Pool(pool) => window::pool(run, pool, typed(output))?,

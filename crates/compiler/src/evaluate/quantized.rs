@@ -93,16 +93,26 @@ fn centring(run: &Run, layer: &QuantizedWeights) -> impl Fn(u8) -> i32 + use<> {
     } else {
         0
     };
-    let zero_point = layer.input_zero_point + i32::from(flip);
+    let zero_point = match run.inputs.len() {
+        1 => layer.input_zero_point + i32::from(flip),
+        _ => i32::from(run.input::<u8>(1)[0] ^ flip),
+    };
     move |byte| i32::from(byte ^ flip) - zero_point
 }
 
 /// Writes element `index` of the output from a finished sum.
-fn store(layer: &QuantizedWeights, channel: usize, sum: i32, output: &mut [u8], index: usize) {
+fn store(
+    (run, layer): (&Run, &QuantizedWeights),
+    channel: usize,
+    sum: i32,
+    output: &mut [u8],
+    index: usize,
+) {
     let sum = sum.wrapping_add(layer.bias.elements()[channel]);
     let y = sum as f32 * layer.scales.elements::<f32>()[channel];
     match layer.output {
         Some(to) => output[index] = quantize_one(y, to.zero_point, [to.min, to.max]) as u8,
+        None if run.output.element_type == ElementType::I32 => typed(output)[index] = sum,
         None => typed(output)[index] = y,
     }
 }
@@ -124,7 +134,7 @@ pub(super) fn dense(run: &Run, layer: &QuantizedWeights, output: &mut [u8]) -> R
                 .zip(weights)
                 .map(|(&x, &weight)| centred(x) * (i32::from(weight) - zero_point));
             store(
-                layer,
+                (run, layer),
                 column,
                 products.fold(0, i32::wrapping_add),
                 output,
@@ -163,7 +173,7 @@ pub(super) fn convolution(
             })?;
         }
         for (step, &sum) in sums.iter().enumerate() {
-            store(layer, channel, sum, output, index * size + step);
+            store((run, layer), channel, sum, output, index * size + step);
         }
     }
     Ok(())

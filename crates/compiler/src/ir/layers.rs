@@ -11,6 +11,30 @@ pub struct Dense {
     pub bias: Option<Constant>,
 }
 
+/// A [`Dense`] whose weights are small integers, with a scale for each block along `K`:
+/// `weights[n, k] = (codes[n, k] - zero_points[n, k / block]) * scales[n, k / block]`.
+///
+/// `K` is a multiple of 8, and the last block may overhang it. Of two 4-bit integers, the first is the
+/// low half of their byte.
+#[derive(Clone, Debug)]
+pub struct BlockWeights {
+    /// `U8 [N, blocks, block * bits / 8]`.
+    pub codes: Constant,
+    /// `F32 [N, blocks]`.
+    pub scales: Constant,
+    /// `U8 [N, bytes]`: integers like the codes. Without it each is `2^(bits - 1)`.
+    pub zero_points: Option<Constant>,
+    /// `F32 [N]`.
+    pub bias: Option<Constant>,
+    /// 4 or 8.
+    pub bits: usize,
+    /// A multiple of 16, up to 256.
+    pub block: usize,
+    /// Whether a back end may round each block of `x` to signed bytes, as
+    /// [`block_scale`](crate::evaluate::block_scale) says. The evaluator does.
+    pub quantizes_input: bool,
+}
+
 /// How a kernel slides along one spatial axis. The number of positions is in the output's shape.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
@@ -154,7 +178,8 @@ pub struct Scales {
 ///
 /// `sum = bias[n] + sum over k of (x[k] - input_zero_point) * (weights[n, k] - zero_points[n])`
 ///
-/// and then `y = sum as f32 * scales[n]`, which [`Self::output`] may round to 8 bits.
+/// An `I32` output is that sum. Otherwise `y = sum as f32 * scales[n]`, which [`Self::output`] may
+/// round to 8 bits. A second input, one element of the first's type, replaces `input_zero_point`.
 #[derive(Clone, Debug)]
 pub struct QuantizedWeights {
     /// `I8`, with the output channel first. The whole range may be in use.
@@ -167,7 +192,7 @@ pub struct QuantizedWeights {
     pub scales: Constant,
     /// Within the range of the input's type.
     pub input_zero_point: i32,
-    /// How `y` becomes the `I8` or `U8` output. With `None`, the output is `y` in `F32`.
+    /// How `y` becomes the `I8` or `U8` output. With `None`, the output is `F32` or `I32`.
     pub output: Option<QuantizedOutput>,
 }
 

@@ -41,8 +41,8 @@ pub use constant::{Constant, ConstantId};
 pub(crate) use contents::Contents;
 pub use forest::{Aggregate, Branch, Child, Forest, Test, Tree};
 pub use layers::{
-    Cell, Convolution, Dense, Pool, PoolKind, QuantizedOutput, QuantizedWeights, Recurrent, Scales,
-    Window,
+    BlockWeights, Cell, Convolution, Dense, Pool, PoolKind, QuantizedOutput, QuantizedWeights,
+    Recurrent, Scales, Window,
 };
 pub use length::{Length, Real, RealBinary, RealUnary, Symbol};
 pub use lines::{Accumulation, Fourier, FourierLine, Scan};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    Attention, Constant, Convolution, Dense, Forest, Fourier, GridSample, Length, Pool,
-    QuantizedWeights, Recurrent, Resize, RoiAlign, Scales, Scan, Window,
+    Attention, BlockWeights, Constant, Convolution, Dense, Forest, Fourier, GridSample, Length,
+    Pool, QuantizedWeights, Recurrent, Resize, RoiAlign, Scales, Scan, Window,
 };
 
 /// What a node computes. The output's type and shape are those of the node's output value.
@@ -126,6 +126,8 @@ pub enum Op {
     MatMul,
     /// `[x]`, `F32`: `[.., K]` to `[.., N]`.
     Dense(Dense),
+    /// `[x]`, `F32`: `[.., K]` to `[.., N]`, with weights of 4 or 8 bits.
+    BlockDense(BlockWeights),
     /// `[x]`, `F32`: `[B, C, spatial..]` to `[B, M, spatial..]`.
     Convolution(Convolution),
     /// `[x]`, `F32`: `[B, C, spatial..]` to `[B, M, spatial..]`, with weights `[C, M / groups,
@@ -145,9 +147,9 @@ pub enum Op {
     Quantize(Scales),
     /// `[x]`, an integer of 8 or 16 bits or `I32`, to `F32`: `(x - zero_point) as f32 * scale`.
     Dequantize(Scales),
-    /// `[x]`, `I8` or `U8`: `[.., K]` to `[.., N]`, with weights `[N, K]`.
+    /// `[x]` or `[x, zero_point]`, `I8` or `U8`: `[.., K]` to `[.., N]`, with weights `[N, K]`.
     QuantizedDense(QuantizedWeights),
-    /// `[x]`, `I8` or `U8`: as [`Op::Convolution`]. Padding holds the input's zero point.
+    /// `[x]` or `[x, zero_point]`, `I8` or `U8`: as [`Op::Convolution`]. Padding holds the input's zero point.
     QuantizedConvolution {
         /// Weights `[M, C / groups, kernel..]`, and how sums become outputs.
         weights: QuantizedWeights,
@@ -192,6 +194,7 @@ impl Op {
             Self::RoiAlign(_) => "roi align",
             Self::MatMul => "matmul",
             Self::Dense(_) => "dense",
+            Self::BlockDense(_) => "block dense",
             Self::Convolution(_) => "convolution",
             Self::TransposedConvolution(_) => "transposed convolution",
             Self::Pool(_) => "pool",

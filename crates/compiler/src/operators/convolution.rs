@@ -3,7 +3,7 @@
 use super::prelude::*;
 use super::quantization::IntegerLayer;
 use super::window::{self, Padding};
-use crate::ir::Convolution;
+use crate::ir::{Convolution, Window};
 
 pub const OPERATORS: &[Operator] = &[
     Operator::new("Conv", 3, |graph, call| {
@@ -26,7 +26,6 @@ const DEEPEST_DIGIT_SUM: usize = 1 << 12;
 
 /// The number of groups, once the weights are known to have the input's rank and to divide by it.
 fn groups(graph: &Emitter, call: &Call, x: ValueId, weights: ValueId) -> Result<usize> {
-    graph.same_type(x, weights)?;
     let (input, shape) = (graph.shape(x), graph.fixed_shape(weights)?);
     let groups = length(call.attributes.int_or("group", 1)?, "group")?;
     let fits = shape.len() == input.len() && !shape.contains(&0) && shape[0].is_multiple_of(groups);
@@ -38,13 +37,13 @@ fn groups(graph: &Emitter, call: &Call, x: ValueId, weights: ValueId) -> Result<
     Ok(groups)
 }
 
-pub fn convolve(
+/// A convolution's windows, its number of groups, and the shape of its output.
+fn geometry(
     graph: &mut Emitter,
     call: &Call,
     x: ValueId,
     weights: ValueId,
-    mut bias: Option<ValueId>,
-) -> Result<Vec<ValueId>> {
+) -> Result<(Vec<Window>, usize, Vec<Length>)> {
     let lengths = window::spatial_shape(graph, x)?;
     let groups = groups(graph, call, x, weights)?;
     let (input, filter) = (graph.shape(x), graph.fixed_shape(weights)?);
@@ -56,6 +55,18 @@ pub fn convolve(
     );
     let (windows, positions) = window::slide(graph, call, &filter[2..], &lengths)?;
     let shape = [&shape![&input[0], filter[0]], &positions[..]].concat();
+    Ok((windows, groups, shape))
+}
+
+pub fn convolve(
+    graph: &mut Emitter,
+    call: &Call,
+    x: ValueId,
+    weights: ValueId,
+    mut bias: Option<ValueId>,
+) -> Result<Vec<ValueId>> {
+    graph.same_type(x, weights)?;
+    let (windows, groups, shape) = geometry(graph, call, x, weights)?;
 
     let y = if let Some(layer) = IntegerLayer::find(graph, x, weights, 0, &mut bias)? {
         let weights = layer.with_weights(graph, layer.weights)?;
@@ -66,6 +77,7 @@ pub fn convolve(
         };
         graph.emit(op, &[layer.input], ElementType::F32, shape)?
     } else {
+        let filter = graph.fixed_shape(weights)?;
         let weights = graph.weights(weights, &filter, "weight tensor")?;
         let op = Op::Convolution(Convolution {
             weights,
@@ -100,8 +112,21 @@ fn finish(
     Ok(vec![graph.cast(y, element_type)?])
 }
 
-/// Its zero points need not be constant, so it runs in floats, on each digit of its weights in turn.
 fn on_integers(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    let (windows, groups, shape) = geometry(graph, call, call.input(0)?, call.input(1)?)?;
+    let Some((layer, inputs)) = IntegerLayer::of_sums(graph, call, 0)? else {
+        return by_digits(graph, call);
+    };
+    let op = Op::QuantizedConvolution {
+        weights: layer.with_weights(graph, layer.weights)?,
+        windows,
+        groups,
+    };
+    Ok(vec![graph.emit(op, &inputs, ElementType::I32, shape)?])
+}
+
+/// `ConvInteger` whose weights are not constant runs in floats, on each of their digits in turn.
+fn by_digits(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (x, weights) = (centred(graph, call, 0)?, centred(graph, call, 1)?);
     let depth: usize = graph.fixed_shape(weights)?.iter().skip(1).product();
     ensure!(
@@ -149,6 +174,7 @@ fn centred(graph: &mut Emitter, call: &Call, factor: usize) -> Result<ValueId> {
 
 fn transposed(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let (x, weights) = (call.input(0)?, call.input(1)?);
+    graph.same_type(x, weights)?;
     let lengths = window::spatial_shape(graph, x)?;
     let groups = groups(graph, call, x, weights)?;
     let (input, filter) = (graph.shape(x), graph.fixed_shape(weights)?);

@@ -272,6 +272,16 @@ fn linear_convolution(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> 
 }
 
 fn integer_matmul(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    if graph.rank(call.input(0)?) > 0
+        && graph.rank(call.input(1)?) == 2
+        && let Some((layer, inputs)) = IntegerLayer::of_sums(graph, call, 1)?
+    {
+        let weights = graph.transpose(layer.weights, &[1, 0])?;
+        let shape = graph.dense_shape(layer.input, weights)?;
+        let op = Op::QuantizedDense(layer.with_weights(graph, weights)?);
+        return Ok(vec![graph.emit(op, &inputs, ElementType::I32, shape)?]);
+    }
+
     let mut factors = [call.input(0)?, call.input(1)?];
     for (index, factor) in factors.iter_mut().enumerate() {
         *factor = graph.cast(*factor, ElementType::I32)?;
@@ -315,7 +325,7 @@ fn dynamic_quantize(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     Ok(outputs)
 }
 
-/// A layer whose input and weights were both dequantized from bytes.
+/// A layer whose input and weights are bytes.
 pub struct IntegerLayer {
     pub input: ValueId,
     /// Signed, in the file's layout.
@@ -328,8 +338,8 @@ pub struct IntegerLayer {
 }
 
 impl IntegerLayer {
-    /// Recognises such a layer, whose output channels lie along `axis` of its weights. It takes the
-    /// `bias` if that is in the units of the integer sums.
+    /// Recognises one whose factors were both dequantized. Its output channels lie along `axis` of
+    /// its weights. It takes the `bias` if that is in the units of the integer sums.
     pub fn find(
         graph: &mut Emitter,
         x: ValueId,
@@ -359,14 +369,8 @@ impl IntegerLayer {
             return Ok(None);
         }
 
-        let (mut weights, mut zero_points) =
-            (filter.integers, graph.constant(filter.scales.zero_points)?);
-        if graph.element_type(weights) == ElementType::U8 {
-            // The subtraction wraps, which leaves the bits of the signed value.
-            let lowered = graph.with_number(Binary::Sub, weights, 128)?;
-            weights = graph.cast(lowered, ElementType::I8)?;
-            zero_points = graph.with_number(Binary::Sub, zero_points, 128)?;
-        }
+        let zero_points = graph.constant(filter.scales.zero_points)?;
+        let [weights, zero_points] = signed(graph, filter.integers, zero_points)?;
         let scales = graph.constant(filter.scales.scales)?;
         let scales = graph.with_number(
             Binary::Mul,
@@ -388,6 +392,63 @@ impl IntegerLayer {
         }))
     }
 
+    /// The layer of `MatMulInteger` or `ConvInteger` and the inputs of its op, if its weights and
+    /// their zero points are constant. The output channels lie along `axis` of the weights.
+    pub fn of_sums(
+        graph: &mut Emitter,
+        call: &Call,
+        axis: usize,
+    ) -> Result<Option<(Self, Vec<ValueId>)>> {
+        let (input, weights) = (call.input(0)?, call.input(1)?);
+        let Some(constant) = graph.graph.constant(weights) else {
+            return Ok(None);
+        };
+        let channels = constant.shape()[axis];
+        let are_bytes = |value: ValueId, points: Option<ValueId>| {
+            let own = graph.element_type(value);
+            matches!(own, ElementType::I8 | ElementType::U8)
+                && points.is_none_or(|it| graph.element_type(it) == own)
+        };
+        let is_per_channel = |points: ValueId| {
+            let count = graph.elements(points);
+            graph.is_constant(points)
+                && graph.rank(points) <= 1
+                && (count.is(1) || count == Length::from(channels))
+        };
+        let fits = are_bytes(input, call.optional(2))
+            && are_bytes(weights, call.optional(3))
+            && !graph.is_empty(weights)
+            && call
+                .optional(2)
+                .is_none_or(|point| graph.elements(point).is(1))
+            && call.optional(3).is_none_or(is_per_channel);
+        if !fits {
+            return Ok(None);
+        }
+
+        let bias = graph.zeros(ElementType::I32, &[channels])?;
+        let zero_points =
+            (call.optional(3)).map_or(Ok(bias), |it| graph.cast(it, ElementType::I32))?;
+        let [weights, zero_points] = signed(graph, weights, zero_points)?;
+        let (mut inputs, mut input_zero_point) = (vec![input], 0);
+        match call.optional(2) {
+            Some(point) if graph.is_constant(point) => {
+                input_zero_point = graph.number(point, "zero point")?
+            }
+            point => inputs.extend(point),
+        }
+        let one = graph.scalar(1, ElementType::F32)?;
+        let layer = Self {
+            input,
+            weights,
+            input_zero_point,
+            zero_points: graph.expand(zero_points, &[channels])?,
+            scales: graph.expand(one, &[channels])?,
+            bias,
+        };
+        Ok(Some((layer, inputs)))
+    }
+
     /// The IR's form, given the weights with their output channel first.
     pub fn with_weights(&self, graph: &Emitter, weights: ValueId) -> Result<QuantizedWeights> {
         Ok(QuantizedWeights {
@@ -399,6 +460,19 @@ impl IntegerLayer {
             output: None,
         })
     }
+}
+
+/// Weights of bytes and their `I32` zero points, moved into the range of `I8`.
+fn signed(graph: &mut Emitter, weights: ValueId, zero_points: ValueId) -> Result<[ValueId; 2]> {
+    if graph.element_type(weights) == ElementType::I8 {
+        return Ok([weights, zero_points]);
+    }
+    // The subtraction wraps, which leaves the bits of the signed value.
+    let lowered = graph.with_number(Binary::Sub, weights, 128)?;
+    Ok([
+        graph.cast(lowered, ElementType::I8)?,
+        graph.with_number(Binary::Sub, zero_points, 128)?,
+    ])
 }
 
 /// The `I32` vector behind `bias`, if its scales are `units` and adding it cannot overflow a sum.

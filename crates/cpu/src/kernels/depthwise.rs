@@ -1,27 +1,20 @@
 //! Convolution in which each channel has a filter of its own, with a channel in each lane.
+#![allow(clippy::needless_range_loop)]
 
 use std::sync::atomic::Ordering;
 
-use super::gemm::{Arithmetic, Epilogue, Product, WORD};
-use crate::simd::{InstructionSet, LANES, Simd, dispatch};
+use super::gemm::{Arithmetic, Epilogue, Product, WIDE_COLUMNS, WORD};
+use crate::simd::{InstructionSet, Vectors, dispatch_vectors};
 
 /// Positions that are summed together, so that their multiply-adds overlap.
-const POSITIONS: usize = 4;
+const POSITIONS: usize = 8;
 
 /// Computes `output[row][channel]` as the sum of `input[row][tap][channel] * weights[channel][tap]`.
 ///
-/// A channel of the input is one word, and each run of the patches is whole vectors of channels.
-pub fn depthwise<A: Arithmetic, E: Epilogue<A>>(
+/// A channel of the input is one word. The runs of the patches and the panels of the weights must be
+/// multiples of [`WIDE_COLUMNS`]. A row may be stored twice.
+pub fn depthwise<A: Arithmetic, E: Epilogue>(
     set: InstructionSet,
-    product: Product,
-    epilogue: &mut E,
-) {
-    dispatch!(set, |simd| all_positions(simd, product, epilogue));
-}
-
-#[inline(always)]
-fn all_positions<S: Simd, A: Arithmetic, E: Epilogue<A>>(
-    simd: S,
     product: Product,
     epilogue: &mut E,
 ) {
@@ -30,34 +23,52 @@ fn all_positions<S: Simd, A: Arithmetic, E: Epilogue<A>>(
         patches,
         rows,
         weights,
-        cancelled,
+        ..
     } = product;
     assert_eq!(patches.taps().len(), weights.depth());
-    assert_eq!(patches.run(), weights.columns().next_multiple_of(LANES));
+    assert!(patches.run() >= weights.columns().next_multiple_of(WIDE_COLUMNS));
+    assert!(weights.pitch().is_multiple_of(WIDE_COLUMNS));
     assert!(patches.extent(rows) <= input.len());
     assert!(epilogue.holds(rows, weights.columns()));
 
-    let tiled = rows - rows % POSITIONS;
-    for row in (0..tiled).step_by(POSITIONS) {
-        if cancelled.load(Ordering::Relaxed) {
-            return;
+    // SAFETY: the assertions above.
+    unsafe {
+        if const { A::ELEMENTS > 1 } {
+            dispatch_vectors!(integers, set, |vectors| all::<_, A, E>(
+                vectors, product, epilogue
+            ));
+        } else {
+            dispatch_vectors!(set, |vectors| all::<_, A, E>(vectors, product, epilogue));
         }
-        // SAFETY: the assertions above cover these rows.
-        unsafe { positions::<S, A, E, POSITIONS>(simd, product, epilogue, row) };
-    }
-    for row in tiled..rows {
-        // SAFETY: the assertions above cover this row.
-        unsafe { positions::<S, A, E, 1>(simd, product, epilogue, row) };
     }
 }
 
 /// # Safety
-/// What [`all_positions`] asserts must hold for `HEIGHT` rows from `row`.
+/// What [`depthwise`] asserts must hold.
 #[inline(always)]
-unsafe fn positions<S: Simd, A: Arithmetic, E: Epilogue<A>, const HEIGHT: usize>(
-    simd: S,
+unsafe fn all<V: Vectors, A: Arithmetic, E: Epilogue>(vectors: V, product: Product, epilogue: &E) {
+    let mut row = 0;
+    while row < product.rows && !product.cancelled.load(Ordering::Relaxed) {
+        // SAFETY: these are rows of the product.
+        unsafe {
+            if let Some(last) = product.rows.checked_sub(POSITIONS) {
+                positions::<V, A, E, POSITIONS>(vectors, product, epilogue, row.min(last));
+                row += POSITIONS;
+            } else {
+                positions::<V, A, E, 1>(vectors, product, epilogue, row);
+                row += 1;
+            }
+        }
+    }
+}
+
+/// # Safety
+/// What [`depthwise`] asserts must hold for `HEIGHT` rows from `row`.
+#[inline(always)]
+unsafe fn positions<V: Vectors, A: Arithmetic, E: Epilogue, const HEIGHT: usize>(
+    vectors: V,
     product: Product,
-    epilogue: &mut E,
+    epilogue: &E,
     row: usize,
 ) {
     let Product {
@@ -66,26 +77,29 @@ unsafe fn positions<S: Simd, A: Arithmetic, E: Epilogue<A>, const HEIGHT: usize>
         weights,
         ..
     } = product;
-    let starts = &patches.starts()[row..][..HEIGHT];
+    let starts = patches.starts::<HEIGHT>(row);
 
-    for channel in (0..weights.columns()).step_by(LANES) {
-        let mut sums = [[A::splat(simd, [0; WORD])]; HEIGHT];
-        for (tap, &factors) in patches.taps().iter().zip(weights.vectors(channel)) {
-            let factors = A::vector(simd, factors);
-            for ([sum], start) in sums.iter_mut().zip(starts) {
-                let words = input.as_ptr().wrapping_add(start + tap + channel * WORD);
-                // SAFETY: the vector is part of a run, which lies within the extent of the rows.
-                let values = A::vector(simd, unsafe { words.cast::<[_; LANES]>().read() });
-                *sum = A::multiply_add(simd, values, factors, *sum);
+    let mut channel = 0;
+    while channel < weights.columns() {
+        let mut sums = [[vectors.zero()]; HEIGHT];
+        let mut line = weights
+            .words()
+            .as_ptr()
+            .wrapping_add(weights.offset(channel));
+        for &tap in patches.taps() {
+            let words = input.as_ptr().wrapping_add(tap + channel * WORD);
+            // SAFETY: the panel has a line for each tap, and the runs lie within the rows' extent.
+            unsafe {
+                let factors = vectors.load(line);
+                for row in 0..HEIGHT {
+                    let values = vectors.load(words.add(starts[row]));
+                    sums[row][0] = A::multiply_add(vectors, values, factors, sums[row][0]);
+                }
             }
+            line = line.wrapping_add(weights.pitch());
         }
-
-        // SAFETY: the epilogue holds these rows, and the lanes end with the columns.
-        unsafe {
-            match weights.columns() - channel {
-                LANES.. => epilogue.store(simd, sums, row, channel, LANES),
-                lanes => epilogue.store(simd, sums, row, channel, lanes),
-            }
-        }
+        // SAFETY: the epilogue holds these rows and all columns.
+        unsafe { epilogue.store(vectors, sums, row, channel..weights.columns()) };
+        channel += V::LANES;
     }
 }

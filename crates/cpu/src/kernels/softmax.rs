@@ -2,7 +2,7 @@
 
 use rten_vecmath::Exp;
 
-use crate::simd::{LANES, Simd};
+use crate::simd::{LANES, Simd, Vectors};
 
 type Pair = [[f32; LANES]; 2];
 
@@ -33,7 +33,7 @@ pub fn wide_softmax(wide: crate::simd::Avx512, values: &mut [f32], length: usize
         Some(
             #[inline(always)]
             |pair: Pair, peak: f32| {
-                let below = wide.add(transmute!(pair), wide.splat((-peak).to_ne_bytes()));
+                let below = Vectors::add(wide, transmute!(pair), wide.splat_float(-peak));
                 wide.halves(transmute!(wide.apply(&Exp {}, transmute!(below))))
             },
         ),

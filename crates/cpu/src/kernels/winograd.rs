@@ -13,10 +13,12 @@ use zerocopy::IntoBytes;
 use super::gemm::{
     Float, FloatOutput, PANEL, Packed, Patches, Product, STRIP, WORD, WORDS_PER_CYCLE,
 };
+use super::grid::{Cycles, Work};
 use super::pool::Slide;
+use super::walk::Tile;
 use crate::buffer::{Buffer, LINE, view_mut};
-use crate::simd::{InstructionSet, LANES, Simd, dispatch};
-use crate::team::{Shared, Team, cut};
+use crate::simd::{InstructionSet, LANES, Simd, Vectors, dispatch, dispatch_vectors};
+use crate::team::{Shared, Team};
 
 const TERMS: usize = 16;
 
@@ -97,7 +99,7 @@ pub struct Winograd {
     bounds: Option<(f32, f32)>,
     /// The most tiles that are transformed at a time, and their rows in the matrix of a term.
     block: usize,
-    rows: Patches,
+    rows: Patches<'static>,
     /// A pixel of padding, or a bias that adds nothing.
     zeros: Buffer<f32>,
 }
@@ -121,7 +123,7 @@ impl Winograd {
             channels,
             bounds,
             block,
-            rows: Patches::matrix(block, channels * WORD, channels, budget)?,
+            rows: Patches::matrix(channels * WORD, channels),
             zeros: Buffer::zeroed(channels.max(STRIP), budget, "padding")?,
         })
     }
@@ -141,35 +143,44 @@ impl Winograd {
         (self.block * columns).next_multiple_of(2 * LINE / WORD) + LINE / WORD
     }
 
+    /// Calls `finish` on each stretch of output pixels and filters, from the thread that has written it.
     pub fn run(
         &self,
         (set, team): (InstructionSet, Team),
         terms: &Terms,
-        images: Images,
+        (images, finish): (&Images, Option<&(dyn Fn(Tile) + Sync)>),
         scratch: &mut [u8],
         cancelled: &AtomicBool,
     ) {
-        let (tiles, filters) = (images.count * Self::tiles(self.slides), terms.bias.len());
-        let parts = team.parts(tiles * TERMS * self.channels * filters / WORDS_PER_CYCLE);
-        let down = tiles.div_ceil(self.block);
-        // Parts that share tiles each transform them, so there are only as many as threads need.
-        let across = parts.div_ceil(4 * down).min(filters.div_ceil(STRIP));
+        let depth = (TERMS * self.channels) as f32;
+        let work = Work {
+            rows: images.count * Self::tiles(self.slides),
+            columns: terms.bias.len(),
+            max_rows: self.block,
+            row_unit: 1,
+            column_unit: STRIP,
+            cycles: Cycles {
+                per_element: depth / WORDS_PER_CYCLE as f32,
+                per_row: depth / 2.0,
+                per_column: depth,
+            },
+        };
+        let grid = work.grid(team);
 
-        team.each_with(down * across, scratch, |part, scratch| {
+        grid.team.each_with(grid.parts(), scratch, |part, scratch| {
             if cancelled.load(Ordering::Relaxed) {
                 return;
             }
-            let tiles = cut(tiles, 1, down, part / across);
-            let filters = cut(filters, STRIP, across, part % across);
+            let Tile {
+                lines: tiles,
+                columns: filters,
+            } = grid.part(part);
             let (inputs, products) =
                 view_mut(scratch).split_at_mut(TERMS * self.pitch(self.channels));
 
-            dispatch!(set, |simd| self.scatter(
-                simd,
-                images.input,
-                tiles.clone(),
-                inputs
-            ));
+            dispatch_vectors!(set, |vectors| {
+                self.scatter(vectors, images.input, tiles.clone(), inputs);
+            });
             for first in filters.clone().step_by(STRIP) {
                 let strip = first..filters.end.min(first + STRIP);
                 let matrices = inputs.chunks(self.pitch(self.channels));
@@ -186,14 +197,39 @@ impl Winograd {
                         cancelled,
                     };
                     let mut output = FloatOutput::plain(output.into(), STRIP, &self.zeros);
-                    product.run::<Float, _>(set, Team::ALONE, &mut output);
+                    product.run_whole::<Float, _>(set, &mut output);
                 }
                 // SAFETY: no other part has both these tiles and these filters.
-                dispatch!(set, |simd| unsafe {
-                    self.gather(simd, products, (tiles.clone(), strip), &terms.bias, &images)
+                dispatch_vectors!(set, |vectors| unsafe {
+                    self.gather(
+                        vectors,
+                        products,
+                        (tiles.clone(), strip),
+                        &terms.bias,
+                        images,
+                    );
+                });
+            }
+            if let Some(finish) = finish {
+                self.stretches(tiles, |lines| {
+                    let columns = filters.clone();
+                    finish(Tile { lines, columns });
                 });
             }
         });
+    }
+
+    /// Visits the ranges of output pixels that some tiles cover.
+    fn stretches(&self, mut tiles: Range<usize>, visit: impl Fn(Range<usize>)) {
+        let [height, width] = self.slides.map(|slide| slide.output);
+        while !tiles.is_empty() {
+            let [image, top, left] = self.corner(tiles.start);
+            let right = width.min(left + 2 * tiles.len());
+            for line in image * height + top..image * height + height.min(top + 2) {
+                visit(line * width + left..line * width + right);
+            }
+            tiles.start += (right - left).div_ceil(2);
+        }
     }
 
     #[inline(always)]
@@ -205,7 +241,13 @@ impl Winograd {
     /// Turns the input of some tiles into a row of each term's matrix.
     #[allow(clippy::needless_range_loop)]
     #[inline(always)]
-    fn scatter<S: Simd>(&self, simd: S, input: &[f32], tiles: Range<usize>, terms: &mut [f32]) {
+    fn scatter<V: Vectors>(
+        &self,
+        vectors: V,
+        input: &[f32],
+        tiles: Range<usize>,
+        terms: &mut [f32],
+    ) {
         let ([down, across], channels) = (self.slides, self.channels);
         let pitch = self.pitch(channels);
         assert!(tiles.len() <= self.block && terms.len() >= TERMS * pitch);
@@ -224,21 +266,28 @@ impl Winograd {
                 }
             }
 
-            for channel in (0..channels).step_by(LANES) {
-                let mut lines = [[simd.splat(0.0); 4]; 4];
+            for channel in (0..channels).step_by(V::LANES) {
+                let lanes = lanes::<V>(channels - channel);
+                let mut lines = [[vectors.zero(); 4]; 4];
                 for y in 0..4 {
                     for x in 0..4 {
                         // SAFETY: each pixel has the channels, which are whole vectors.
-                        lines[y][x] = unsafe { load(simd, pixels[y][x].add(channel)) };
+                        lines[y][x] =
+                            unsafe { vectors.load_first(pixels[y][x].add(channel), lanes) };
                     }
-                    lines[y] = spread(simd, lines[y]);
+                    lines[y] = spread(vectors, lines[y]);
                 }
                 for x in 0..4 {
-                    let column = spread(simd, [lines[0][x], lines[1][x], lines[2][x], lines[3][x]]);
+                    let column = spread(
+                        vectors,
+                        [lines[0][x], lines[1][x], lines[2][x], lines[3][x]],
+                    );
                     for y in 0..4 {
                         let place = (y * 4 + x) * pitch + row * channels + channel;
                         // SAFETY: as asserted, each term's matrix has the row.
-                        unsafe { store(simd, column[y], terms.as_mut_ptr().add(place)) };
+                        unsafe {
+                            vectors.store_first(column[y], terms.as_mut_ptr().add(place), lanes)
+                        };
                     }
                 }
             }
@@ -251,9 +300,9 @@ impl Winograd {
     /// No other thread may write these filters of these tiles.
     #[allow(clippy::needless_range_loop)]
     #[inline(always)]
-    unsafe fn gather<S: Simd>(
+    unsafe fn gather<V: Vectors>(
         &self,
-        simd: S,
+        vectors: V,
         products: &[f32],
         (tiles, strip): (Range<usize>, Range<usize>),
         bias: &[f32],
@@ -265,38 +314,48 @@ impl Winograd {
 
         for (row, tile) in tiles.enumerate() {
             let [image, top, left] = self.corner(tile);
-            for filter in strip.clone().step_by(LANES) {
+            for filter in strip.clone().step_by(V::LANES) {
+                let lanes = lanes::<V>(strip.end - filter);
                 let first = row * STRIP + filter - strip.start;
-                let mut lines = [[simd.splat(0.0); 2]; 4];
+                let mut lines = [[vectors.zero(); 2]; 4];
                 for y in 0..4 {
-                    let mut line = [simd.splat(0.0); 4];
+                    let mut line = [vectors.zero(); 4];
                     for x in 0..4 {
                         let place = (y * 4 + x) * pitch + first;
                         // SAFETY: as asserted, each term's matrix has the row.
-                        line[x] = unsafe { load(simd, products.as_ptr().add(place)) };
+                        line[x] =
+                            unsafe { vectors.load_first(products.as_ptr().add(place), lanes) };
                     }
-                    lines[y] = collect(simd, line);
+                    lines[y] = collect(vectors, line);
                 }
 
-                let offset = simd.load(&bias[filter..][..LANES]);
+                // SAFETY: the slice has the lanes.
+                let offset = unsafe { vectors.load_first(bias[filter..][..lanes].as_ptr(), lanes) };
                 for x in 0..2 {
-                    let column =
-                        collect(simd, [lines[0][x], lines[1][x], lines[2][x], lines[3][x]]);
+                    let column = collect(
+                        vectors,
+                        [lines[0][x], lines[1][x], lines[2][x], lines[3][x]],
+                    );
                     for y in 0..2 {
                         if top + y >= down.output || left + x >= across.output {
                             continue;
                         }
                         let pixel = (image * down.output + top + y) * across.output + left + x;
                         let place = pixel * bias.len() + filter;
-                        let mut sum = simd.add(column[y], offset);
+                        let mut sum = vectors.add(column[y], offset);
                         if let Some(residual) = images.residual {
-                            sum = simd.add(sum, simd.load(&residual[place..][..LANES]));
+                            let residual = residual[place..][..lanes].as_ptr();
+                            // SAFETY: the slice has the lanes.
+                            sum = vectors.add(sum, unsafe { vectors.load_first(residual, lanes) });
                         }
                         if let Some((low, high)) = self.bounds {
-                            sum = simd.clamp(sum, low, high);
+                            sum = vectors.clamp(sum, low, high);
                         }
                         // SAFETY: the caller's promise.
-                        simd.store(sum, unsafe { images.output.part(place..place + LANES) });
+                        unsafe {
+                            let output = images.output.part(place..place + lanes);
+                            vectors.store_first(sum, output.as_mut_ptr(), lanes);
+                        }
                     }
                 }
             }
@@ -304,43 +363,33 @@ impl Winograd {
     }
 }
 
-/// # Safety
-/// There must be a vector at the address.
+/// How many of `rest` channels, which are whole short vectors, one vector takes.
 #[inline(always)]
-unsafe fn load<S: Simd>(simd: S, address: *const f32) -> S::Floats {
-    // SAFETY: the caller's promise.
-    simd.floats(unsafe { address.cast::<[f32; LANES]>().read() })
-}
-
-/// # Safety
-/// There must be room for a vector at the address.
-#[inline(always)]
-unsafe fn store<S: Simd>(simd: S, vector: S::Floats, address: *mut f32) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        address
-            .cast::<[f32; LANES]>()
-            .write(simd.float_lanes(vector))
+fn lanes<V: Vectors>(rest: usize) -> usize {
+    if V::LANES == LANES {
+        LANES
+    } else {
+        rest.min(V::LANES)
     }
 }
 
 /// The terms of four inputs along one axis.
 #[inline(always)]
-fn spread<S: Simd>(simd: S, [a, b, c, d]: [S::Floats; 4]) -> [S::Floats; 4] {
+fn spread<V: Vectors>(vectors: V, [a, b, c, d]: [V::Vector; 4]) -> [V::Vector; 4] {
     [
-        simd.subtract(a, c),
-        simd.add(b, c),
-        simd.subtract(c, b),
-        simd.subtract(b, d),
+        vectors.subtract(a, c),
+        vectors.add(b, c),
+        vectors.subtract(c, b),
+        vectors.subtract(b, d),
     ]
 }
 
 /// The two outputs of four products along one axis.
 #[inline(always)]
-fn collect<S: Simd>(simd: S, [a, b, c, d]: [S::Floats; 4]) -> [S::Floats; 2] {
+fn collect<V: Vectors>(vectors: V, [a, b, c, d]: [V::Vector; 4]) -> [V::Vector; 2] {
     [
-        simd.add(simd.add(a, b), c),
-        simd.subtract(simd.subtract(b, c), d),
+        vectors.add(vectors.add(a, b), c),
+        vectors.subtract(vectors.subtract(b, c), d),
     ]
 }
 

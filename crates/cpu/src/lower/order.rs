@@ -61,17 +61,4 @@ impl Order {
             axes.map(|(extent, stride)| (extent, stride.cast_signed())),
         )
     }
-
-    /// The row-major index of the element that is stored at `index`.
-    pub fn standard_index(self, index: usize) -> usize {
-        let Self::ChannelsLast {
-            channels,
-            positions,
-        } = self
-        else {
-            return index;
-        };
-        let within = index % (channels * positions);
-        index - within + within % channels * positions + within / channels
-    }
 }

@@ -157,6 +157,55 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn multiply_integers(self, left: __m256i, right: __m256i) -> __m256i {
+        registers!(_mm256_mullo_epi32(left, right))
+    }
+
+    #[inline(always)]
+    fn and(self, vector: __m256i, mask: u32) -> __m256i {
+        registers!(_mm256_and_si256(
+            vector,
+            self.splat_integer(mask.cast_signed())
+        ))
+    }
+
+    #[inline(always)]
+    fn shift_left(self, vector: __m256i, bits: u32) -> __m256i {
+        registers!(_mm256_sllv_epi32(
+            vector,
+            self.splat_integer(bits.cast_signed())
+        ))
+    }
+
+    #[inline(always)]
+    fn shift_right(self, vector: __m256i, bits: u32) -> __m256i {
+        registers!(_mm256_srlv_epi32(
+            vector,
+            self.splat_integer(bits.cast_signed())
+        ))
+    }
+
+    #[inline(always)]
+    fn bits(self, vector: __m256) -> __m256i {
+        transmute!(vector)
+    }
+
+    #[inline(always)]
+    fn reinterpret(self, bits: __m256i) -> __m256 {
+        transmute!(bits)
+    }
+
+    #[inline(always)]
+    fn widen_u16(self, lanes: [u16; LANES]) -> __m256i {
+        registers!(_mm256_cvtepu16_epi32(transmute!(lanes)))
+    }
+
+    #[inline(always)]
+    fn widen_f16(self, bits: [u16; LANES]) -> __m256 {
+        registers!(_mm256_cvtph_ps(transmute!(bits)))
+    }
+
+    #[inline(always)]
     fn dot_pairs(self, left: __m256i, right: __m256i) -> __m256i {
         registers!(_mm256_madd_epi16(left, right))
     }

@@ -7,10 +7,10 @@ use rten_simd::ops::BitOps as _;
 use rten_simd::{Isa as _, Simd as _, SimdUnaryOp};
 use zerocopy::transmute;
 
-use super::Avx2;
 use super::avx2::registers;
+use super::{Avx2, Vectors, Word};
 
-pub const WIDE_LANES: usize = 16;
+const WIDE_LANES: usize = 16;
 
 /// Proof that this CPU has all that [`Avx2`] needs, AVX-512 F, VL, BW and DQ, and perhaps VNNI.
 #[derive(Clone, Copy)]
@@ -84,19 +84,6 @@ impl<const VNNI: bool> Avx512<VNNI> {
         }
     }
 
-    #[inline(always)]
-    pub fn splat(self, word: [u8; 4]) -> __m512i {
-        registers!(_mm512_set1_epi32(i32::from_ne_bytes(word)))
-    }
-
-    /// `left * right + sums`, on the bits of floats.
-    #[inline(always)]
-    pub fn multiply_add(self, left: __m512i, right: __m512i, sums: __m512i) -> __m512i {
-        let (left, right, sums) = (transmute!(left), transmute!(right), transmute!(sums));
-        let sums = registers!(_mm512_fmadd_ps(left, right, sums));
-        transmute!(sums)
-    }
-
     /// As [`super::Simd::apply`], with the same bits in each lane.
     #[inline(always)]
     pub fn apply(
@@ -117,40 +104,171 @@ impl<const VNNI: bool> Avx512<VNNI> {
             _mm512_extractf32x8_ps::<1>(floats)
         ])
     }
+}
 
-    /// The sum of floats.
+/// Applies an intrinsic on integers to the bits of vectors.
+macro_rules! on_integers {
+    ($intrinsic:ident($($vector:expr),*)) => {
+        registers!(_mm512_castsi512_ps($intrinsic($(_mm512_castps_si512($vector)),*)))
+    };
+}
+
+/// A bit for each of the first lanes.
+#[inline(always)]
+#[allow(clippy::cast_possible_truncation, reason = "there are at most 16")]
+fn mask(lanes: usize) -> u16 {
+    !(u32::MAX << lanes) as u16
+}
+
+impl<const VNNI: bool> Vectors for Avx512<VNNI> {
+    type Simd = Avx2;
+    type Vector = __m512;
+
+    const LANES: usize = WIDE_LANES;
+    const HAS_VNNI: bool = VNNI;
+
     #[inline(always)]
-    pub fn add(self, left: __m512i, right: __m512i) -> __m512i {
-        let sums = registers!(_mm512_add_ps(transmute!(left), transmute!(right)));
-        transmute!(sums)
+    fn simd(self) -> Avx2 {
+        self.avx2
     }
 
-    /// As [`super::Simd::clamp`].
     #[inline(always)]
-    pub fn clamp(self, values: __m512i, low: f32, high: f32) -> __m512i {
-        let values = registers!(_mm512_max_ps(_mm512_set1_ps(low), transmute!(values)));
-        let values = registers!(_mm512_min_ps(_mm512_set1_ps(high), values));
-        transmute!(values)
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        self.vectorize(work)
     }
 
-    /// Adds to each lane the dot product of two pairs of `i16`.
     #[inline(always)]
-    pub fn add_dot_pairs(self, left: __m512i, right: __m512i, sums: __m512i) -> __m512i {
-        if VNNI {
-            registers!(_mm512_dpwssd_epi32(sums, left, right))
-        } else {
-            registers!(_mm512_add_epi32(sums, _mm512_madd_epi16(left, right)))
+    fn splat(self, word: Word) -> __m512 {
+        registers!(_mm512_set1_ps(f32::from_ne_bytes(word)))
+    }
+
+    #[inline(always)]
+    fn piece(self, vector: __m512, index: usize) -> __m256 {
+        self.halves(vector)[index]
+    }
+
+    #[inline(always)]
+    unsafe fn load<T>(self, words: *const T) -> __m512 {
+        // SAFETY: the CPU has AVX-512, and the caller vouches for the memory.
+        unsafe { _mm512_loadu_ps(words.cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first<T>(self, words: *const T, lanes: usize) -> __m512 {
+        // SAFETY: the CPU has AVX-512, and the caller vouches for the memory.
+        unsafe { _mm512_maskz_loadu_ps(mask(lanes), words.cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_halves(self, bits: *const u16) -> __m512 {
+        // SAFETY: the CPU has AVX-512, and the caller vouches for the memory.
+        unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(bits.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_shorts(self, shorts: *const u16) -> __m512 {
+        // SAFETY: the CPU has AVX-512, and the caller vouches for the memory.
+        unsafe { _mm512_castsi512_ps(_mm512_cvtepu16_epi32(_mm256_loadu_si256(shorts.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn store<T>(self, vector: __m512, words: *mut T) {
+        // SAFETY: the CPU has AVX-512, and the caller vouches for the memory.
+        unsafe { _mm512_storeu_ps(words.cast(), vector) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_first<T>(self, vector: __m512, words: *mut T, lanes: usize) {
+        // SAFETY: the CPU has AVX-512, and the caller vouches for the memory.
+        unsafe { _mm512_mask_storeu_ps(words.cast(), mask(lanes), vector) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_bytes(self, vector: __m512, bytes: *mut u8, lanes: usize) {
+        // SAFETY: the CPU has AVX-512, and the caller vouches for the memory.
+        unsafe {
+            let low = _mm512_cvtepi32_epi8(_mm512_castps_si512(vector));
+            _mm_mask_storeu_epi8(bytes.cast(), mask(lanes), low);
         }
     }
 
-    /// Adds to each lane the dot product of four `u8` and four `i8`. Without VNNI, each half saturates.
     #[inline(always)]
-    pub fn add_dot_quads(self, unsigned: __m512i, signed: __m512i, sums: __m512i) -> __m512i {
+    fn add(self, left: __m512, right: __m512) -> __m512 {
+        registers!(_mm512_add_ps(left, right))
+    }
+
+    #[inline(always)]
+    fn subtract(self, left: __m512, right: __m512) -> __m512 {
+        registers!(_mm512_sub_ps(left, right))
+    }
+
+    #[inline(always)]
+    fn multiply(self, left: __m512, right: __m512) -> __m512 {
+        registers!(_mm512_mul_ps(left, right))
+    }
+
+    #[inline(always)]
+    fn multiply_add(self, left: __m512, right: __m512, sums: __m512) -> __m512 {
+        registers!(_mm512_fmadd_ps(left, right, sums))
+    }
+
+    #[inline(always)]
+    fn clamp(self, vector: __m512, low: f32, high: f32) -> __m512 {
+        let raised = registers!(_mm512_max_ps(self.splat_float(low), vector));
+        registers!(_mm512_min_ps(self.splat_float(high), raised))
+    }
+
+    #[inline(always)]
+    fn round(self, floats: __m512) -> __m512 {
+        registers!(_mm512_castsi512_ps(_mm512_cvtps_epi32(floats)))
+    }
+
+    #[inline(always)]
+    fn to_floats(self, integers: __m512) -> __m512 {
+        registers!(_mm512_cvtepi32_ps(_mm512_castps_si512(integers)))
+    }
+
+    #[inline(always)]
+    fn add_integers(self, left: __m512, right: __m512) -> __m512 {
+        on_integers!(_mm512_add_epi32(left, right))
+    }
+
+    #[inline(always)]
+    fn multiply_integers(self, left: __m512, right: __m512) -> __m512 {
+        on_integers!(_mm512_mullo_epi32(left, right))
+    }
+
+    #[inline(always)]
+    fn and(self, vector: __m512, mask: u32) -> __m512 {
+        on_integers!(_mm512_and_si512(vector, self.splat(mask.to_ne_bytes())))
+    }
+
+    #[inline(always)]
+    fn shift_left(self, vector: __m512, bits: u32) -> __m512 {
+        on_integers!(_mm512_sllv_epi32(vector, self.splat(bits.to_ne_bytes())))
+    }
+
+    #[inline(always)]
+    fn shift_right(self, vector: __m512, bits: u32) -> __m512 {
+        on_integers!(_mm512_srlv_epi32(vector, self.splat(bits.to_ne_bytes())))
+    }
+
+    #[inline(always)]
+    fn add_dot_pairs(self, left: __m512, right: __m512, sums: __m512) -> __m512 {
         if VNNI {
-            registers!(_mm512_dpbusd_epi32(sums, unsigned, signed))
+            on_integers!(_mm512_dpwssd_epi32(sums, left, right))
         } else {
-            let halves = registers!(_mm512_maddubs_epi16(unsigned, signed));
-            self.add_dot_pairs(halves, registers!(_mm512_set1_epi16(1)), sums)
+            self.add_integers(sums, on_integers!(_mm512_madd_epi16(left, right)))
+        }
+    }
+
+    #[inline(always)]
+    fn add_dot_quads(self, unsigned: __m512, signed: __m512, sums: __m512) -> __m512 {
+        if VNNI {
+            on_integers!(_mm512_dpbusd_epi32(sums, unsigned, signed))
+        } else {
+            let halves = on_integers!(_mm512_maddubs_epi16(unsigned, signed));
+            self.add_dot_pairs(halves, self.splat(transmute!([1_i16; 2])), sums)
         }
     }
 }

@@ -6,14 +6,17 @@ mod avx2;
 mod avx512;
 pub mod block;
 mod portable;
+mod vectors;
 
 use rten_simd::{SimdOp, SimdUnaryOp};
 
 #[cfg(target_arch = "x86_64")]
 pub use avx2::Avx2;
 #[cfg(target_arch = "x86_64")]
-pub use avx512::{Avx512, WIDE_LANES};
+pub use avx512::Avx512;
 pub use portable::Portable;
+pub(crate) use vectors::dispatch_vectors;
+pub use vectors::{Narrow, Vectors, Word};
 
 /// Lanes in a vector of 32-bit elements, on every instruction set.
 pub const LANES: usize = 8;
@@ -67,6 +70,17 @@ pub trait Simd: Copy + Sync {
     fn splat_integer(self, value: i32) -> Self::Integers;
     /// Wraps on overflow.
     fn add_integers(self, left: Self::Integers, right: Self::Integers) -> Self::Integers;
+    /// Wraps on overflow.
+    fn multiply_integers(self, left: Self::Integers, right: Self::Integers) -> Self::Integers;
+    fn and(self, vector: Self::Integers, mask: u32) -> Self::Integers;
+    fn shift_left(self, vector: Self::Integers, bits: u32) -> Self::Integers;
+    /// Zeros come in.
+    fn shift_right(self, vector: Self::Integers, bits: u32) -> Self::Integers;
+    fn bits(self, vector: Self::Floats) -> Self::Integers;
+    /// The floats that have these bits.
+    fn reinterpret(self, bits: Self::Integers) -> Self::Floats;
+    fn widen_u16(self, lanes: [u16; LANES]) -> Self::Integers;
+    fn widen_f16(self, bits: [u16; LANES]) -> Self::Floats;
     /// In each lane, the dot product of two pairs of `i16`.
     fn dot_pairs(self, left: Self::Integers, right: Self::Integers) -> Self::Integers;
     /// In each lane, the dot product of four `u8` and four `i8`.
@@ -142,6 +156,15 @@ impl InstructionSet {
     /// Each one that this CPU has, the fastest first.
     pub fn all() -> Vec<Self> {
         std::iter::successors(Some(Self::best()), Self::lesser).collect()
+    }
+
+    /// Whether products of bytes are exact whatever the weights.
+    pub fn has_vnni(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_, Some(wide)) => wide.vnni().is_some(),
+            _ => false,
+        }
     }
 
     pub fn name(self) -> &'static str {

@@ -155,6 +155,46 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn multiply_integers(self, left: Integers, right: Integers) -> Integers {
+        lanes!(|lane| left[lane].wrapping_mul(right[lane]))
+    }
+
+    #[inline(always)]
+    fn and(self, vector: Integers, mask: u32) -> Integers {
+        lanes!(|lane| vector[lane] & mask.cast_signed())
+    }
+
+    #[inline(always)]
+    fn shift_left(self, vector: Integers, bits: u32) -> Integers {
+        lanes!(|lane| vector[lane] << bits)
+    }
+
+    #[inline(always)]
+    fn shift_right(self, vector: Integers, bits: u32) -> Integers {
+        lanes!(|lane| (vector[lane].cast_unsigned() >> bits).cast_signed())
+    }
+
+    #[inline(always)]
+    fn bits(self, vector: Floats) -> Integers {
+        transmute!(vector)
+    }
+
+    #[inline(always)]
+    fn reinterpret(self, bits: Integers) -> Floats {
+        transmute!(bits)
+    }
+
+    #[inline(always)]
+    fn widen_u16(self, lanes: [u16; LANES]) -> Integers {
+        lanes!(|lane| i32::from(lanes[lane]))
+    }
+
+    #[inline(always)]
+    fn widen_f16(self, bits: [u16; LANES]) -> Floats {
+        lanes!(|lane| microtome_convert::f16::from_bits(bits[lane]).to_f32())
+    }
+
+    #[inline(always)]
     fn dot_pairs(self, left: Integers, right: Integers) -> Integers {
         let left: [i16; 2 * LANES] = transmute!(left);
         let right: [i16; 2 * LANES] = transmute!(right);

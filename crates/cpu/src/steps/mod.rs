@@ -43,10 +43,7 @@ enum Lowered {
 /// because a group may start with nodes that come earlier.
 pub fn claim<'a>(lowering: &mut Lowering<'a>, node: &'a Node) -> Result<(), Error> {
     match node.op {
-        Op::MatMul => {
-            attention::claim(lowering, node);
-            layer::dynamic::claim(lowering, node)?;
-        }
+        Op::MatMul => attention::claim(lowering, node),
         Op::Binary(Binary::Div) => {
             quantize::claim(lowering, node).or_else(|| normalize::claim(lowering, node));
         }
@@ -73,7 +70,9 @@ pub fn has_epilogue(node: &Node) -> bool {
 pub fn lower(lowering: &mut Lowering, node: &Node) -> Result<(), Error> {
     let lowered = match &node.op {
         Op::Dense(_)
+        | Op::BlockDense(_)
         | Op::Convolution(_)
+        | Op::TransposedConvolution(_)
         | Op::QuantizedDense(_)
         | Op::QuantizedConvolution { .. } => layer::lower(lowering, node)?,
         Op::Pool(pool) => pool::lower(lowering, node, pool)?,

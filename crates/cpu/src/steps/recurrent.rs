@@ -84,8 +84,8 @@ pub(super) fn lower(
         candidate: is_gru
             .then(|| projection(weights, bias, 2..3))
             .transpose()?,
-        input_rows: Patches::matrix(BLOCK, features * WORD, features, budget)?,
-        hidden_rows: Patches::matrix(BLOCK, width * WORD, units, budget)?,
+        input_rows: Patches::matrix(features * WORD, features),
+        hidden_rows: Patches::matrix(width * WORD, units),
         steps,
         sequences,
         features,
@@ -170,8 +170,8 @@ struct Recurrent {
     hidden: Arc<Projection>,
     /// A GRU's last gate, which meets the reset gate before it joins the sums.
     candidate: Option<Arc<Projection>>,
-    input_rows: Patches,
-    hidden_rows: Patches,
+    input_rows: Patches<'static>,
+    hidden_rows: Patches<'static>,
     steps: usize,
     /// In each row.
     sequences: usize,

@@ -82,7 +82,8 @@ fn large_weights_come_back_from_their_packed_copies() {
 
         drop(CpuBackend::new().program(&budget).prepare(case.graph()));
 
-        assert!(budget.used() >= before.bytes().len());
+        // Weights that were `f16` are packed as that.
+        assert!(budget.used() >= before.bytes().len() >> u8::from(kind == 2));
         assert!(weights(case.graph()).bytes() == before.bytes());
         drop(case);
         assert_eq!(budget.used(), 0);

@@ -7,6 +7,7 @@ mod layers;
 mod layouts;
 mod lifecycle;
 mod maps;
+mod narrow;
 mod not_a_number;
 mod quantized;
 mod quota;

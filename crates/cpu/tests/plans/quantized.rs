@@ -126,3 +126,57 @@ fn quantizing_and_dequantizing_match() {
         .exact()
         .check();
 }
+
+#[test]
+fn integer_operators_are_exact_with_a_zero_point_in_each_row() {
+    for seed in 0..24 {
+        let mut network = Network::new(seed);
+        let RandomConvolution {
+            input,
+            mut weights,
+            attributes,
+        } = RandomConvolution::new(&mut network.random);
+        let (operator, input, attributes) = match seed % 3 {
+            0 => {
+                weights = vec![network.random.usize(1..200), network.random.usize(1..90)];
+                (
+                    "MatMulInteger",
+                    vec![network.random.usize(1..40), weights[0]],
+                    Vec::new(),
+                )
+            }
+            _ => {
+                // Enough filters for their zero points to stay in the weights.
+                weights[0] *= if seed % 6 == 1 && input.len() < 5 {
+                    32
+                } else {
+                    1
+                };
+                ("ConvInteger", input, attributes)
+            }
+        };
+
+        let element_type = [ElementType::U8, ElementType::I8][usize::from(seed % 4 == 0)];
+        let (x, zero) = (
+            network.typed_input(element_type, &input),
+            network.typed_input(element_type, &[]),
+        );
+        let bytes: Vec<u8> = (0..weights.iter().product())
+            .map(|_| network.random.u8(..))
+            .collect();
+        let weights_zero = [128, 131_u8][usize::from(seed % 5 > 0)];
+        let (weights, weights_zero) = (
+            network.constant(&weights, &bytes),
+            network.constant(&[], &[weights_zero]),
+        );
+        let y = network.node(operator, &[&x, &weights, &zero, &weights_zero], &attributes);
+
+        let mut case = network.finish_typed(&[(&y, ElementType::I32)]);
+        case.check();
+        assert!(
+            case.kernels()
+                .iter()
+                .any(|name| name.starts_with("quantized"))
+        );
+    }
+}

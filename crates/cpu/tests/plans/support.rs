@@ -329,7 +329,7 @@ fn run(
     (0..rows.len()).map(result).collect()
 }
 
-/// The sizes and attributes of a random convolution in one or two dimensions.
+/// The sizes and attributes of a random convolution in up to three dimensions.
 pub struct RandomConvolution {
     pub input: Vec<usize>,
     pub weights: Vec<usize>,
@@ -339,17 +339,21 @@ pub struct RandomConvolution {
 impl RandomConvolution {
     pub fn new(random: &mut fastrand::Rng) -> Self {
         let (groups, channels, filters) = match random.u8(..4) {
-            0 => (random.usize(2..20), 1, 1),
+            0 => (random.usize(2..20), 1, random.usize(0..3).max(1)),
             1 => (random.usize(2..4), random.usize(1..6), random.usize(1..10)),
             _ => (1, random.usize(1..7), random.usize(1..20)),
         };
-        let (batch, axes) = (random.usize(1..3), random.usize(1..3));
+        let (batch, axes) = (random.usize(1..3), [1, 1, 2, 2, 2, 3][random.usize(..6)]);
         let mut draw = |count: usize, range: std::ops::Range<usize>| -> Vec<usize> {
             (0..count).map(|_| random.usize(range.clone())).collect()
         };
 
         Self {
-            input: [vec![batch, groups * channels], draw(axes, 5..9)].concat(),
+            input: [
+                vec![batch, groups * channels],
+                draw(axes, 5..if axes < 3 { 9 } else { 6 }),
+            ]
+            .concat(),
             weights: [vec![groups * filters, channels], draw(axes, 1..4)].concat(),
             attributes: vec![
                 ("group", (groups as i64).into()),

@@ -170,7 +170,10 @@ fn a_dynamically_quantized_layer_is_exact_for_any_depth_and_range_of_weights() {
                 _ => random.f32() * 3.0 - 1.0,
             })
         });
-        for kernel in ["dynamic quantize", "dynamic quantized dense + add"] {
+        for kernel in [
+            "dynamic quantize",
+            "quantized dense + cast + mul + add + add",
+        ] {
             assert!(
                 case.kernels().contains(&kernel.into()),
                 "{:?}",

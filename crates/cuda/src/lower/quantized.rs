@@ -6,7 +6,7 @@ use microtome_convert::ElementType;
 use super::weights::{key, taps_first};
 use super::{Lowering, Result, spread};
 use crate::kernels::Kernel;
-use crate::schedule::Arguments;
+use crate::schedule::{Arguments, Tensor};
 
 impl Lowering<'_> {
     /// Quantizes or dequantizes.
@@ -54,6 +54,8 @@ impl Lowering<'_> {
         let key = key("integer filters", [&filters], filters.shape().to_vec());
         let size = (ElementType::I8, filters.tensor_type().elements());
         let pack = move || Ok(taps_first(&filters, depth).map(i8::cast_unsigned).collect());
+        let zero_point =
+            (node.inputs.get(1)).map_or(Tensor::ABSENT, |&it| self.plain(it, input_type));
         let tensors = [
             self.fetch(node.inputs[0], input_type, input_order),
             self.weight(key, size, pack),
@@ -64,6 +66,7 @@ impl Lowering<'_> {
         let rounding = layer.output.map(|to| [to.zero_point, to.min, to.max]);
         let call = geometry.call(Kernel::QuantizedConvolution, tensors, |filters| {
             filters
+                .tensors([zero_point])
                 .address(self.constant(&layer.zero_points).place)
                 .address(self.constant(&layer.scales).place)
                 .value(layer.input_zero_point)

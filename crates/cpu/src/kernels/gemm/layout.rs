@@ -1,13 +1,12 @@
-//! Where the two operands of a product lie in memory.
+//! Where the weights of a product lie in memory.
 
 use std::ops::{Deref, DerefMut, Range};
 
 use microtome_compiler::{Budget, Error};
 
-use super::registers::Word;
 use super::{BLOCK_BYTES, sparse};
 use crate::buffer::Buffer;
-use crate::simd::LANES;
+use crate::simd::{LANES, Word};
 
 /// Bytes in the unit of depth: one `f32`, two `i16` or four bytes.
 pub const WORD: usize = 4;
@@ -15,13 +14,16 @@ pub const WORD: usize = 4;
 /// Columns in a panel, which makes one word of its depth two cache lines.
 pub const PANEL: usize = 4 * LANES;
 
+/// The fewest columns that fill the longest vector.
+pub const WIDE_COLUMNS: usize = 2 * LANES;
+
 /// Weights as `[panel][depth][column in the panel]` words, with zeros after the last column.
 #[derive(Clone, Copy)]
 pub struct Packed<Words = Buffer<Word>> {
     words: Words,
     columns: usize,
     depth: usize,
-    /// Columns in a panel: [`PANEL`], or just whole vectors if there is only one.
+    /// Columns in a panel: [`PANEL`], or a half or a quarter of that if there is only one.
     pitch: usize,
     skips_zeros: bool,
     is_large: bool,
@@ -31,7 +33,7 @@ pub struct Packed<Words = Buffer<Word>> {
 pub type Panels<'a> = Packed<&'a [Word]>;
 
 fn pitch(columns: usize) -> usize {
-    columns.next_multiple_of(LANES).clamp(LANES, PANEL)
+    columns.clamp(LANES, PANEL).next_power_of_two()
 }
 
 /// Words of depth that are packed together, so that each column is read a cache line at a time.
@@ -111,6 +113,11 @@ impl Packed {
         &mut self.words[first..][..self.pitch]
     }
 
+    /// Every word, as `[panel][depth][column in the panel]`.
+    pub fn words_mut(&mut self) -> &mut [Word] {
+        &mut self.words
+    }
+
     /// Lets rows of floats leave out the weights that meet their zeros, where that pays.
     ///
     /// If all weights are finite, that can change only the sign of a sum that is zero. The caller
@@ -162,6 +169,20 @@ impl<'a> Panels<'a> {
         }
     }
 
+    /// Weights that were just packed into the cache, so that none need be fetched ahead.
+    #[inline(always)]
+    pub fn cached(words: &'a [Word], columns: usize, depth: usize) -> Self {
+        assert!(words.len() >= Packed::length(columns, depth));
+        Packed {
+            words,
+            columns,
+            depth,
+            pitch: pitch(columns),
+            skips_zeros: false,
+            is_large: false,
+        }
+    }
+
     /// The panels that hold `columns`, which must start with one.
     #[inline(always)]
     pub fn part(self, columns: Range<usize>) -> Self {
@@ -201,13 +222,6 @@ impl<Words: Deref<Target = [Word]>> Packed<Words> {
         self.words[self.offset(column) + depth * self.pitch]
     }
 
-    /// The vector of weights that starts at `column`, for each word of the depth.
-    #[inline(always)]
-    pub fn vectors(&self, column: usize) -> impl Iterator<Item = &[[u8; WORD]; LANES]> {
-        let (vectors, _) = self.words[self.offset(column)..].as_chunks();
-        vectors.iter().step_by(self.pitch / LANES).take(self.depth)
-    }
-
     /// Whether a pass over the weights would push much else out of the L2 cache.
     #[inline]
     pub(super) fn is_large(&self) -> bool {
@@ -215,7 +229,7 @@ impl<Words: Deref<Target = [Word]>> Packed<Words> {
     }
 
     #[inline]
-    pub(super) fn pitch(&self) -> usize {
+    pub fn pitch(&self) -> usize {
         self.pitch
     }
 
@@ -226,13 +240,13 @@ impl<Words: Deref<Target = [Word]>> Packed<Words> {
 
     /// Where a column's first word is. Each next one is [`Self::pitch`] words further.
     #[inline(always)]
-    pub(super) fn offset(&self, column: usize) -> usize {
+    pub fn offset(&self, column: usize) -> usize {
         column / PANEL * PANEL * self.depth + column % PANEL
     }
 
     /// Where each vector of a strip is, counted from the first.
     #[inline(always)]
-    pub(super) fn vector_offsets<const WIDTH: usize>(&self, lanes: usize) -> [usize; WIDTH] {
+    pub fn vector_offsets<const WIDTH: usize>(&self, lanes: usize) -> [usize; WIDTH] {
         let mut offsets = [0; WIDTH];
         for (vector, offset) in offsets.iter_mut().enumerate() {
             *offset = self.offset(vector * lanes);
@@ -241,88 +255,7 @@ impl<Words: Deref<Target = [Word]>> Packed<Words> {
     }
 
     #[inline]
-    pub(super) fn words(&self) -> &[[u8; WORD]] {
+    pub fn words(&self) -> &[[u8; WORD]] {
         &self.words
-    }
-}
-
-/// The rows of a left operand. Each is a run of words at every tap, counted from the row's start.
-///
-/// Starts and taps are in bytes and need no alignment.
-pub struct Patches {
-    starts: Buffer<usize>,
-    taps: Buffer<usize>,
-    run: usize,
-    /// Bytes from a row's start to the end of its furthest run.
-    reach: usize,
-    block_rows: usize,
-}
-
-impl Patches {
-    /// `starts` must ascend.
-    pub fn new(starts: Buffer<usize>, taps: Buffer<usize>, run: usize) -> Self {
-        assert!(starts.is_sorted());
-        let run_bytes = run.saturating_mul(WORD);
-        let reach = taps
-            .iter()
-            .max()
-            .map_or(0, |tap| tap.saturating_add(run_bytes));
-        let row_bytes = run_bytes.saturating_mul(taps.len()).max(1);
-        Self {
-            block_rows: (BLOCK_BYTES / row_bytes).clamp(48, 192),
-            starts,
-            taps,
-            run,
-            reach,
-        }
-    }
-
-    /// A plain matrix whose rows are `stride` bytes apart.
-    pub fn matrix(
-        rows: usize,
-        stride: usize,
-        depth: usize,
-        budget: &Budget,
-    ) -> Result<Self, Error> {
-        let starts = Buffer::from_fn(rows, budget, "row offsets", |row| row * stride)?;
-        Ok(Self::new(
-            starts,
-            Buffer::zeroed(1, budget, "row offsets")?,
-            depth,
-        ))
-    }
-
-    /// Words in a row.
-    #[inline]
-    pub fn depth(&self) -> usize {
-        self.taps.len() * self.run
-    }
-
-    /// Bytes of input that the first `rows` rows span.
-    #[inline]
-    pub fn extent(&self, rows: usize) -> usize {
-        self.starts[..rows]
-            .last()
-            .map_or(0, |start| start.saturating_add(self.reach))
-    }
-
-    #[inline]
-    pub fn starts(&self) -> &[usize] {
-        &self.starts
-    }
-
-    #[inline]
-    pub fn taps(&self) -> &[usize] {
-        &self.taps
-    }
-
-    #[inline]
-    pub fn run(&self) -> usize {
-        self.run
-    }
-
-    #[inline]
-    pub(super) fn block_rows(&self) -> usize {
-        self.block_rows
     }
 }

@@ -7,25 +7,25 @@
 mod arithmetic;
 mod epilogue;
 mod layout;
-mod registers;
+mod patches;
 mod sparse;
 mod strips;
 #[cfg(test)]
 mod tests;
 mod tile;
-#[cfg(target_arch = "x86_64")]
-mod wide;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use arithmetic::{Arithmetic, Float, Pairs, Quads};
 pub use epilogue::{Addend, Epilogue, FloatOutput, IntegerOutput, IntegerTarget};
-pub use layout::{PANEL, Packed, Panels, Patches, WORD};
-pub use registers::{Narrow, Registers};
+pub use layout::{PANEL, Packed, Panels, WIDE_COLUMNS, WORD};
+pub use patches::Patches;
 
+use super::grid::{Cycles, Work};
+use super::walk::Tile;
 use crate::simd::{InstructionSet, dispatch};
-use crate::team::{Team, cut};
+use crate::team::Team;
 
 /// How much of the input stays in the L2 cache while the weights stream past it.
 const BLOCK_BYTES: usize = 128 << 10;
@@ -33,17 +33,37 @@ const BLOCK_BYTES: usize = 128 << 10;
 /// Columns in the widest tile. A product is cut only at multiples of this.
 pub const STRIP: usize = 2 * PANEL;
 
-/// Rows that fill whole tiles of every usual height.
-const BAND: usize = 12;
-
 /// Products of words that a core sums in a cycle, roughly.
 pub const WORDS_PER_CYCLE: usize = 16;
+
+/// The rows that are worth taking together, if each brings so many bytes of input into the cache.
+#[inline]
+pub fn block_rows(row_bytes: usize) -> usize {
+    (3 * BLOCK_BYTES / 2 / row_bytes.max(1)).max(72)
+}
+
+/// A product with a plain matrix whose rows have `depth` words.
+#[inline]
+pub fn work(rows: usize, columns: usize, depth: usize) -> Work {
+    Work {
+        rows,
+        columns,
+        max_rows: block_rows(depth * WORD).min(288),
+        row_unit: 1,
+        column_unit: STRIP,
+        cycles: Cycles {
+            per_element: depth as f32 / WORDS_PER_CYCLE as f32,
+            per_row: depth as f32,
+            per_column: depth as f32,
+        },
+    }
+}
 
 /// One product of some rows of the input with the weights.
 #[derive(Clone, Copy)]
 pub struct Product<'a> {
     pub input: &'a [u8],
-    pub patches: &'a Patches,
+    pub patches: &'a Patches<'a>,
     pub rows: usize,
     pub weights: Panels<'a>,
     /// Once it is set, the product may stop and leave its output unfinished.
@@ -53,66 +73,60 @@ pub struct Product<'a> {
 impl Product<'_> {
     /// Multiplies, and hands each vector of sums to the epilogue.
     #[inline]
-    pub fn run<A: Arithmetic, E: Epilogue<A>>(
+    pub fn run<A: Arithmetic, E: Epilogue>(
         &self,
         set: InstructionSet,
         team: Team,
         epilogue: &mut E,
     ) {
-        let (epilogue, columns) = (&*epilogue, self.weights.columns());
-        assert_eq!(self.patches.depth(), self.weights.depth());
-        assert!(self.patches.extent(self.rows) <= self.input.len());
-        assert!(epilogue.holds(self.rows, columns));
-
-        // A lone row through a small layer takes a few hundred cycles, so it skips the blocking.
         if self.rows == 1 && !self.weights.is_large() {
+            return self.run_whole::<A, E>(set, epilogue);
+        }
+        self.check(epilogue);
+        let grid = work(self.rows, self.weights.columns(), self.weights.depth()).grid(team);
+        let part = |part: usize| {
+            let Tile { lines, columns } = grid.part(part);
+            // SAFETY: the product is checked, and the parts do not overlap.
+            unsafe { self.block::<A, E>(set, epilogue, lines, columns) };
+        };
+        match grid.parts() {
+            1 => part(0),
+            parts => grid.team.each(parts, part),
+        }
+    }
+
+    /// The same as one block, for a caller that has cut its work itself.
+    #[inline]
+    pub fn run_whole<A: Arithmetic, E: Epilogue>(&self, set: InstructionSet, epilogue: &mut E) {
+        self.check(epilogue);
+        let columns = self.weights.columns();
+
+        // A lone row through a small layer takes a few hundred cycles, so it skips the other choices.
+        if const { A::ELEMENTS == 1 } && self.rows == 1 && !self.weights.is_large() {
             return dispatch!(set, |simd| {
                 let mut column = 0;
                 while column < columns {
-                    // SAFETY: the assertions above cover the row and all columns.
-                    column += unsafe { self.strips(simd, epilogue, 0..1, column..columns) };
+                    // SAFETY: the product is checked.
+                    column +=
+                        unsafe { self.strips::<_, A, E>(simd, epilogue, 0..1, column..columns) };
                 }
             });
         }
-        // SAFETY: the assertions above hold, and the epilogue is borrowed exclusively.
-        unsafe { self.run_blocks(set, team, epilogue) }
+        // SAFETY: the product is checked, and the epilogue is borrowed exclusively.
+        unsafe { self.block::<A, E>(set, epilogue, 0..self.rows, 0..columns) }
     }
 
-    /// # Safety
-    /// What [`Self::run`] asserts must hold, and nothing else may use the epilogue.
-    #[inline(never)]
-    unsafe fn run_blocks<A: Arithmetic, E: Epilogue<A>>(
-        &self,
-        set: InstructionSet,
-        team: Team,
-        epilogue: &E,
-    ) {
-        let (rows, columns) = (self.rows, self.weights.columns());
-        let words = (rows * columns).saturating_mul(self.weights.depth());
-        let parts = team.parts(words / WORDS_PER_CYCLE);
-
-        // Each block of rows streams all the weights, so parts are first cut by columns.
-        let block = self.patches.block_rows();
-        let blocks = ((rows + block / 2) / block).max(1);
-        let across = parts.div_ceil(blocks).min(columns.div_ceil(STRIP)).max(1);
-        let down = blocks.max((parts / across).min(rows / (4 * BAND)));
-
-        let part = |part: usize| {
-            let rows = cut(rows, BAND, down, part / across);
-            let columns = cut(columns, STRIP, across, part % across);
-            // SAFETY: the caller's promises, and the parts do not overlap.
-            unsafe { self.block(set, epilogue, rows, columns) };
-        };
-        match parts {
-            1 => (0..down).for_each(part),
-            _ => team.each(down * across, part),
-        }
+    #[inline(always)]
+    fn check(&self, epilogue: &impl Epilogue) {
+        assert_eq!(self.patches.depth(), self.weights.depth());
+        assert!(self.patches.extent(self.rows) <= self.input.len());
+        assert!(epilogue.holds(self.rows, self.weights.columns()));
     }
 
     /// # Safety
     /// As for [`Self::strips`].
     #[inline(never)]
-    unsafe fn block<A: Arithmetic, E: Epilogue<A>>(
+    unsafe fn block<A: Arithmetic, E: Epilogue>(
         &self,
         set: InstructionSet,
         epilogue: &E,
@@ -125,7 +139,7 @@ impl Product<'_> {
 
         #[cfg(target_arch = "x86_64")]
         if let InstructionSet::Avx2(_, Some(wide)) = set
-            && self.suits_wide(rows.len())
+            && self.suits_wide::<A>(rows.len())
         {
             while goes_on(&columns) {
                 let (rows, rest) = (rows.clone(), columns.clone());
@@ -134,9 +148,9 @@ impl Product<'_> {
                     if const { A::ELEMENTS > 1 }
                         && let Some(vnni) = wide.vnni()
                     {
-                        self.wide_strips(vnni, epilogue, rows, rest)
+                        self.wide_strips::<_, A, E>(vnni, epilogue, rows, rest)
                     } else {
-                        self.wide_strips(wide, epilogue, rows, rest)
+                        self.wide_strips::<_, A, E>(wide, epilogue, rows, rest)
                     }
                 };
             }
@@ -144,15 +158,16 @@ impl Product<'_> {
         }
 
         dispatch!(set, |simd| {
-            if self.weights.skips_zeros() {
+            if const { A::ELEMENTS == 1 } && self.weights.skips_zeros() {
                 // SAFETY: the caller's promises.
                 columns.start +=
                     unsafe { sparse::run(simd, self, epilogue, rows.clone(), columns.clone()) };
             }
             while goes_on(&columns) {
                 // SAFETY: the caller's promises.
-                columns.start +=
-                    unsafe { self.strips(simd, epilogue, rows.clone(), columns.clone()) };
+                columns.start += unsafe {
+                    self.strips::<_, A, E>(simd, epilogue, rows.clone(), columns.clone())
+                };
             }
         });
     }

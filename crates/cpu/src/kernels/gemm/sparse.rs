@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering;
 use zerocopy::transmute;
 
 use super::layout::PANEL;
-use super::{Arithmetic, Epilogue, Product, WORD};
-use crate::simd::{LANES, Simd};
+use super::{Epilogue, Product, WORD};
+use crate::simd::{LANES, Narrow, Simd};
 
 /// The deepest row whose positions are listed, on the stack.
 pub(super) const MAX_DEPTH: usize = 4096;
@@ -24,9 +24,9 @@ const AHEAD: usize = 8;
 /// Computes the whole strips of a block if its zeros make that pay, and says how many columns it took.
 ///
 /// # Safety
-/// The epilogue must hold the block, whose columns must start at a whole strip.
+/// The epilogue must hold the block, whose columns must start a panel.
 #[inline(always)]
-pub(super) unsafe fn run<S: Simd, A: Arithmetic, E: Epilogue<A>>(
+pub(super) unsafe fn run<S: Simd, E: Epilogue>(
     simd: S,
     product: &Product,
     epilogue: &E,
@@ -56,7 +56,7 @@ pub(super) unsafe fn run<S: Simd, A: Arithmetic, E: Epilogue<A>>(
 /// # Safety
 /// The epilogue must hold a row.
 #[inline(always)]
-unsafe fn first_row<S: Simd, A: Arithmetic, E: Epilogue<A>>(
+unsafe fn first_row<S: Simd, E: Epilogue>(
     simd: S,
     product: &Product,
     epilogue: &E,
@@ -71,7 +71,7 @@ unsafe fn first_row<S: Simd, A: Arithmetic, E: Epilogue<A>>(
     let (&[tap], depth) = (patches.taps(), weights.depth()) else {
         return 0;
     };
-    let row = &input[patches.starts()[0] + tap..].as_chunks::<WORD>().0[..depth];
+    let row = &input[patches.start(0) + tap..].as_chunks::<WORD>().0[..depth];
 
     let mut positions = [0_u16; MAX_DEPTH + AHEAD];
     let mut count = 0;
@@ -86,14 +86,14 @@ unsafe fn first_row<S: Simd, A: Arithmetic, E: Epilogue<A>>(
             break;
         }
         let panels = weights.words()[column * depth..][..WIDTH * LANES * depth].as_ptr();
-        let mut sums = [A::splat(simd, [0; WORD]); WIDTH];
+        let mut sums = [simd.splat(0.0); WIDTH];
 
         for (&position, &later) in positions[..count].iter().zip(&positions[AHEAD..]) {
             let [position, later] = [usize::from(position), usize::from(later)];
             prefetch(simd, offsets, panels.wrapping_add(later * PANEL));
             // SAFETY: the position is below the depth, so these panels have its line.
             unsafe {
-                add_line::<S, A>(
+                add_line(
                     simd,
                     offsets,
                     panels.add(position * PANEL),
@@ -103,7 +103,7 @@ unsafe fn first_row<S: Simd, A: Arithmetic, E: Epilogue<A>>(
             };
         }
         // SAFETY: the caller vouches for the row, and the strip ends within the columns.
-        unsafe { epilogue.store(simd, [sums], 0, column, LANES) };
+        unsafe { epilogue.store_whole(Narrow(simd), [sums], 0, column) };
     }
     columns.len()
 }
@@ -123,7 +123,7 @@ const ROWS: RangeInclusive<usize> = 8..=MAX_ROWS;
 /// # Safety
 /// The epilogue must hold the rows.
 #[inline(always)]
-unsafe fn many_rows<S: Simd, A: Arithmetic, E: Epilogue<A>>(
+unsafe fn many_rows<S: Simd, E: Epilogue>(
     simd: S,
     product: &Product,
     epilogue: &E,
@@ -140,7 +140,12 @@ unsafe fn many_rows<S: Simd, A: Arithmetic, E: Epilogue<A>>(
     let &[tap] = patches.taps() else {
         return 0;
     };
-    let (starts, depth) = (&patches.starts()[rows.clone()], weights.depth());
+    let (mut starts, depth) = ([0; MAX_ROWS], weights.depth());
+    let starts = &mut starts[..rows.len()];
+    for (start, row) in starts.iter_mut().zip(rows.clone()) {
+        *start = patches.start(row);
+    }
+    let starts = &*starts;
     assert!(ROWS.contains(&starts.len()) && depth <= MAX_DEPTH);
     let row = |start: usize| &input[start + tap..][..depth * WORD].as_chunks::<WORD>().0[..depth];
 
@@ -164,7 +169,7 @@ unsafe fn many_rows<S: Simd, A: Arithmetic, E: Epilogue<A>>(
             break;
         }
         let panels = weights.words()[column * depth..][..WIDTH * LANES * depth].as_ptr();
-        let mut partial = [[A::splat(simd, [0; WORD]); WIDTH]; MAX_ROWS];
+        let mut partial = [[simd.splat(0.0); WIDTH]; MAX_ROWS];
 
         for (first, masks) in (0..depth).step_by(BLOCK).zip(&masks) {
             let lines = panels.wrapping_add(first * PANEL);
@@ -184,7 +189,7 @@ unsafe fn many_rows<S: Simd, A: Arithmetic, E: Epilogue<A>>(
                     mask &= mask - 1;
                     // SAFETY: the word is within the depth, so these panels have its line.
                     unsafe {
-                        add_line::<S, A>(
+                        add_line(
                             simd,
                             offsets,
                             lines.add(position * PANEL),
@@ -198,7 +203,7 @@ unsafe fn many_rows<S: Simd, A: Arithmetic, E: Epilogue<A>>(
         }
         for (row, &sums) in rows.clone().zip(&partial) {
             // SAFETY: the caller vouches for the row, and the strip ends within the columns.
-            unsafe { epilogue.store(simd, [sums], row, column, LANES) };
+            unsafe { epilogue.store_whole(Narrow(simd), [sums], row, column) };
         }
     }
     columns.len()
@@ -231,17 +236,17 @@ fn prefetch<S: Simd>(simd: S, offsets: [usize; WIDTH], line: *const [u8; WORD]) 
 /// # Safety
 /// `line` must be the word's line in the first panel of a whole strip with these offsets.
 #[inline(always)]
-unsafe fn add_line<S: Simd, A: Arithmetic>(
+unsafe fn add_line<S: Simd>(
     simd: S,
     offsets: [usize; WIDTH],
     line: *const [u8; WORD],
     word: [u8; WORD],
-    sums: &mut [A::Vector<S>; WIDTH],
+    sums: &mut [S::Floats; WIDTH],
 ) {
-    let value = A::splat(simd, word);
+    let value = simd.splat(f32::from_ne_bytes(word));
     for (sum, offset) in sums.iter_mut().zip(offsets) {
         // SAFETY: the strip is whole, so its panels have this vector.
-        let factors = unsafe { line.add(offset).cast::<[_; LANES]>().read() };
-        *sum = A::multiply_add(simd, value, A::vector(simd, factors), *sum);
+        let factors = unsafe { line.add(offset).cast::<[[u8; WORD]; LANES]>().read() };
+        *sum = simd.multiply_add(value, simd.floats(transmute!(factors)), *sum);
     }
 }

@@ -2,24 +2,23 @@
 
 use std::ops::Range;
 
-use super::layout::PANEL;
-use super::registers::{Narrow, Registers};
+use super::layout::{PANEL, WIDE_COLUMNS};
 use super::tile::{Tiles, Upcoming};
 use super::{Arithmetic, Epilogue, Product, WORD};
-use crate::simd::{LANES, Simd};
+use crate::simd::{LANES, Narrow, Simd, Vectors};
 
 /// The most rows of four wide vectors whose sums and operands fit thirty-two registers.
 const WIDE_ROWS: usize = 6;
 
 /// A strip of weights shares the L2 cache with the next one and with the input.
-const MOST_STRIP_BYTES: usize = 384 << 10;
+const MAX_STRIP_BYTES: usize = 384 << 10;
 
 /// Runs `$tiles` in the one of these shapes that has their height and width.
 macro_rules! shapes {
-    ($tiles:ident($registers:expr, $epilogue:expr), $shape:expr, $(($height:literal, $width:literal)),*) => {
+    ($tiles:ident($vectors:expr, $epilogue:expr), $shape:expr, $(($height:literal, $width:literal)),*) => {
         match $shape {
             // SAFETY: the caller's promises hold for these rows, and the strips' vectors are left.
-            $(($height, $width) => unsafe { $tiles.run::<_, A, E, $height, $width>($registers, $epilogue) },)*
+            $(($height, $width) => unsafe { $tiles.run::<_, A, E, $height, $width>($vectors, $epilogue) },)*
             shape => unreachable!("no tile has the shape {shape:?}"),
         }
     };
@@ -32,10 +31,10 @@ impl Product<'_> {
     /// keep the processor busy: few rows take wide tiles, and few columns take tall ones.
     ///
     /// # Safety
-    /// As for [`Tiles::run`]. Strips only get narrower, by halves, so if the first starts at a
-    /// multiple of two panels then each starts at a multiple of its width.
+    /// As for [`Tiles::run`]. Strips only get narrower, by halves, so if the first starts a panel
+    /// then each starts one or lies within one.
     #[inline(always)]
-    pub(super) unsafe fn strips<S: Simd, A: Arithmetic, E: Epilogue<A>>(
+    pub(super) unsafe fn strips<S: Simd, A: Arithmetic, E: Epilogue>(
         &self,
         simd: S,
         epilogue: &E,
@@ -64,10 +63,10 @@ impl Product<'_> {
         grid.across * width * LANES
     }
 
-    /// Whether [`Self::wide_strips`] can take so many rows. Fewer would only wait for their weights.
+    /// Whether [`Self::wide_strips`] can take so many rows. Fewer floats would only wait for their weights.
     #[inline(always)]
-    pub(super) fn suits_wide(&self, rows: usize) -> bool {
-        rows >= WIDE_ROWS / 2 && self.weights.pitch() == PANEL
+    pub(super) fn suits_wide<A: Arithmetic>(&self, rows: usize) -> bool {
+        (rows >= WIDE_ROWS / 2 || A::ELEMENTS > 1) && self.weights.pitch() >= WIDE_COLUMNS
     }
 
     /// As [`Self::strips`], in vectors of twice the length.
@@ -75,36 +74,46 @@ impl Product<'_> {
     /// # Safety
     /// The same, and the product must suit them.
     #[inline(always)]
-    pub(super) unsafe fn wide_strips<R: Registers<A>, A: Arithmetic, E: Epilogue<A>>(
+    pub(super) unsafe fn wide_strips<V: Vectors, A: Arithmetic, E: Epilogue>(
         &self,
-        registers: R,
+        vectors: V,
         epilogue: &E,
         rows: Range<usize>,
         columns: Range<usize>,
     ) -> usize {
-        let (width, strips) = match columns.len().div_ceil(PANEL) {
-            1 => (2, 1),
-            panels if 2 * PANEL * WORD * self.weights.depth() > MOST_STRIP_BYTES => (2, panels),
-            panels => (4, panels / 2),
+        let is_deep = 2 * PANEL * WORD * self.weights.depth() > MAX_STRIP_BYTES;
+        let (width, strips, heights) = match columns.len().div_ceil(V::LANES) {
+            1 => (1, 1, even_heights(rows.len(), 8)),
+            count if count < 4 || (is_deep && rows.len() > 2) => {
+                (2, count / 2, even_heights(rows.len(), WIDE_ROWS))
+            }
+            count => (4, count / 4, even_heights(rows.len(), WIDE_ROWS)),
         };
-        let heights = even_heights(rows.len(), WIDE_ROWS);
 
         let mut grid = self.grid(
             rows.start,
             columns.start,
-            (width * R::LANES, strips),
+            (width * V::LANES, strips),
             heights,
         );
         for (height, down) in heights {
             if let Some(tiles) = grid.take(height, down) {
+                if const { A::ELEMENTS > 1 } && height < WIDE_ROWS / 2 {
+                    shapes! {
+                        tiles(vectors, epilogue), (height, width),
+                        (1, 4), (2, 4), (1, 2), (2, 2), (1, 1), (2, 1)
+                    }
+                    continue;
+                }
                 shapes! {
-                    tiles(registers, epilogue), (height, width),
+                    tiles(vectors, epilogue), (height, width),
                     (3, 4), (4, 4), (5, 4), (6, 4),
-                    (3, 2), (4, 2), (5, 2), (6, 2)
+                    (3, 2), (4, 2), (5, 2), (6, 2),
+                    (3, 1), (4, 1), (5, 1), (6, 1), (7, 1), (8, 1)
                 }
             }
         }
-        grid.across * width * R::LANES
+        grid.across * width * V::LANES
     }
 
     /// A grid with no tiles yet, for up to `strips` strips of `width` columns.

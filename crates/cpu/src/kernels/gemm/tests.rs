@@ -4,7 +4,7 @@ use zerocopy::{IntoBytes, transmute};
 use super::*;
 
 const ROWS: [usize; 12] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 31, 200];
-const COLUMNS: [usize; 9] = [1, 7, 8, 9, 16, 25, 57, 64, 123];
+const COLUMNS: [usize; 10] = [1, 7, 8, 9, 16, 25, 44, 57, 64, 123];
 
 /// Runs `check(set, rows, columns)` on both paths, over sizes that reach every shape of tile.
 fn for_each_size(mut check: impl FnMut(InstructionSet, usize, usize)) {
@@ -18,7 +18,7 @@ fn for_each_size(mut check: impl FnMut(InstructionSet, usize, usize)) {
 }
 
 /// Multiplies a plain matrix of words by weights that are `[column][depth]` words.
-fn multiply<A: Arithmetic, E: Epilogue<A>>(
+fn multiply<A: Arithmetic, E: Epilogue>(
     set: InstructionSet,
     input: &[u8],
     weights: &[u8],
@@ -32,7 +32,7 @@ fn multiply<A: Arithmetic, E: Epilogue<A>>(
     let weights = Packed::new(words.len() / depth, depth, &budget, word).unwrap();
     let product = Product {
         input,
-        patches: &Patches::matrix(rows, depth * WORD, depth, &budget).unwrap(),
+        patches: &Patches::matrix(depth * WORD, depth),
         rows,
         weights: weights.panels(),
         cancelled: &AtomicBool::new(false),
@@ -117,9 +117,11 @@ fn pairs_are_exact_at_the_ends_of_their_range() {
         let mut output = IntegerOutput {
             bytes: values.as_mut_bytes().into(),
             stride: columns,
-            bias: &vec![7; columns],
+            bias: &vec![1; columns],
+            input_term: (&vec![2; columns], -3),
+            weight_term: Some((&vec![3; columns], &vec![4; rows])),
             scales: &vec![1.0; columns],
-            target: IntegerTarget::FLOATS,
+            target: IntegerTarget::Floats,
         };
         multiply::<Pairs, _>(
             set,
@@ -157,6 +159,8 @@ fn requantizing_rounds_ties_to_even_and_saturates() {
             bytes: bytes.as_mut_slice().into(),
             stride: 7,
             bias: &[0; 7],
+            input_term: (&[0; 7], 0),
+            weight_term: None,
             scales: &[0.5; 7],
             target: IntegerTarget::Quantized {
                 zero_point: -3,

@@ -1,13 +1,15 @@
 //! The inner loop: a block of sums that stays in registers through the whole depth.
 
 use super::layout::PANEL;
-use super::registers::{Registers, Word};
-use super::{Arithmetic, BLOCK_BYTES, Epilogue, Product, WORD};
+use super::{Arithmetic, Epilogue, Product, WORD};
 use crate::buffer::LINE;
-use crate::simd::{LANES, Simd};
+use crate::simd::{LANES, Simd, Vectors, Word};
 
 /// How many words ahead a tall tile fetches its weights. It reads only half of each panel's lines.
 const AHEAD: usize = 16;
+
+/// A smaller output is taken to be in the cache already.
+const MIN_PREPARED_BYTES: usize = 16 << 10;
 
 /// A grid of tiles of one shape, which is computed one strip of columns after another.
 #[derive(Clone, Copy)]
@@ -36,21 +38,21 @@ impl Tiles<'_> {
     ///
     /// # Safety
     /// The input and the epilogue must hold the rows, and the patches must be as deep as the weights.
-    /// `column` must be a multiple of the tile's width, and each vector must lie in a panel. No other
+    /// The tile must start a panel or lie within one, and each vector must lie in a panel. No other
     /// thread may store these tiles.
     #[inline(always)]
     pub unsafe fn run<
-        R: Registers<A>,
+        V: Vectors,
         A: Arithmetic,
-        E: Epilogue<A>,
+        E: Epilogue,
         const HEIGHT: usize,
         const WIDTH: usize,
     >(
         self,
-        registers: R,
+        vectors: V,
         epilogue: &E,
     ) {
-        registers.enter(
+        vectors.enter(
             #[inline(always)]
             move || {
                 let Product {
@@ -60,9 +62,8 @@ impl Tiles<'_> {
                     ..
                 } = self.product;
                 let (taps, run) = (patches.taps(), patches.run());
-                let starts = &patches.starts()[self.row..][..self.down * HEIGHT];
-                let offsets = weights.vector_offsets(R::LANES);
-                let pitch = if WIDTH * R::LANES >= PANEL {
+                let offsets = weights.vector_offsets(V::LANES);
+                let pitch = if WIDTH * V::LANES >= PANEL {
                     PANEL
                 } else {
                     weights.pitch()
@@ -71,23 +72,24 @@ impl Tiles<'_> {
                 // Fetching ahead only slows a product that lies in the cache.
                 let streams = weights.is_large();
                 let output_bytes = self.product.rows * weights.columns() * WORD;
-                let prepares = streams || output_bytes >= BLOCK_BYTES;
+                let prepares = streams || output_bytes >= MIN_PREPARED_BYTES;
 
                 for strip in 0..self.across {
-                    let column = self.column + strip * WIDTH * R::LANES;
+                    let column = self.column + strip * WIDTH * V::LANES;
                     let first_line = weights
                         .words()
                         .as_ptr()
                         .wrapping_add(weights.offset(column));
                     let mut row = self.row;
-                    for starts in starts.as_chunks::<HEIGHT>().0 {
-                        let mut sums = [[registers.splat([0; WORD]); WIDTH]; HEIGHT];
+                    for _ in 0..self.down {
+let starts = patches.starts::<HEIGHT>(row);
+                        let mut sums = [[vectors.zero(); WIDTH]; HEIGHT];
                         // The rows of a large output lie too far apart for the processor to foresee.
-                        if HEIGHT > 2 && WIDTH > 1 && prepares {
+                        if HEIGHT > 2 && WIDTH * V::LANES > LANES && prepares {
                             for row in row..row + HEIGHT {
-                                for line in 0..WIDTH * R::LANES * WORD / LINE {
+                                for line in 0..WIDTH * V::LANES * WORD / LINE {
                                     epilogue.prepare(
-                                        registers.simd(),
+                                        vectors.simd(),
                                         row,
                                         column + line * LINE / WORD,
                                     );
@@ -107,15 +109,15 @@ impl Tiles<'_> {
                                         // SAFETY: the runs lie within the extent of the rows. Panels
                                         // are padded to full width, and have a line for each word.
                                         unsafe {
-                                            add_word(registers, &mut sums, runs, word, line, offsets)
+                                            add_word::<V, A, _, _>(vectors, &mut sums, runs, word, line, offsets)
                                         };
-                                        if HEIGHT > 2 && WIDTH > 1 && R::LANES == LANES {
+                                        if HEIGHT > 2 && WIDTH > 1 && V::LANES == LANES {
                                             let later = line.wrapping_add(AHEAD * PANEL);
-                                            registers.simd().prefetch(later);
+                                            vectors.simd().prefetch(later);
                                         }
                                         if $streams {
                                             let Upcoming { address, step } = upcoming;
-                                            registers.simd().prefetch_far(address);
+                                            vectors.simd().prefetch_far(address);
                                             upcoming.address = address.wrapping_add(step);
                                         }
                                         line = line.wrapping_add(pitch);
@@ -131,44 +133,8 @@ impl Tiles<'_> {
                         }
 
                         // SAFETY: the caller vouches for these rows and columns.
-                        unsafe {
-                            if column + WIDTH * R::LANES <= weights.columns() {
-                                registers.store(epilogue, sums, row, column);
-                            } else {
-                                self.store_edge(registers, epilogue, &{ sums }, row, column);
-                            }
-                        }
+                        unsafe { epilogue.store(vectors, sums, row, column..weights.columns()) };
                         row += HEIGHT;
-                    }
-                }
-            },
-        );
-    }
-
-    /// Stores a tile that overhangs the last column.
-    ///
-    /// # Safety
-    /// As for [`Self::run`].
-    #[inline(always)]
-    unsafe fn store_edge<R: Registers<A>, A: Arithmetic, E: Epilogue<A>, const WIDTH: usize>(
-        self,
-        registers: R,
-        epilogue: &E,
-        sums: &[[R::Vector; WIDTH]],
-        first_row: usize,
-        first_column: usize,
-    ) {
-        let columns = self.product.weights.columns();
-        let pieces = R::LANES / LANES;
-        registers.enter(
-            #[inline(always)]
-            move || {
-                for (row, vectors) in (first_row..).zip(sums) {
-                    for (index, column) in (first_column..columns).step_by(LANES).enumerate() {
-                        let piece = registers.piece(vectors[index / pieces], index % pieces);
-                        let lanes = LANES.min(columns - column);
-                        // SAFETY: the caller vouches for the row, and the lanes end with the columns.
-                        unsafe { epilogue.store(registers.simd(), [[piece]], row, column, lanes) };
                     }
                 }
             },
@@ -182,9 +148,9 @@ impl Tiles<'_> {
 /// The runs must have the word, and the line must have a vector at each of the offsets.
 #[allow(clippy::needless_range_loop)]
 #[inline(always)]
-unsafe fn add_word<R: Registers<A>, A: Arithmetic, const HEIGHT: usize, const WIDTH: usize>(
-    registers: R,
-    sums: &mut [[R::Vector; WIDTH]; HEIGHT],
+unsafe fn add_word<V: Vectors, A: Arithmetic, const HEIGHT: usize, const WIDTH: usize>(
+    vectors: V,
+    sums: &mut [[V::Vector; WIDTH]; HEIGHT],
     runs: [*const Word; HEIGHT],
     word: usize,
     line: *const Word,
@@ -193,13 +159,13 @@ unsafe fn add_word<R: Registers<A>, A: Arithmetic, const HEIGHT: usize, const WI
     let mut factors = [sums[0][0]; WIDTH];
     for vector in 0..WIDTH {
         // SAFETY: the caller vouches for the line.
-        factors[vector] = unsafe { registers.load(line.add(offsets[vector])) };
+        factors[vector] = unsafe { vectors.load(line.add(offsets[vector])) };
     }
     for row in 0..HEIGHT {
         // SAFETY: the caller vouches for the run.
-        let value = registers.splat(unsafe { runs[row].add(word).read() });
+        let value = vectors.splat(unsafe { runs[row].add(word).read() });
         for vector in 0..WIDTH {
-            sums[row][vector] = registers.multiply_add(value, factors[vector], sums[row][vector]);
+            sums[row][vector] = A::multiply_add(vectors, value, factors[vector], sums[row][vector]);
         }
     }
 }

@@ -9,7 +9,7 @@ use microtome_compiler::Error;
 use microtome_compiler::ir::{Binary, Node, Op, ValueId};
 use microtome_convert::ElementType;
 
-use self::run::{BLOCK_ROWS, Factor, Products, Weighing};
+use self::run::{Factor, Products, Weighing};
 use self::strides::Matrices;
 use crate::buffer::Buffer;
 use crate::kernels::gemm::{Patches, WORD};
@@ -71,7 +71,7 @@ pub(super) fn claim<'a>(lowering: &mut Lowering<'a>, node: &'a Node) {
         let factor = |matrices, left_stride: usize, depth, columns| -> Result<_, Error> {
             Ok(Factor {
                 matrices,
-                rows: Patches::matrix(rows.min(BLOCK_ROWS), left_stride * WORD, depth, budget)?,
+                rows: Patches::matrix(left_stride * WORD, depth),
                 depth,
                 columns,
             })

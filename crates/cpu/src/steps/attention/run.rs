@@ -21,7 +21,7 @@ pub const BLOCK_ROWS: usize = 48;
 pub struct Factor {
     pub matrices: Matrices,
     /// A block of the left factor.
-    pub rows: Patches,
+    pub rows: Patches<'static>,
     pub depth: usize,
     pub columns: usize,
 }

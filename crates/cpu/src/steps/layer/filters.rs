@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
-use microtome_compiler::ir::{Constant, QuantizedWeights};
+use microtome_compiler::ir::{BlockWeights, Constant, QuantizedWeights};
 use microtome_compiler::{Budget, Charge, Error};
 use zerocopy::transmute;
 
 use super::geometry::Geometry;
-use crate::buffer::Buffer;
-use crate::kernels::gemm::{Packed, Quads, WORD};
-use crate::lower::{Lowering, Order};
+use crate::buffer::{Buffer, view};
+use crate::kernels::gemm::{PANEL, Packed, Quads, WIDE_COLUMNS, WORD};
+use crate::kernels::narrow::{BlocksSource, Half, NarrowWeights};
+use crate::lower::{Layout, Lowering};
+
+/// Fewer weights stay in the cache as floats, where widening them would only cost time.
+const MIN_HALVED_WEIGHTS: usize = 64 << 10;
 
 /// A layer's weights as the graph has them.
 #[derive(Clone, Copy)]
@@ -18,25 +22,40 @@ pub enum Weights<'a> {
         weights: &'a Constant,
         bias: Option<&'a Constant>,
     },
-    Quantized {
-        weights: &'a QuantizedWeights,
-        signed_input: bool,
-    },
+    Quantized(&'a QuantizedWeights),
+    Blocks(&'a BlockWeights),
+}
+
+/// Where the graph has each weight: at its filter's place plus its element's.
+pub struct Places {
+    pub filters: Layout,
+    /// Through the pixels of the kernel, and within each through the channels as they are stored.
+    pub elements: Layout,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Dense,
+    Convolution,
+    /// The filters have only some of the weights.
+    Phases,
 }
 
 /// What the kernels take the elements of both operands to be.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Floats,
-    /// Bytes. The input is made unsigned, and its zero point is taken off through the bias.
+    /// Bytes. The input is made unsigned, and the zero points are taken off the sums.
     Quads,
     /// `i16`, less their zero points.
     Pairs,
-    /// As [`Self::Pairs`], with one element to a word.
+    /// As [`Self::Pairs`], with one element to a word. The other half of a weight's word is zero.
     Singles,
 }
 
 impl Format {
+    #[inline]
     pub fn element_size(self) -> usize {
         match self {
             Self::Quads => 1,
@@ -48,83 +67,113 @@ impl Format {
 
 pub struct Filters {
     pub format: Format,
-    /// One matrix for each group, or one in all for a depthwise layer.
-    pub groups: Vec<Packed>,
+    pub matrices: Matrices,
     /// The bits of an `f32` or an `i32` for each filter.
     pub bias: Buffer<i32>,
+    /// For integers: the sum of each filter's weights, less their zero points.
+    pub totals: Option<Buffer<i32>>,
+    /// Each filter's zero point, negated, if its packed weights still have it.
+    pub zero_points: Option<Buffer<i32>>,
     _charge: Charge,
 }
 
+pub enum Matrices {
+    /// One for each group, or one in all for a depthwise layer. They may have columns to spare.
+    Groups(Vec<Packed>),
+    Narrow(NarrowWeights),
+}
+
 impl Filters {
-    /// Packs the weights, unless another plan has. The channels of a pixel come in `channel_order`.
+    /// Packs the weights, unless another plan has.
     pub fn shared(
         lowering: &mut Lowering,
         weights: Weights,
         geometry: Geometry,
-        channel_order: Order,
+        places: Places,
     ) -> Result<Arc<Self>, Error> {
-        let packing = Packing {
-            geometry,
-            channel_order,
-            budget: lowering.budget.clone(),
-        };
         let mut recipe = vec![
-            geometry.filters,
+            places.kind as usize,
             geometry.groups,
             geometry.taps(),
             geometry.run_pixels(),
         ];
-        recipe.extend(match channel_order {
-            Order::Standard => [1, 1],
-            Order::ChannelsLast {
-                channels,
-                positions,
-            } => [channels, positions],
-        });
+        for layout in [&places.filters, &places.elements] {
+            recipe.extend([layout.offset, layout.axes().len()]);
+            recipe.extend(
+                (layout.axes().iter())
+                    .flat_map(|&(extent, stride)| [extent, stride.cast_unsigned()]),
+            );
+        }
+        let packing = Packing {
+            geometry,
+            places,
+            has_vnni: lowering.options.set.has_vnni(),
+            budget: lowering.budget.clone(),
+        };
+        let ids = |constants: &[Option<&Constant>]| {
+            constants.iter().flatten().map(|it| it.id()).collect()
+        };
 
         match weights {
             Weights::Float { weights, bias } => {
-                let sources = [weights]
-                    .into_iter()
-                    .chain(bias)
-                    .map(Constant::id)
-                    .collect();
                 let pack = || packing.floats(weights, bias);
-                let filters = lowering.weights.share(sources, recipe, pack)?;
-                packing.entrust(weights, filters.clone());
+                let filters = lowering
+                    .weights
+                    .share(ids(&[Some(weights), bias]), recipe, pack)?;
+                if packing.places.kind != Kind::Phases {
+                    packing.entrust(weights, filters.clone());
+                }
                 Ok(filters)
             }
-            Weights::Quantized {
-                weights,
-                signed_input,
-            } => {
-                let offset = unsigned_zero_point(weights, signed_input);
-                let sources =
-                    [&weights.weights, &weights.zero_points, &weights.bias].map(Constant::id);
-                recipe.push(offset.into());
+            Weights::Quantized(layer) => {
+                let sources = ids(&[&layer.weights, &layer.zero_points, &layer.bias].map(Some));
                 lowering
                     .weights
-                    .share(sources.into(), recipe, || packing.integers(weights, offset))
+                    .share(sources, recipe, || packing.integers(layer))
+            }
+            Weights::Blocks(layer) => {
+                let optional = [layer.zero_points.as_ref(), layer.bias.as_ref()];
+                let sources = ids(&[
+                    Some(&layer.codes),
+                    Some(&layer.scales),
+                    optional[0],
+                    optional[1],
+                ]);
+                recipe.extend([
+                    layer.bits,
+                    layer.block,
+                    layer.quantizes_input.into(),
+                    layer.bias.is_some().into(),
+                ]);
+                lowering
+                    .weights
+                    .share(sources, recipe, || packing.blocks(layer))
             }
         }
     }
 }
 
-/// The input's zero point once the input is moved into the range of `u8`.
-pub fn unsigned_zero_point(weights: &QuantizedWeights, signed_input: bool) -> u8 {
-    (weights.input_zero_point + if signed_input { 128 } else { 0 }).to_le_bytes()[0]
-}
-
 struct Packing {
     geometry: Geometry,
-    channel_order: Order,
+    places: Places,
+    has_vnni: bool,
     budget: Budget,
+}
+
+/// Where a layout has the element with this index.
+fn place(layout: &Layout, index: usize) -> usize {
+    let digit = |((extent, stride), weight): ((usize, isize), usize)| {
+        (index / weight % extent).cast_signed() * stride
+    };
+    layout
+        .offset
+        .strict_add_signed(layout.weighted().map(digit).sum())
 }
 
 impl Packing {
     /// Packed floats have every bit of the originals, which so need not stay in memory.
     fn entrust(self, weights: &Constant, filters: Arc<Filters>) {
-        let size = self.depth(Format::Floats);
+        let (size, columns) = (self.depth(Format::Floats), self.columns());
         let (original, [across, down]) = match weights.transposed() {
             Some(lines) => (lines, [1, self.geometry.filters]),
             None => (weights.clone(), [size, 1]),
@@ -132,117 +181,242 @@ impl Packing {
         original.entrust(move |bytes| {
             let (words, _) = bytes.as_chunks_mut();
             for depth in 0..size {
-                let place = self.place(depth) * down;
-                let line = filters.groups.iter().flat_map(|matrix| {
-                    (0..matrix.columns()).map(move |column| matrix.word(column, depth))
-                });
-                for (filter, word) in line.enumerate() {
-                    words[filter * across + place] = word;
+                let place = place(&self.places.elements, depth) * down;
+                for filter in 0..self.geometry.filters {
+                    words[filter * across + place] = match &filters.matrices {
+                        Matrices::Groups(groups) => {
+                            groups[filter / columns].word(filter % columns, depth)
+                        }
+                        Matrices::Narrow(narrow) => narrow.float(filter, depth).to_ne_bytes(),
+                    };
                 }
             }
         });
     }
 
-    /// Where in a filter of floats the graph has this word of the depth.
-    fn place(&self, depth: usize) -> usize {
-        let [index] = self.indices(0, depth);
-        index.expect("floats overhang no run")
+    fn table(&self, layout: &Layout) -> Result<Buffer<usize>, Error> {
+        Buffer::from_fn(layout.elements(), &self.budget, "packing", |index| {
+            place(layout, index)
+        })
     }
 
     fn floats(&self, weights: &Constant, bias: Option<&Constant>) -> Result<Filters, Error> {
-        // Adding zero leaves no negative zero, as skipping zeros requires.
-        let bias =
-            |filter: usize| bias.map_or(0, |bias| transmute!(bias.elements::<f32>()[filter] + 0.0));
-        let size = self.depth(Format::Floats);
-        let places = Buffer::from_fn(size, &self.budget, "packing", |depth| self.place(depth))?;
-        let places = &*places;
+        let (places, columns) = (self.table(&self.places.elements)?, self.geometry.filters);
+        let (places, size) = (&*places, places.len());
 
         // Only a dense layer's weights are a matrix. `MatMul` has them as the kernels want them.
-        let mut filters = if let Some(lines) = weights.transposed() {
-            let (lines, columns) = (lines.passing()?, self.geometry.filters);
-            let (words, _) = lines.bytes().as_chunks();
-            self.gather(Format::Floats, bias, |_| {
-                let mut packed = Packed::zeroed(columns, size, &self.budget)?;
-                packed.set_lines(|depth| &words[places[depth] * columns..]);
-                Ok(packed)
-            })?
+        let lines = weights.transposed();
+        let source = lines.as_ref().unwrap_or(weights).passing()?;
+        let (values, (words, _)) = (view::<f32>(source.bytes()), source.bytes().as_chunks());
+        let may_halve = self.places.kind == Kind::Dense && values.len() >= MIN_HALVED_WEIGHTS;
+
+        if let Some(half) = may_halve.then(|| Half::holding(values)).flatten() {
+            let strides = if lines.is_some() {
+                [columns, 1]
+            } else {
+                [1, size]
+            };
+            let narrow = NarrowWeights::from_floats(
+                half,
+                (values, strides),
+                (places, columns),
+                &self.budget,
+            )?;
+            return self.of_floats(Matrices::Narrow(narrow), bias);
+        }
+
+        let mut groups = if lines.is_some() {
+            let mut packed = Packed::zeroed(columns, size, &self.budget)?;
+            packed.set_lines(|depth| &words[places[depth] * columns..]);
+            vec![packed]
         } else {
-            let weights = weights.passing()?;
-            let (words, _) = weights.bytes().as_chunks();
-            self.pack(Format::Floats, bias, |filter, depth| {
-                words[filter * size + places[depth]]
+            let starts = self.table(&self.places.filters)?;
+            let starts = &*starts;
+            self.pack(Format::Floats, |filter, depth| {
+                words[starts[filter] + places[depth]]
             })?
         };
-        filters.groups.iter_mut().for_each(Packed::skip_zeros);
-        Ok(filters)
+        groups.iter_mut().for_each(Packed::skip_zeros);
+        self.of_floats(Matrices::Groups(groups), bias)
+    }
+
+    fn blocks(&self, layer: &BlockWeights) -> Result<Filters, Error> {
+        let (weights, scales) = (layer.codes.passing()?, layer.scales.passing()?);
+        let zero_points = layer
+            .zero_points
+            .as_ref()
+            .map(Constant::passing)
+            .transpose()?;
+        let source = BlocksSource {
+            bytes: weights.bytes(),
+            scales: scales.elements(),
+            zero_points: zero_points.as_ref().map(Constant::bytes),
+            bits: layer.bits,
+            length: layer.block,
+            depth: self.geometry.channels,
+            quantizes_input: layer.quantizes_input,
+        };
+        let narrow = NarrowWeights::from_blocks(&source, &self.budget)?;
+        self.of_floats(Matrices::Narrow(narrow), layer.bias.as_ref())
+    }
+
+    /// The phases of a transposed convolution each repeat the bias.
+    fn of_floats(&self, matrices: Matrices, bias: Option<&Constant>) -> Result<Filters, Error> {
+        let bias = bias.map(Constant::passing).transpose()?;
+        let mut bias = bias
+            .as_ref()
+            .map_or(&[0.0_f32][..], Constant::elements)
+            .iter()
+            .cycle();
+        // Adding zero leaves no negative zero, as skipping zeros requires.
+        let bias = |_| transmute!(bias.next().map_or(0.0, |bias| bias + 0.0));
+        self.assemble(Format::Floats, matrices, bias)
+    }
+
+    fn assemble(
+        &self,
+        format: Format,
+        matrices: Matrices,
+        bias: impl FnMut(usize) -> i32,
+    ) -> Result<Filters, Error> {
+        let bytes = self.matrices().saturating_mul(size_of::<Packed>());
+        Ok(Filters {
+            format,
+            matrices,
+            bias: self.per_filter(bias)?,
+            totals: None,
+            zero_points: None,
+            _charge: self.budget.charge(bytes, "packed weights")?,
+        })
+    }
+
+    fn per_filter(&self, value: impl FnMut(usize) -> i32) -> Result<Buffer<i32>, Error> {
+        Buffer::from_fn(self.geometry.filters, &self.budget, "a bias", value)
     }
 
     #[allow(
         clippy::cast_possible_truncation,
         reason = "each format is chosen to hold its weights"
     )]
-    fn integers(&self, source: &QuantizedWeights, input_zero_point: u8) -> Result<Filters, Error> {
-        let weights = source.weights.passing()?;
-        let weights = weights.elements::<i8>();
+    fn integers(&self, source: &QuantizedWeights) -> Result<Filters, Error> {
+        let (weights, size) = (source.weights.passing()?, self.places.elements.elements());
+        let filter = |filter: usize| &weights.elements::<i8>()[filter * size..][..size];
         let (zero_points, bias) = (
             source.zero_points.elements::<i32>(),
             source.bias.elements::<i32>(),
         );
-        let weight = |filter: usize, index: Option<usize>| {
-            index.map_or(0, |index| i32::from(weights[index]) - zero_points[filter])
-        };
-        let quad = |filter: usize, depth: usize| {
-            self.indices::<4>(filter, depth)
-                .map(|index| weight(filter, index))
-        };
-        let quads =
-            |filter: usize| (0..self.depth(Format::Quads)).map(move |depth| quad(filter, depth));
+        let (weights, filters) = (weights.elements::<i8>(), 0..self.geometry.filters);
 
-        if self.geometry.is_depthwise() {
-            self.pack(
-                Format::Singles,
-                |filter| bias[filter],
-                |filter, depth| {
-                    let [index] = self.indices(filter, depth);
-                    transmute!([weight(filter, index) as i16, 0])
-                },
-            )
-        } else if (0..self.geometry.filters)
-            .flat_map(quads)
-            .all(Quads::is_exact)
-        {
-            let corrected = |filter: usize| {
-                let total = quads(filter).flatten().fold(0, i32::wrapping_add);
-                bias[filter].wrapping_sub(total.wrapping_mul(input_zero_point.into()))
-            };
-            self.pack(Format::Quads, corrected, |filter, depth| {
-                quad(filter, depth).map(|weight| weight as u8)
-            })
-        } else {
-            self.pack(
-                Format::Pairs,
-                |filter| bias[filter],
-                |filter, depth| {
+        // An element that overhangs its run has no weight.
+        let weight = |filter: usize, place: usize, offset: i32| match place {
+            usize::MAX => 0,
+            _ => i32::from(weights[filter * size + place]) - offset,
+        };
+        let quads = self.word_places::<4>()?;
+        let quads = &*quads;
+        let quad = |filter: usize, depth: usize, offset: i32| {
+            quads[depth].map(|place| weight(filter, place, offset))
+        };
+        let is_exact = |index: usize, offset: i32| {
+            let extremes =
+                |(least, most): (i8, i8), &weight: &i8| (least.min(weight), most.max(weight));
+            let (least, most) = filter(index).iter().fold((i8::MAX, i8::MIN), extremes);
+            let [least, most] = [least, most].map(|weight| i32::from(weight) - offset);
+            match self.has_vnni {
+                true => i8::try_from(least).is_ok() && i8::try_from(most).is_ok(),
+                false => {
+                    Quads::is_exact([least, least, most, most])
+                        || (0..quads.len()).all(|depth| Quads::is_exact(quad(index, depth, offset)))
+                }
+            }
+        };
+
+        // Zero points that stay in the weights cost a sum over each row, which only many columns repay.
+        let is_centred = filters
+            .clone()
+            .all(|filter| is_exact(filter, zero_points[filter]));
+        let is_quads = is_centred
+            || (self.columns() >= PANEL && filters.clone().all(|filter| is_exact(filter, 0)));
+        let format = match is_quads {
+            _ if self.geometry.is_depthwise() => Format::Singles,
+            true => Format::Quads,
+            false => Format::Pairs,
+        };
+
+        let groups = match format {
+            Format::Quads => self.pack(format, |filter, depth| {
+                let offset = if is_centred { zero_points[filter] } else { 0 };
+                quad(filter, depth, offset).map(|weight| weight as u8)
+            })?,
+            Format::Pairs => {
+                let pairs = self.word_places::<2>()?;
+                self.pack(format, |filter, depth| {
                     transmute!(
-                        self.indices::<2>(filter, depth)
-                            .map(|index| weight(filter, index) as i16)
+                        pairs[depth].map(|place| weight(filter, place, zero_points[filter]) as i16)
                     )
-                },
-            )
-        }
+                })?
+            }
+            _ => self.pack(format, |filter, depth| {
+                transmute!([weight(filter, depth, zero_points[filter]) as i16, 0])
+            })?,
+        };
+
+        let total = |index: usize| {
+            let centred = filter(index)
+                .iter()
+                .map(|&weight| i32::from(weight) - zero_points[index]);
+            centred.fold(0, i32::wrapping_add)
+        };
+        let keeps_zero_points = format == Format::Quads && !is_centred;
+        let negated = keeps_zero_points.then(|| self.per_filter(|filter| -zero_points[filter]));
+        Ok(Filters {
+            totals: Some(self.per_filter(total)?),
+            zero_points: negated.transpose()?,
+            ..self.assemble(format, Matrices::Groups(groups), |filter| bias[filter])?
+        })
+    }
+
+    /// The places of the elements in each word of a filter. Those that overhang a run are `usize::MAX`.
+    fn word_places<const COUNT: usize>(&self) -> Result<Buffer<[usize; COUNT]>, Error> {
+        let run = self.geometry.run_length();
+        let words = run.div_ceil(COUNT);
+        Buffer::from_fn(
+            self.geometry.taps() * words,
+            &self.budget,
+            "packing",
+            |depth| {
+                std::array::from_fn(|part| match depth % words * COUNT + part {
+                    element if element < run => {
+                        place(&self.places.elements, depth / words * run + element)
+                    }
+                    _ => usize::MAX,
+                })
+            },
+        )
     }
 
     fn pack(
         &self,
         format: Format,
-        bias: impl Fn(usize) -> i32,
         word: impl Fn(usize, usize) -> [u8; WORD],
-    ) -> Result<Filters, Error> {
-        let columns = self.geometry.filters / self.matrices();
-        self.gather(format, bias, |group| {
-            let word = |column, depth| word(group * columns + column, depth);
-            Packed::new(columns, self.depth(format), &self.budget, word)
-        })
+    ) -> Result<Vec<Packed>, Error> {
+        let (columns, depth) = (self.columns(), self.depth(format));
+        let is_wide = self.geometry.is_depthwise() || (format == Format::Quads && self.has_vnni);
+        let padded = if is_wide {
+            columns.max(WIDE_COLUMNS)
+        } else {
+            columns
+        };
+
+        let matrix = |group: usize| {
+            Packed::new(padded, depth, &self.budget, |column, depth| {
+                match column < columns {
+                    true => word(group * columns + column, depth),
+                    false => [0; WORD],
+                }
+            })
+        };
+        (0..self.matrices()).map(matrix).collect()
     }
 
     fn matrices(&self) -> usize {
@@ -252,48 +426,13 @@ impl Packing {
         }
     }
 
-    fn gather(
-        &self,
-        format: Format,
-        bias: impl Fn(usize) -> i32,
-        matrix: impl Fn(usize) -> Result<Packed, Error>,
-    ) -> Result<Filters, Error> {
-        let count = self.matrices();
-        let charge = self
-            .budget
-            .charge(count.saturating_mul(size_of::<Packed>()), "packed weights")?;
-
-        let mut groups = Vec::with_capacity(count);
-        for group in 0..count {
-            groups.push(matrix(group)?);
-        }
-        let bias = Buffer::from_fn(self.geometry.filters, &self.budget, "a bias", bias)?;
-        Ok(Filters {
-            format,
-            groups,
-            bias,
-            _charge: charge,
-        })
+    /// The filters in each matrix.
+    fn columns(&self) -> usize {
+        self.geometry.filters / self.matrices()
     }
 
     /// The words in one filter.
     fn depth(&self, format: Format) -> usize {
         self.geometry.taps() * (self.geometry.run_length() * format.element_size()).div_ceil(WORD)
-    }
-
-    /// Where the graph's `[filter][channel][pixel]` has the elements of one word of a filter.
-    /// Those that overhang a run have no place.
-    fn indices<const COUNT: usize>(&self, filter: usize, depth: usize) -> [Option<usize>; COUNT] {
-        let geometry = &self.geometry;
-        let (channels, run) = (geometry.channels / geometry.groups, geometry.run_length());
-        let (tap, word) = (depth / run.div_ceil(COUNT), depth % run.div_ceil(COUNT));
-
-        std::array::from_fn(|part| {
-            let element = word * COUNT + part;
-            let pixel = tap * geometry.run_pixels() + element / channels;
-            let channel = self.channel_order.standard_index(element % channels);
-            (element < run)
-                .then(|| (filter * channels + channel) * geometry.kernel_pixels() + pixel)
-        })
     }
 }

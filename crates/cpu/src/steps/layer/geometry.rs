@@ -1,64 +1,136 @@
 //! Dense layers and convolutions as one thing: filters that slide over channels-last images.
 
 use microtome_compiler::ir::Window;
-use microtome_compiler::{Budget, Error};
 
-use crate::buffer::Buffer;
-use crate::kernels::gemm::{Patches, WORD};
-use crate::kernels::pool::Slide;
 use crate::simd::LANES;
 
-/// The sizes of a layer. A dense layer's images are single pixels.
+/// How filters slide along one axis. Whatever lies outside the input is padding.
+#[derive(Clone, Copy)]
+pub struct Axis {
+    pub kernel: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    /// Where in the input the first tap of the first output is.
+    pub origin: isize,
+    pub input: usize,
+    pub output: usize,
+}
+
+impl Axis {
+    /// An axis along which each output sees one input.
+    pub const fn plain(length: usize) -> Self {
+        Self {
+            kernel: 1,
+            stride: 1,
+            dilation: 1,
+            origin: 0,
+            input: length,
+            output: length,
+        }
+    }
+
+    pub fn new(window: &Window, input: usize, output: usize) -> Self {
+        Self {
+            kernel: window.kernel,
+            stride: window.stride,
+            dilation: window.dilation,
+            origin: -window.pad_before.cast_signed(),
+            input,
+            output,
+        }
+    }
+
+    /// Where in the input a tap of an output is.
+    #[inline(always)]
+    pub fn position(&self, output: usize, tap: usize) -> isize {
+        self.origin + (output * self.stride + tap * self.dilation).cast_signed()
+    }
+
+    pub fn has_padding(&self) -> bool {
+        self.origin < 0
+            || self.position(self.output - 1, self.kernel - 1) >= self.input.cast_signed()
+    }
+
+    fn is_plain(&self) -> bool {
+        (self.kernel, self.stride, self.origin, self.input) == (1, 1, 0, self.output)
+    }
+}
+
+/// Up to three spatial axes as exactly three, with `flat` ahead of them.
+pub fn three<T: Copy>(axes: impl ExactSizeIterator<Item = T>, flat: T) -> Option<[T; 3]> {
+    let mut all = [flat; 3];
+    let first = 3_usize.checked_sub(axes.len())?;
+    all[first..]
+        .iter_mut()
+        .zip(axes)
+        .for_each(|(slot, axis)| *slot = axis);
+    Some(all)
+}
+
+/// The sizes of a layer. A dense layer's image is one line of pixels.
 #[derive(Clone, Copy)]
 pub struct Geometry {
-    /// Down, then across.
-    pub slides: [Slide; 2],
+    /// From plane to plane, down, and across.
+    pub axes: [Axis; 3],
     pub channels: usize,
     pub filters: usize,
     pub groups: usize,
 }
 
 impl Geometry {
+    pub fn dense(lines: usize, depth: usize, columns: usize) -> Self {
+        Self {
+            axes: [1, 1, lines].map(Axis::plain),
+            channels: depth,
+            filters: columns,
+            groups: 1,
+        }
+    }
+
+    /// From one `[B, C, spatial..]` to another. `None` beyond three spatial axes.
+    pub fn sliding(
+        windows: &[Window],
+        groups: usize,
+        [input, output]: [&[usize]; 2],
+    ) -> Option<Self> {
+        let axis = |(axis, window)| Axis::new(window, input[2 + axis], output[2 + axis]);
+        Some(Self {
+            axes: three(windows.iter().enumerate().map(axis), Axis::plain(1))?,
+            channels: input[1],
+            filters: output[1],
+            groups,
+        })
+    }
+
+    #[inline]
     pub fn input_pixels(&self) -> usize {
-        self.slides[0].input * self.slides[1].input
+        self.axes.iter().map(|axis| axis.input).product()
     }
 
-    pub fn padded_pixels(&self) -> usize {
-        self.slides[0]
-            .padded()
-            .saturating_mul(self.slides[1].padded())
-    }
-
+    #[inline]
     pub fn output_pixels(&self) -> usize {
-        self.slides[0].output * self.slides[1].output
+        self.axes.iter().map(|axis| axis.output).product()
     }
 
     pub fn kernel_pixels(&self) -> usize {
-        self.slides[0].window.kernel * self.slides[1].window.kernel
+        self.axes.iter().map(|axis| axis.kernel).product()
     }
 
-    /// Whether a padded copy of the image is in proportion to the work, and has room for every window.
-    pub fn is_practical(&self) -> bool {
-        let fits = |slide: &Slide| {
-            let Window {
-                kernel,
-                stride,
-                dilation,
-                ..
-            } = slide.window;
-            (slide.output - 1) * stride + (kernel - 1) * dilation < slide.padded()
-        };
-        let work = self.input_pixels() + self.output_pixels() + self.kernel_pixels();
-        self.padded_pixels() / 64 <= work && self.slides.iter().all(fits)
+    /// Whether its channels-last input is the left matrix of its product as it is.
+    pub fn is_matrix(&self) -> bool {
+        self.axes.iter().all(Axis::is_plain) && !self.is_depthwise()
     }
 
+    /// Whether each channel has filters of its own, too few to fill a vector.
+    #[inline]
     pub fn is_depthwise(&self) -> bool {
-        self.groups > 1 && self.groups == self.channels && self.groups == self.filters
+        self.groups > 1 && self.groups == self.channels && self.filters < LANES * self.groups
     }
 
     /// The pixels under a filter that are adjacent in memory, and so are read as one run.
+    #[inline]
     pub fn run_pixels(&self) -> usize {
-        let across = self.slides[1].window;
+        let across = self.axes[2];
         if self.groups == 1 && across.dilation == 1 {
             across.kernel
         } else {
@@ -74,41 +146,5 @@ impl Geometry {
     /// The elements in a run.
     pub fn run_length(&self) -> usize {
         self.run_pixels() * self.channels / self.groups
-    }
-
-    /// Where the filters lie on each of `images` padded images.
-    ///
-    /// Runs are rounded up to whole words or vectors, so they may overhang the last image.
-    pub fn patches(
-        &self,
-        images: usize,
-        element_size: usize,
-        budget: &Budget,
-    ) -> Result<Patches, Error> {
-        let [down, across] = self.slides;
-        let pixel = self.channels * element_size;
-        let offset = |line: usize, column: usize| (line * across.padded() + column) * pixel;
-
-        let starts = Buffer::from_fn(
-            images * self.output_pixels(),
-            budget,
-            "filter positions",
-            |index| {
-                let (line, column) = (index / across.output, index % across.output);
-                let line =
-                    line / down.output * down.padded() + line % down.output * down.window.stride;
-                offset(line, column * across.window.stride)
-            },
-        )?;
-        let taps = Buffer::from_fn(self.taps(), budget, "filter taps", |tap| {
-            let first = tap * self.run_pixels();
-            let (line, column) = (first / across.window.kernel, first % across.window.kernel);
-            offset(line * down.window.dilation, column * across.window.dilation)
-        })?;
-        let run = match self.is_depthwise() {
-            true => self.channels.next_multiple_of(LANES),
-            false => (self.run_length() * element_size).div_ceil(WORD),
-        };
-        Ok(Patches::new(starts, taps, run))
     }
 }

@@ -1,34 +1,21 @@
 //! The step that runs a layer and whatever was fused into it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
-use microtome_compiler::ir::Constant;
 use zerocopy::IntoBytes;
 
-use super::filters::{Filters, Format};
-use super::stage::Stage;
+use super::filters::{Filters, Matrices};
+use super::pass::{Context, Pass, Target};
+use super::stage::Images;
 use crate::batch::{Batch, Step};
 use crate::buffer::{view, view_mut};
-use crate::kernels::depthwise::depthwise;
-use crate::kernels::gemm::{
-    Addend, Float, FloatOutput, IntegerOutput, IntegerTarget, Pairs, Patches, Product, Quads,
-};
+use crate::kernels::gemm::{Addend, Float, FloatOutput, Patches, Product, WORD};
+use crate::kernels::maps::Bound;
 use crate::kernels::pool::Pool;
-use crate::simd::InstructionSet;
+use crate::kernels::walk::{Matrix, Tile};
 use crate::steps::elementwise::Epilogue;
-use crate::team::Team;
-
-/// What follows the sums.
-pub enum Finish {
-    Float {
-        bounds: Option<(f32, f32)>,
-    },
-    Integer {
-        scales: Constant,
-        target: IntegerTarget<'static>,
-    },
-}
+use crate::team::Shared;
 
 /// The size of one image at each point on its way through a layer.
 pub struct ImageBytes {
@@ -37,28 +24,30 @@ pub struct ImageBytes {
     pub output: usize,
 }
 
-/// Takes a few images at a time through every stage, so that they stay in the cache.
-///
-/// Its operands are the input and those of its tail.
+/// The zero point of an input of integers, in the range of `u8`.
+#[derive(Clone, Copy)]
+pub enum ZeroPoint {
+    Fixed(u8),
+    /// Each row has its own, as its second operand, whose bits need this flip.
+    Operand(u8),
+}
+
+/// Its operands are the input, perhaps its zero point, and those of its tail.
 pub struct Layer {
-    pub stage: Option<Stage>,
-    pub filters: Arc<Filters>,
-    pub patches: Patches,
-    pub depthwise: bool,
-    /// Bytes from the channels of one group to those of the next.
-    pub group_bytes: usize,
-    pub finish: Finish,
+    pub pass: Pass,
+    pub zero_point: ZeroPoint,
     pub has_residual: bool,
     pub epilogue: Option<Epilogue>,
     pub pool: Option<Pool>,
 
     pub images_per_row: usize,
+    /// With a pool, few enough that they stay in the cache.
     pub images_at_once: usize,
-    /// Output pixels in an image, before pooling.
-    pub pixels: usize,
     pub bytes: ImageBytes,
-    /// The scratch holds the staged images, and from here on the unpooled ones.
-    pub staged_bytes: usize,
+    /// The size of an element before the epilogue, and after it.
+    pub sizes: [usize; 2],
+    /// The scratch holds the unpooled images, and from here on what the pass needs.
+    pub unpooled_bytes: usize,
 }
 
 impl Step for Layer {
@@ -66,128 +55,133 @@ impl Step for Layer {
         let Batch {
             set,
             team,
+            inputs,
             cancelled,
             ..
         } = batch;
-        let (staged, unpooled) = batch.scratch.split_at_mut(self.staged_bytes);
-        let images = batch.rows * self.images_per_row;
+        let context = Context {
+            set,
+            team,
+            cancelled,
+        };
+        let (unpooled, scratch) = batch.scratch.split_at_mut(self.unpooled_bytes);
+        let maps = self.epilogue.as_ref().map(|it| it.bind(set, inputs));
+        let total = batch.rows * self.images_per_row;
 
         let mut first = 0;
-        while first < images && !cancelled.load(Ordering::Relaxed) {
-            let count = self.images_at_once.min(images - first);
+        while first < total && !cancelled.load(Ordering::Relaxed) {
+            let (end, zero_point, tail) = match self.zero_point {
+                ZeroPoint::Fixed(zero_point) => (total, zero_point, 1),
+                ZeroPoint::Operand(flip) => {
+                    let row = first / self.images_per_row;
+                    (
+                        (row + 1) * self.images_per_row,
+                        inputs.row::<u8>(1, row)[0] ^ flip,
+                        2,
+                    )
+                }
+            };
+            let count = self.images_at_once.min(end - first);
             let part = |bytes: usize| first * bytes..(first + count) * bytes;
 
-            let mut input = &batch.inputs.all(0)[part(self.bytes.input)];
-            if let Some(stage) = &self.stage {
-                stage.run(set, input, staged);
-                input = staged;
-            }
-            let residual =
-                (self.has_residual).then(|| view(&batch.inputs.all(1)[part(self.bytes.unpooled)]));
-
-            let output = &mut batch.output[part(self.bytes.output)];
-            let sums = match self.pool {
-                Some(_) => &mut unpooled[..count * self.bytes.unpooled],
-                None => &mut *output,
+            let images = Images {
+                bytes: &inputs.all(0)[part(self.bytes.input)],
+                count,
+                zero_point,
             };
-            self.filter(
-                (set, team),
-                input,
-                count * self.pixels,
-                residual,
-                sums,
-                cancelled,
-            );
-            if let Some(epilogue) = &self.epilogue {
-                epilogue.apply((set, team), batch.inputs, first * self.pixels, sums);
-            }
-            if let Some(pool) = &self.pool {
-                pool.run(
-                    set,
-                    team,
-                    view(&unpooled[..count * self.bytes.unpooled]),
-                    view_mut(output),
-                    cancelled,
-                );
+            let output = &mut batch.output[part(self.bytes.output)];
+            let tail = Operands {
+                residual: self.has_residual.then(|| inputs.all(tail)),
+                maps: maps.as_ref(),
+                first_line: first * self.pass.geometry().output_pixels(),
+            };
+            match &self.pool {
+                None => self.filter(context, images, tail, output, scratch),
+                Some(pool) => {
+                    let unpooled = &mut unpooled[..count * self.bytes.unpooled];
+                    self.filter(context, images, tail, unpooled, scratch);
+                    pool.run(set, team, view(unpooled), view_mut(output), cancelled);
+                }
             }
             first += count;
         }
     }
 }
 
+/// What follows the sums. Its lines are the pixels of the whole batch.
+struct Operands<'a> {
+    residual: Option<&'a [f32]>,
+    maps: Option<&'a Bound<'a>>,
+    first_line: usize,
+}
+
 impl Layer {
-    #[inline(always)]
+    #[inline(never)]
     fn filter(
         &self,
-        (set, team): (InstructionSet, Team),
-        input: &[u8],
-        rows: usize,
-        residual: Option<&[f32]>,
+        context: Context,
+        images: Images,
+        tail: Operands,
         output: &mut [u8],
-        cancelled: &AtomicBool,
+        scratch: &mut [u8],
     ) {
-        let stride = self.filters.bias.len();
-        for (group, weights) in self.filters.groups.iter().enumerate() {
-            let input = &input[group * self.group_bytes..];
-            let product = Product {
-                input,
-                patches: &self.patches,
-                rows,
-                weights: weights.panels(),
-                cancelled,
-            };
-            let column = group * weights.columns();
-            let bias = &self.filters.bias[column..];
+        let (stride, [sum_size, size]) = (self.pass.geometry().filters, self.sizes);
+        assert_eq!(
+            output.len(),
+            images.count * self.pass.geometry().output_pixels() * stride * size
+        );
+        let output = Shared::from(output);
 
-            match self.finish {
-                Finish::Float { bounds } => {
-                    let mut output = FloatOutput {
-                        values: (&mut view_mut(output)[column..]).into(),
-                        stride,
-                        bias: view(bias.as_bytes()),
-                        addend: residual
-                            .map_or(Addend::None, |residual| Addend::Matrix(&residual[column..])),
-                        bounds,
-                    };
-                    match self.depthwise {
-                        true => depthwise::<Float, _>(set, product, &mut output),
-                        false => product.run::<Float, _>(set, team, &mut output),
-                    }
-                }
-                Finish::Integer { ref scales, target } => {
-                    let mut output = IntegerOutput {
-                        bytes: (&mut output[column * target.element_size()..]).into(),
-                        stride,
-                        bias,
-                        scales: &scales.elements()[column..],
-                        target,
-                    };
-                    match self.filters.format {
-                        Format::Singles => depthwise::<Pairs, _>(set, product, &mut output),
-                        Format::Quads => product.run::<Quads, _>(set, team, &mut output),
-                        _ => product.run::<Pairs, _>(set, team, &mut output),
-                    }
-                }
+        self.pass.run(context, images, scratch, |mut sums, spare| {
+            let Tile { lines, columns } = sums.tile.clone();
+            // SAFETY: no other thread has any of the tile.
+            let corner = unsafe { output.tail((lines.start * stride + columns.start) * size) };
+            let finished = Matrix::dense(corner.as_ptr(), stride, size);
+
+            let lines = tail.first_line + lines.start..tail.first_line + lines.end;
+            let first = lines.start * stride + columns.start;
+            let residual = tail.residual.map(|values| (&values[first..], stride));
+            let target = match sum_size == size {
+                true => Target {
+                    bytes: corner,
+                    stride,
+                    residual,
+                },
+                false => Target {
+                    bytes: spare.into(),
+                    stride: columns.len(),
+                    residual,
+                },
+            };
+            let unfinished = Matrix::dense(target.bytes.as_ptr(), target.stride, sum_size);
+            sums.write(target);
+
+            if let Some(maps) = tail.maps {
+                // SAFETY: the sums were just written, and the output holds the tile.
+                unsafe { maps.run(Tile { lines, columns }, unfinished, finished) };
             }
-        }
+        });
     }
 }
 
 /// A layer that is one product of floats. For a small one, [`Layer`]'s choices would cost a tenth of the time.
 pub struct PlainLayer {
     pub filters: Arc<Filters>,
-    pub patches: Patches,
     pub bounds: Option<(f32, f32)>,
     pub pixels_per_row: usize,
 }
 
 impl Step for PlainLayer {
     fn run(&self, batch: Batch<'_>) {
+        let Matrices::Groups(groups) = &self.filters.matrices else {
+            unreachable!("a plain layer has floats");
+        };
+        let weights = groups[0].panels();
         let product = Product {
             input: batch.inputs.all(0),
-            patches: &self.patches,
+            patches: &Patches::matrix(weights.depth() * WORD, weights.depth()),
             rows: batch.rows * self.pixels_per_row,
-            weights: self.filters.groups[0].panels(),
+            weights,
             cancelled: batch.cancelled,
         };
         let mut output = FloatOutput {

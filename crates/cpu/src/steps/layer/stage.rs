@@ -1,89 +1,481 @@
-//! Copies images into the form that the kernels read: padded, channels-last and in their format.
+//! Finds the input of some output pixels. Where the kernels cannot read it as it lies, the thread that
+//! needs it copies just that much: padded, channels-last and in the kernels' format.
+
+use std::ops::Range;
 
 use super::filters::Format;
-use super::geometry::Geometry;
-use crate::buffer::{Plain, view, view_mut};
-use crate::simd::{InstructionSet, dispatch};
+use super::geometry::{Axis, Geometry};
+use crate::buffer::{LINE, Plain, view, view_mut};
+use crate::kernels::gemm::{Patches, WIDE_COLUMNS, WORD};
+use crate::simd::{InstructionSet, dispatch_vectors};
 
-pub struct Stage {
-    pub geometry: Geometry,
-    pub format: Format,
-    /// Whether the input has a plane for each channel.
-    pub planar: bool,
+/// How a layer's input lies.
+#[derive(Clone, Copy)]
+pub struct Form {
+    /// Whether it has a plane for each channel.
+    pub is_planar: bool,
     /// For integers: flips the sign bit of a signed input, which moves it into the range of `u8`.
     pub flip: u8,
-    /// For integers: the input's zero point, after the flip.
+}
+
+/// Some images.
+#[derive(Clone, Copy)]
+pub struct Images<'a> {
+    pub bytes: &'a [u8],
+    pub count: usize,
+    /// For integers, after the flip.
     pub zero_point: u8,
 }
 
+pub struct Stage {
+    pub geometry: Geometry,
+    format: Format,
+    form: Form,
+    /// How many filters of a depthwise layer read each channel, which is copied for each.
+    repeats: usize,
+    copies: bool,
+    is_matrix: bool,
+    /// Words in a run of a product.
+    run: usize,
+    taps: usize,
+}
+
+/// The input positions along one axis that some consecutive outputs see, as a copy has them.
+#[derive(Clone, Copy)]
+struct Span {
+    axis: Axis,
+    /// Whether each output has its taps to itself. That is shorter where they are far apart.
+    is_unfolded: bool,
+}
+
+impl Span {
+    #[inline(always)]
+    fn new(axis: Axis, outputs: usize) -> Self {
+        let [folded, unfolded] = [false, true].map(|is_unfolded| Self { axis, is_unfolded });
+        if unfolded.length(outputs) < folded.length(outputs) {
+            unfolded
+        } else {
+            folded
+        }
+    }
+
+    /// Positions from one output to the next, and from one tap to the next.
+    #[inline(always)]
+    fn steps(&self) -> [usize; 2] {
+        match self.is_unfolded {
+            true => [self.axis.kernel, 1],
+            false => [self.axis.stride, self.axis.dilation],
+        }
+    }
+
+    #[inline(always)]
+    fn length(&self, outputs: usize) -> usize {
+        let [step, tap] = self.steps();
+        (outputs - 1) * step + (self.axis.kernel - 1) * tap + 1
+    }
+
+    /// Where in the input an entry of the span that starts at output `first` is, unless it is padding.
+    #[inline(always)]
+    fn source(&self, first: usize, entry: usize) -> Option<usize> {
+        let kernel = self.axis.kernel;
+        let position = match self.is_unfolded {
+            true => self.axis.position(first + entry / kernel, entry % kernel),
+            false => self.axis.position(first, 0) + entry.cast_signed(),
+        };
+        Some(position.cast_unsigned()).filter(|&position| position < self.axis.input)
+    }
+}
+
+/// A rectangle of one plane of the output.
+struct Window {
+    image: usize,
+    plane: usize,
+    lines: Range<usize>,
+    columns: Range<usize>,
+}
+
+/// The room for the copy of a [`Window`]'s input, as `[tap between planes][line][column][channel]`.
+#[derive(Clone, Copy)]
+struct Slot {
+    down: Span,
+    across: Span,
+    /// Elements in a pixel, a line and a plane.
+    pitches: [usize; 3],
+}
+
 impl Stage {
-    /// Whether the copy would differ from the input.
-    pub fn changes_anything(&self) -> bool {
-        let same_format =
-            self.format == Format::Floats || (self.format == Format::Quads && self.flip == 0);
-        !same_format || self.planar || self.geometry.padded_pixels() != self.geometry.input_pixels()
+    pub fn new(geometry: Geometry, format: Format, form: Form) -> Self {
+        let run_bytes = geometry.run_length() * format.element_size();
+        let (repeats, overhangs) = match geometry.is_depthwise() {
+            true => (
+                geometry.filters / geometry.channels,
+                !geometry.filters.is_multiple_of(WIDE_COLUMNS),
+            ),
+            false => (1, !run_bytes.is_multiple_of(WORD)),
+        };
+        let has_format = format == Format::Floats || (format == Format::Quads && form.flip == 0);
+        let is_readable = has_format && !form.is_planar && !overhangs && repeats == 1;
+        let copies = !is_readable || geometry.axes.iter().any(Axis::has_padding);
+        Self {
+            geometry,
+            format,
+            form,
+            repeats,
+            copies,
+            is_matrix: !copies && geometry.is_matrix(),
+            run: run_bytes.div_ceil(WORD),
+            taps: geometry.taps(),
+        }
     }
 
-    /// The size of one staged image.
-    pub fn image_bytes(&self) -> usize {
-        self.geometry
-            .padded_pixels()
-            .saturating_mul(self.geometry.channels * self.format.element_size())
+    /// Whether the input is the left matrix as it lies.
+    pub fn is_matrix(&self) -> bool {
+        self.is_matrix
     }
 
-    pub fn run(&self, set: InstructionSet, input: &[u8], staged: &mut [u8]) {
-        let (flip, zero_point) = (self.flip, self.zero_point);
+    /// The bytes of input that one more output pixel brings into the cache.
+    pub fn fresh_bytes(&self) -> usize {
+        let pixel = self.geometry.channels * self.repeats * self.format.element_size();
+        let fresh = |axis: &Axis| {
+            if axis.dilation > 4 {
+                axis.kernel
+            } else {
+                axis.stride.min(axis.kernel)
+            }
+        };
+        let [planes, down, across] = &self.geometry.axes;
+        pixel * planes.kernel * fresh(down) * across.stride.min(across.kernel)
+    }
+
+    /// What [`Self::patches`] needs for up to `pixels` of up to `images`.
+    pub fn scratch_bytes(&self, pixels: usize, images: usize) -> usize {
+        if self.is_matrix {
+            return 0;
+        }
+        let [planes, down, across] = self.geometry.axes;
+        let copy_bytes = |pixels: usize| {
+            let slots = match pixels < across.output {
+                true => 2.min(images * planes.output * down.output),
+                false => straddled(pixels, down.output * across.output).min(images * planes.output),
+            };
+            let plane = self
+                .slot(pixels, self.geometry.channels * self.repeats)
+                .pitches[2];
+            plane.saturating_mul(slots * planes.kernel * self.format.element_size())
+        };
+        let within_line = pixels.min(across.output - 1).max(1);
+        let copy = copy_bytes(pixels).max(copy_bytes(within_line));
+        // Runs are rounded up to whole words or vectors, so they may overhang the copy.
+        self.list_bytes(pixels).saturating_add(if self.copies {
+            copy.saturating_add(LINE)
+        } else {
+            0
+        })
+    }
+
+    #[inline(always)]
+    fn list_bytes(&self, pixels: usize) -> usize {
+        ((pixels + self.taps) * size_of::<usize>()).next_multiple_of(LINE)
+    }
+
+    /// A slot that suits each window of any range of so many pixels.
+    #[inline(always)]
+    fn slot(&self, pixels: usize, channels: usize) -> Slot {
+        let [_, down, across] = self.geometry.axes;
+        let [lines, columns] = match pixels < across.output {
+            true => [1, pixels],
+            false => [
+                straddled(pixels, across.output).min(down.output),
+                across.output,
+            ],
+        };
+        let (down, across) = (Span::new(down, lines), Span::new(across, columns));
+        let line = across.length(columns).saturating_mul(channels);
+        Slot {
+            down,
+            across,
+            pitches: [channels, line, line.saturating_mul(down.length(lines))],
+        }
+    }
+
+    /// The rows of the product for some output pixels, counted through all images, and some channels.
+    #[inline]
+    pub fn patches<'a>(
+        &self,
+        set: InstructionSet,
+        images: Images<'a>,
+        [pixels, channels]: [Range<usize>; 2],
+        scratch: &'a mut [u8],
+    ) -> (&'a [u8], Patches<'a>) {
+        if !self.is_matrix {
+            return self.list(set, images, [pixels, channels], scratch);
+        }
+        let size = self.format.element_size();
+        let stride = self.geometry.channels * size;
+        let input = &images.bytes[pixels.start * stride + channels.start * size..];
+        (input, Patches::matrix(stride, self.run))
+    }
+
+    fn list<'a>(
+        &self,
+        set: InstructionSet,
+        images: Images<'a>,
+        [pixels, channels]: [Range<usize>; 2],
+        scratch: &'a mut [u8],
+    ) -> (&'a [u8], Patches<'a>) {
+        let (lists, copy) = scratch.split_at_mut(self.list_bytes(pixels.len()));
+        let (starts, taps) = view_mut::<usize>(lists).split_at_mut(pixels.len());
+        let ([planes, down, across], size) = (self.geometry.axes, self.format.element_size());
+
+        // In bytes, for planes, lines and columns: from one output to the next, and from tap to tap.
+        let slot = self.slot(pixels.len(), channels.len());
+        let steps = if self.copies {
+            let [pixel, line, plane] = slot.pitches.map(|pitch| pitch * size);
+            [
+                [0, plane],
+                slot.down.steps().map(|it| it * line),
+                slot.across.steps().map(|it| it * pixel),
+            ]
+        } else {
+            let pixel = self.geometry.channels * size;
+            let steps = |axis: Axis, pitch: usize| [axis.stride * pitch, axis.dilation * pitch];
+            let line = across.input * pixel;
+            [
+                steps(planes, down.input * line),
+                steps(down, line),
+                steps(across, pixel),
+            ]
+        };
+
+        let mut count = 0;
+        for plane in 0..planes.kernel {
+            for line in 0..down.kernel {
+                for column in (0..across.kernel).step_by(self.geometry.run_pixels()) {
+                    taps[count] = plane * steps[0][1] + line * steps[1][1] + column * steps[2][1];
+                    count += 1;
+                }
+            }
+        }
+
+        let is_within_line = pixels.len() < across.output;
+        let (line, mut column) = (pixels.start / across.output, pixels.start % across.output);
+        let (plane, mut line) = (line / down.output, line % down.output);
+        let (mut image, mut plane) = (plane / planes.output, plane % planes.output);
+        let (mut listed, mut copied) = (0, 0);
+        while listed < starts.len() {
+            let left = starts.len() - listed;
+            let (lines, columns) = match is_within_line {
+                true => (line..line + 1, column..across.output.min(column + left)),
+                false => (
+                    line..down
+                        .output
+                        .min(line + (column + left).div_ceil(across.output)),
+                    0..across.output,
+                ),
+            };
+            let window = Window {
+                image,
+                plane,
+                lines,
+                columns,
+            };
+
+            let mut corner = copied;
+            if self.copies {
+                copied += planes.kernel * slot.pitches[2] * size;
+                self.copy(
+                    set,
+                    images,
+                    (&window, channels.clone()),
+                    slot,
+                    &mut copy[corner..copied],
+                );
+            } else {
+                let first = [
+                    (planes, plane),
+                    (down, line),
+                    (across, window.columns.start),
+                ];
+                let pixel = first.iter().fold(image, |before, (axis, output)| {
+                    before * axis.input + axis.position(*output, 0).cast_unsigned()
+                });
+                corner = (pixel * self.geometry.channels + channels.start) * size;
+            }
+
+            for _ in window.lines.clone() {
+                let count = (window.columns.end - column).min(starts.len() - listed);
+                for (start, step) in starts[listed..][..count]
+                    .iter_mut()
+                    .zip(column - window.columns.start..)
+                {
+                    *start = corner + step * steps[2][0];
+                }
+                (listed, column, corner) = (listed + count, 0, corner + steps[1][0]);
+            }
+
+            line = window.lines.end;
+            if line == down.output {
+                (line, plane) = (0, plane + 1);
+                if plane == planes.output {
+                    (plane, image) = (0, image + 1);
+                }
+            }
+        }
+
+        let run = match self.geometry.is_depthwise() {
+            true => channels.len().next_multiple_of(WIDE_COLUMNS),
+            false => self.run,
+        };
+        let input = if self.copies { copy } else { images.bytes };
+        (input, Patches::new(starts, &taps[..count], run))
+    }
+
+    fn copy(
+        &self,
+        set: InstructionSet,
+        images: Images,
+        part: (&Window, Range<usize>),
+        slot: Slot,
+        target: &mut [u8],
+    ) {
+        let (input, flip, zero_point) = (images.bytes, self.form.flip, images.zero_point);
         let centred = move |byte: u8| i16::from(byte ^ flip) - i16::from(zero_point);
-        dispatch!(set, |_simd| match self.format {
-            Format::Floats => self.copy(input, staged, 0.0, |value: f32| value),
-            Format::Quads => self.copy(input, staged, zero_point, |byte: u8| byte ^ flip),
-            Format::Pairs => self.copy(input, staged, 0, centred),
-            Format::Singles => self.copy(input, staged, [0; 2], |byte| [centred(byte), 0]),
+        let sides = (input, target);
+        dispatch_vectors!(set, |_vectors| match self.format {
+            Format::Floats => self.convert(sides, part, slot, 0.0, |value: f32| value),
+            Format::Quads => self.convert(sides, part, slot, zero_point, |byte: u8| byte ^ flip),
+            Format::Pairs => self.convert(sides, part, slot, 0, centred),
+            Format::Singles =>
+                self.convert(sides, part, slot, 0, |byte: u8| i32::from(byte ^ flip)
+                    - i32::from(zero_point)),
         });
     }
 
     #[inline(always)]
-    fn copy<I: Plain, O: Plain>(
+    fn convert<I: Plain, O: Plain>(
         &self,
-        input: &[u8],
-        staged: &mut [u8],
+        (input, target): (&[u8], &mut [u8]),
+        (window, channels): (&Window, Range<usize>),
+        slot: Slot,
         padding: O,
-        convert: impl Fn(I) -> O,
+        convert: impl Fn(I) -> O + Copy,
     ) {
-        let Geometry {
-            slides: [down, across],
-            channels,
-            ..
-        } = self.geometry;
-        let (pixels, width) = (self.geometry.input_pixels(), across.input * channels);
-        let images = view::<I>(input).chunks(pixels * channels);
-        let targets = view_mut::<O>(staged).chunks_mut(self.geometry.padded_pixels() * channels);
+        let ([planes, down, across], [pixel, line_pitch, plane_pitch]) =
+            (self.geometry.axes, slot.pitches);
+        let image_length = self.geometry.input_pixels() * self.geometry.channels;
+        let image = &view::<I>(input)[window.image * image_length..][..image_length];
+        let (target, width) = (
+            view_mut::<O>(target),
+            slot.across.length(window.columns.len()),
+        );
 
-        for (image, target) in images.zip(targets) {
-            let mut written = 0;
-            for line in 0..down.input {
-                let start = ((down.window.pad_before + line) * across.padded()
-                    + across.window.pad_before)
-                    * channels;
-                target[written..start].fill(padding);
-                written = start + width;
+        // Unless the line is unfolded, these of its entries are the input from `first` on.
+        let first = across.position(window.columns.start, 0);
+        let entry = |position: isize| {
+            (position - first)
+                .clamp(0, width.cast_signed())
+                .cast_unsigned()
+        };
+        let (inside, first) = (
+            entry(0)..entry(across.input.cast_signed()),
+            first.max(0).cast_unsigned(),
+        );
 
-                let target = &mut target[start..written];
-                if self.planar {
-                    for channel in 0..channels {
-                        let values =
-                            &image[channel * pixels + line * across.input..][..across.input];
-                        for (column, &value) in values.iter().enumerate() {
-                            target[column * channels + channel] = convert(value);
+        for tap in 0..planes.kernel {
+            let plane = planes.position(window.plane, tap).cast_unsigned();
+            for entry in 0..slot.down.length(window.lines.len()) {
+                let target = &mut target[tap * plane_pitch + entry * line_pitch..][..width * pixel];
+                let line = slot.down.source(window.lines.start, entry);
+                let Some(line) = line.filter(|_| plane < planes.input) else {
+                    target.fill(padding);
+                    continue;
+                };
+
+                let start = (plane * down.input + line) * across.input;
+                if slot.across.is_unfolded {
+                    for (entry, target) in target.chunks_mut(pixel).enumerate() {
+                        match slot.across.source(window.columns.start, entry) {
+                            Some(column) => self.pixels(
+                                image,
+                                start + column..start + column + 1,
+                                &channels,
+                                target,
+                                convert,
+                            ),
+                            None => target.fill(padding),
                         }
                     }
-                } else {
-                    for (slot, &value) in target.iter_mut().zip(&image[line * width..]) {
-                        *slot = convert(value);
-                    }
+                    continue;
+                }
+                target[..inside.start * pixel].fill(padding);
+                target[inside.end * pixel..].fill(padding);
+                if !inside.is_empty() {
+                    let pixels = start + first..start + first + inside.len();
+                    let target = &mut target[inside.start * pixel..inside.end * pixel];
+                    self.pixels(image, pixels, &channels, target, convert);
                 }
             }
-            target[written..].fill(padding);
         }
     }
+
+    /// Copies some channels of consecutive pixels of an image.
+    #[inline(always)]
+    fn pixels<I: Plain, O: Plain>(
+        &self,
+        image: &[I],
+        pixels: Range<usize>,
+        channels: &Range<usize>,
+        target: &mut [O],
+        convert: impl Fn(I) -> O,
+    ) {
+        let (all, plane) = (self.geometry.channels, self.geometry.input_pixels());
+        let is_whole = channels.len() == all && self.repeats == 1;
+
+        if !self.form.is_planar && self.repeats == 1 {
+            let run = if is_whole {
+                target.len()
+            } else {
+                channels.len()
+            };
+            for (index, target) in target.chunks_mut(run).enumerate() {
+                let values = &image[(pixels.start + index) * all + channels.start..][..run];
+                target
+                    .iter_mut()
+                    .zip(values)
+                    .for_each(|(slot, &value)| *slot = convert(value));
+            }
+        } else if is_whole && all == 3 {
+            // With a constant count the compiler interleaves whole vectors.
+            let [red, green, blue] =
+                [0, 1, 2].map(|colour| &image[colour * plane..][pixels.clone()]);
+            let colours = red.iter().zip(green).zip(blue);
+            for (slot, ((&red, &green), &blue)) in target.as_chunks_mut().0.iter_mut().zip(colours)
+            {
+                *slot = [convert(red), convert(green), convert(blue)];
+            }
+        } else {
+            let [to_channel, to_pixel] = if self.form.is_planar {
+                [plane, 1]
+            } else {
+                [1, all]
+            };
+            for (place, channel) in channels.clone().enumerate() {
+                let source = if self.repeats == 1 {
+                    channel
+                } else {
+                    channel / self.repeats
+                };
+                let values = &image[source * to_channel + pixels.start * to_pixel..];
+                for index in 0..pixels.len() {
+                    target[index * channels.len() + place] = convert(values[index * to_pixel]);
+                }
+            }
+        }
+    }
+}
+
+/// The most stretches of `length` that a range of `count` can touch.
+#[inline(always)]
+fn straddled(count: usize, length: usize) -> usize {
+    (count - 1).div_ceil(length) + 1
 }

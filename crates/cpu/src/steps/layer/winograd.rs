@@ -8,7 +8,9 @@ use microtome_compiler::ir::{Constant, Convolution, Graph, Node, Op};
 use super::tail::{Tail, Takes};
 use crate::batch::{Batch, Step};
 use crate::buffer::{Buffer, view_mut};
+use crate::kernels::gemm::WORD;
 use crate::kernels::pool::Slide;
+use crate::kernels::walk::{Matrix, Tile};
 use crate::kernels::winograd::{Images, Terms, Winograd};
 use crate::lower::{Draft, Lowering, Order};
 use crate::simd::LANES;
@@ -16,10 +18,10 @@ use crate::steps::Lowered;
 use crate::steps::elementwise::Epilogue;
 
 /// With fewer channels or filters, the transforms cost more than the products save.
-const LEAST_CHANNELS: usize = 32;
+const MIN_CHANNELS: usize = 32;
 
 /// With fewer tiles, the time goes into fetching the weights, which the method makes larger.
-const LEAST_TILES: usize = 12;
+const MIN_TILES: usize = 12;
 
 fn suitable<'a>(graph: &Graph, node: &'a Node) -> Option<(&'a Convolution, [Slide; 2])> {
     let Op::Convolution(layer) = &node.op else {
@@ -32,12 +34,12 @@ fn suitable<'a>(graph: &Graph, node: &'a Node) -> Option<(&'a Convolution, [Slid
     let is_plain = |Slide { window, output, .. }: &Slide| {
         (window.kernel, window.stride, window.dilation) == (3, 1, 1) && *output > 2
     };
-    let is_wide = |channels: usize| channels >= LEAST_CHANNELS && channels.is_multiple_of(LANES);
+    let is_wide = |channels: usize| channels >= MIN_CHANNELS && channels.is_multiple_of(LANES);
     let suits = layer.groups == 1
         && slides.iter().all(is_plain)
         && is_wide(input[1])
         && is_wide(output[1])
-        && Winograd::tiles(slides) >= LEAST_TILES;
+        && Winograd::tiles(slides) >= MIN_TILES;
     suits.then_some((layer, slides))
 }
 
@@ -97,6 +99,7 @@ pub(super) fn lower(lowering: &mut Lowering, node: &Node) -> Result<Lowered, Err
         has_residual: tail.has_residual,
         epilogue: tail.epilogue,
         images_per_row,
+        filters,
     };
 
     let scratch_bytes = options.team.scratch_bytes(step.kernel.scratch_bytes());
@@ -114,6 +117,7 @@ struct WinogradLayer {
     has_residual: bool,
     epilogue: Option<Epilogue>,
     images_per_row: usize,
+    filters: usize,
 }
 
 impl Step for WinogradLayer {
@@ -125,15 +129,23 @@ impl Step for WinogradLayer {
             residual: self.has_residual.then(|| batch.inputs.all(1)),
             output: view_mut(batch.output).into(),
         };
-        self.kernel.run(
+        let filters = self.filters;
+        let maps = self.epilogue.as_ref().map(|it| it.bind(set, batch.inputs));
+        let finish = maps.as_ref().map(|maps| {
+            |tile: Tile| {
+                let output = Matrix::dense(images.output.as_ptr().cast(), filters, WORD);
+                let corner = output.at(tile.lines.start, tile.columns.start);
+                // SAFETY: the tile is part of the output, and this thread has just written it.
+                unsafe { maps.run(tile, corner, corner) };
+            }
+        });
+        let finish = finish.as_ref().map(|finish| finish as _);
+        (self.kernel).run(
             (set, team),
             &self.terms,
-            images,
+            (&images, finish),
             batch.scratch,
             batch.cancelled,
         );
-        if let Some(epilogue) = &self.epilogue {
-            epilogue.apply((set, team), batch.inputs, 0, batch.output);
-        }
     }
 }
