@@ -1,7 +1,8 @@
 //! LSTM, GRU and simple recurrent layers with their usual activations.
 //!
 //! The sequences of all rows advance together, so each step is one matrix product. The inputs of
-//! several steps are projected at once, as many as keep their sums in the cache.
+//! several steps are projected at once, as many as keep their sums in the cache. Threads each take
+//! some of the sequences or, if there are few and the weights are large, some of each product.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,14 +13,16 @@ use microtome_compiler::{Budget, Error, Fault};
 use zerocopy::IntoBytes;
 
 use super::Lowered;
-use crate::batch::{Batch, Step};
+use crate::batch::{Batch, Inputs, Step};
 use crate::buffer::{Buffer, view_mut};
 use crate::kernels::cells;
-use crate::kernels::gemm::{Addend, Float, FloatOutput, Packed, Patches, Product, WORD};
+use crate::kernels::gemm::{
+    Addend, Float, FloatOutput, Packed, Patches, Product, WORD, WORDS_PER_CYCLE,
+};
 use crate::kernels::maps;
 use crate::lower::{Draft, Lowering, Order};
 use crate::simd::{InstructionSet, LANES, dispatch};
-use crate::team::Team;
+use crate::team::{Shared, Team, cut};
 
 /// The most rows in a product: sequences that advance together, times steps projected at once.
 const BLOCK: usize = 36;
@@ -96,6 +99,7 @@ pub(super) fn lower(
         kept_steps: if layer.keep_sequence { steps } else { 0 },
     };
     let scratch_bytes = BLOCK * ((gates + 3) * width + features) * WORD;
+    let scratch_bytes = lowering.options.team.scratch_bytes(scratch_bytes);
     let name = match cell {
         Cell::Simple(_) => "rnn",
         Cell::Gru { .. } => "gru",
@@ -201,47 +205,86 @@ struct State<'a> {
     spare: &'a mut [f32],
 }
 
+/// What a block of sequences runs with.
+#[derive(Clone, Copy)]
+struct Run<'a> {
+    set: InstructionSet,
+    /// The threads that share each product.
+    team: Team,
+    inputs: Inputs<'a>,
+    output: &'a Shared<'a, f32>,
+    cancelled: &'a AtomicBool,
+}
+
 impl Step for Recurrent {
-    fn run(&self, mut batch: Batch<'_>) {
-        let mut block = [Sequence::default(); BLOCK];
-        let mut count = 0;
-        for row in 0..batch.rows {
-            for index in 0..self.sequences {
-                block[count] = Sequence {
-                    row,
-                    index,
-                    length: self.length(&mut batch, row, index),
-                };
-                count += 1;
-                if count == BLOCK {
-                    self.run_block(&mut batch, &block);
-                    count = 0;
+    fn run(&self, batch: Batch<'_>) {
+        let Batch {
+            set,
+            team,
+            inputs,
+            cancelled,
+            ..
+        } = batch;
+        let count = batch.rows * self.sequences;
+        if inputs.count() > 2 {
+            for index in 0..count {
+                if let Err(fault) = self.length(inputs, index) {
+                    batch.faults.report(index / self.sequences, fault);
                 }
             }
         }
-        if count > 0 {
-            self.run_block(&mut batch, &block[..count]);
-        }
+
+        let [input, hidden] =
+            [self.features, self.units].map(|depth| depth * self.input.bias.len());
+        let threads =
+            team.threads((count * self.steps).saturating_mul(input + hidden) / WORDS_PER_CYCLE);
+        // A shared step costs a launch, so it must keep far more threads busy than the sequences would.
+        let shares_steps = count == 1 || (2 * count).min(threads + 1) <= team.threads(hidden / 4);
+        let (blocks, steps, parts) = match shares_steps {
+            true => (Team::ALONE, team, count.div_ceil(BLOCK)),
+            false if threads == 1 => (Team::ALONE, Team::ALONE, count.div_ceil(BLOCK)),
+            false => (
+                team,
+                Team::ALONE,
+                count.div_ceil(BLOCK).next_multiple_of(threads).min(count),
+            ),
+        };
+
+        let output = &Shared::from(view_mut(batch.output));
+        let run = Run {
+            set,
+            team: steps,
+            inputs,
+            output,
+            cancelled,
+        };
+        blocks.each_with(parts, batch.scratch, |part, scratch| {
+            let (mut block, own) = ([Sequence::default(); BLOCK], cut(count, 1, parts, part));
+            for (sequence, index) in block.iter_mut().zip(own.clone()) {
+                *sequence = Sequence {
+                    row: index / self.sequences,
+                    index: index % self.sequences,
+                    length: self.length(inputs, index).unwrap_or(0),
+                };
+            }
+            // SAFETY: each part has sequences of its own.
+            unsafe { self.run_block(run, &block[..own.len()], scratch) };
+        });
     }
 }
 
 impl Recurrent {
-    fn length(&self, batch: &mut Batch<'_>, row: usize, index: usize) -> usize {
-        if batch.inputs.count() < 3 {
-            return self.steps;
+    /// The length of a sequence, counted through all rows.
+    fn length(&self, inputs: Inputs, index: usize) -> Result<usize, Fault> {
+        if inputs.count() < 3 {
+            return Ok(self.steps);
         }
-        let length = batch.inputs.row::<i32>(2, row)[index];
+        let length = inputs.row::<i32>(2, index / self.sequences)[index % self.sequences];
         let valid = usize::try_from(length)
             .ok()
             .filter(|&length| length <= self.steps);
-        valid.unwrap_or_else(|| {
-            batch.faults.report(
-                row,
-                Fault::InvalidValue {
-                    value: length.into(),
-                },
-            );
-            0
+        valid.ok_or(Fault::InvalidValue {
+            value: length.into(),
         })
     }
 
@@ -254,15 +297,18 @@ impl Recurrent {
         }
     }
 
-    fn run_block(&self, batch: &mut Batch<'_>, block: &[Sequence]) {
-        let Batch {
+    /// # Safety
+    /// No other thread may write the outputs of these sequences.
+    unsafe fn run_block(&self, run: Run, block: &[Sequence], scratch: &mut [u8]) {
+        let Run {
             set,
+            team,
             inputs,
+            output,
             cancelled,
-            ..
-        } = *batch;
+        } = run;
         let (width, stride) = (self.width, self.input.bias.len());
-        let (hidden, scratch) = view_mut::<f32>(batch.scratch).split_at_mut(BLOCK * width);
+        let (hidden, scratch) = view_mut::<f32>(scratch).split_at_mut(BLOCK * width);
         let (cell, scratch) = scratch.split_at_mut(BLOCK * width);
         let (spare, scratch) = scratch.split_at_mut(BLOCK * width);
         let (sums, staged) = scratch.split_at_mut(BLOCK * stride);
@@ -272,12 +318,12 @@ impl Recurrent {
             spare,
         };
 
-        let output = view_mut::<f32>(batch.output);
-        let mut write = |slice: usize, vectors: &[f32], time: &dyn Fn(&Sequence) -> usize| {
+        let write = |slice: usize, vectors: &[f32], time: &dyn Fn(&Sequence) -> usize| {
             for (sequence, vector) in block.iter().zip(vectors.chunks(width)) {
                 let line = sequence.row * (self.kept_steps + self.states) + time(sequence);
-                let target = &mut output[(line * self.sequences + sequence.index) * self.units..]
-                    [..self.units];
+                let start = (line * self.sequences + sequence.index) * self.units;
+                // SAFETY: the caller's promise.
+                let target = unsafe { output.part(start..start + self.units) };
                 match slice < sequence.length {
                     true => target.copy_from_slice(&vector[..self.units]),
                     false => target.fill(0.0),
@@ -319,7 +365,7 @@ impl Recurrent {
             };
             product.run::<Float, _>(
                 set,
-                Team::ALONE,
+                team,
                 &mut self.input.output(sums, stride, Addend::None),
             );
 
@@ -327,7 +373,7 @@ impl Recurrent {
                 if cancelled.load(Ordering::Relaxed) {
                     return;
                 }
-                self.advance(set, block, step, sums, &mut state, cancelled);
+                self.advance(run, block, step, sums, &mut state);
                 if self.kept_steps > 0 {
                     write(step, state.hidden, &|sequence| self.time(sequence, step));
                 }
@@ -346,13 +392,18 @@ impl Recurrent {
     /// Takes every sequence that is not over through one step, given the projections of its input.
     fn advance(
         &self,
-        set: InstructionSet,
+        run: Run,
         block: &[Sequence],
         step: usize,
         sums: &mut [f32],
         state: &mut State,
-        cancelled: &AtomicBool,
     ) {
+        let Run {
+            set,
+            team,
+            cancelled,
+            ..
+        } = run;
         let (width, stride) = (self.width, self.input.bias.len());
         let project =
             |projection: &Projection, input: &[f32], output: &mut [f32], stride, addend| {
@@ -363,11 +414,7 @@ impl Recurrent {
                     weights: projection.weights.panels(),
                     cancelled,
                 };
-                product.run::<Float, _>(
-                    set,
-                    Team::ALONE,
-                    &mut projection.output(output, stride, addend),
-                );
+                product.run::<Float, _>(set, team, &mut projection.output(output, stride, addend));
             };
         // The sums and the state of each sequence that is still running.
         let running = || {
