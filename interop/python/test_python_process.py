@@ -414,3 +414,42 @@ def test_nvidias_wheels_are_found_in_an_environment_that_is_not_activated(python
     """
 
     assert python.run(script) == "False\nTrue\n"
+
+
+LOADS_AGAIN = """
+    import os, sys
+    import numpy as np
+    import microtome
+
+    path, change = sys.argv[1:]
+    before = len(os.listdir("/proc/self/fd"))
+    session = microtome.InferenceSession(path)
+    assert len(os.listdir("/proc/self/fd")) == before
+
+    size = os.path.getsize(path)
+    if change == "deleted":
+        os.remove(path)
+    else:
+        with open(path, "wb") as file:
+            file.write(bytes(size if change == "overwritten" else 0))
+
+    if os.fork() == 0:
+        try:
+            (y,) = session.run(None, {"x": np.ones((1, 1 << 20), np.float32)})
+            print(y.min(), y.max(), flush=True)
+        except microtome.Error as error:
+            print(error, flush=True)
+        os._exit(0)
+    os.wait()
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [("deleted", "3.0 3.0"), ("overwritten", "written to"), ("emptied", "written to")],
+)
+def test_a_large_file_is_closed_and_never_loads_again_as_another(python, tmp_path, change, said):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(scale(3, 1 << 20))
+
+    assert said in python.run(LOADS_AGAIN, path, change)

@@ -94,6 +94,22 @@ MODELS = {
             }}>
         """
     ),
+    "rows that a loop picks": model(
+        f"""{CONSTANTS}
+        y = Loop (n, yes, zero) <body = body (int64 turn, bool going, float total)
+            => (bool more, float next) {{
+                rows = Shape <end = 1> (x)
+                index = Mod (turn, rows)
+                row = Gather (x, index)
+                rest = Slice (x, index, rows)
+                both = Mul (rest, row)
+                sum = ReduceSum <keepdims = 0> (both)
+                next = Add (total, sum)
+                more = Identity (going)
+            }}>
+        """,
+        "float y",
+    ),
     "a sequence that a loop fills": model(
         f"""{CONSTANTS}
         some = SequenceConstruct (x)

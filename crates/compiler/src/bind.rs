@@ -17,6 +17,7 @@ pub fn bind(source: &Graph<Length>, symbols: &[Option<i64>], folder: Folder) -> 
         bound: vec![None; source.values().len()],
         folder,
     };
+    binder.graph.reserve(source.values().len())?;
     for &input in source.inputs() {
         let tensor_type = source.tensor_type(input).evaluate(symbols)?;
         binder.bound[input.0] = Some(binder.graph.add_input(tensor_type)?);
@@ -35,7 +36,7 @@ pub fn bind(source: &Graph<Length>, symbols: &[Option<i64>], folder: Folder) -> 
     }
 
     let mut graph = binder.graph;
-    graph.compact();
+    graph.drop_dead_values();
     hide_float8(&mut graph);
     Ok(graph)
 }

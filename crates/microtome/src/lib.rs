@@ -60,6 +60,7 @@
 //! ```
 
 mod buffer;
+mod closing_file;
 mod device;
 mod driver;
 mod error;

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use microtome_onnx::file::{self, OpenFile};
 
+use crate::closing_file::ClosingFile;
 use crate::text::{self, TextStage};
 use crate::{Error, ErrorKind, Result, label};
 
@@ -29,7 +30,35 @@ struct Parts {
 enum Contents {
     Bytes(Vec<u8>),
     /// With all its bytes, once somebody has asked for them.
-    File(OpenFile, OnceLock<Vec<u8>>),
+    File(LargeFile, OnceLock<Vec<u8>>),
+}
+
+enum LargeFile {
+    Open(OpenFile),
+    Closing(ClosingFile),
+}
+
+impl LargeFile {
+    fn size(&self) -> usize {
+        match self {
+            Self::Open(file) => file.size(),
+            Self::Closing(file) => file.size,
+        }
+    }
+
+    fn skeleton(&self) -> &[u8] {
+        match self {
+            Self::Open(file) => file.skeleton(),
+            Self::Closing(file) => &file.skeleton,
+        }
+    }
+
+    fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        match self {
+            Self::Open(file) => Ok(file.read(offset, bytes)?),
+            Self::Closing(file) => file.read(offset, bytes),
+        }
+    }
 }
 
 impl ModelSource {
@@ -38,7 +67,10 @@ impl ModelSource {
     /// A large file is kept open instead, and each load reads its weights. It may be renamed or
     /// deleted meanwhile, but a load fails once it has been written to.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::open(path.as_ref(), |file| Ok(LargeFile::Open(file)))
+    }
+
+    fn open(path: &Path, keep: fn(OpenFile) -> Result<LargeFile>) -> Result<Self> {
         let explain = |error| match Error::from(error) {
             // These name their file already.
             error if error.kind() == ErrorKind::Io => error,
@@ -46,7 +78,7 @@ impl ModelSource {
         };
         let mut files = vec![path.to_owned()];
         let contents = match OpenFile::new(path) {
-            Some(file) => Contents::File(file, OnceLock::new()),
+            Some(file) => Contents::File(keep(file)?, OnceLock::new()),
             None => {
                 let (bytes, weight_files) = file::read_with_weight_files(path).map_err(explain)?;
                 files.extend(weight_files);
@@ -80,12 +112,12 @@ impl ModelSource {
         Ok(Self::from_bytes(copy))
     }
 
-    /// The same model with all its bytes in memory, so that it keeps no file open.
-    pub fn in_memory(mut self) -> Result<Self> {
-        if let Contents::File(file, _) = &*self.contents {
-            self.contents = Arc::new(Contents::Bytes(read_whole(file)?));
-        }
-        Ok(self)
+    /// As [`Self::from_file`], and a large file holds no descriptor once it has been loaded. It can
+    /// still be loaded again, unless it has been written to.
+    pub fn from_file_closing(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open(path.as_ref(), |file| {
+            ClosingFile::new(file).map(LargeFile::Closing)
+        })
     }
 
     /// Shows the integer tensors of a quantized model as its inputs and outputs, in place of the
@@ -141,8 +173,8 @@ impl ModelSource {
         })
     }
 
-    /// The model, perhaps without the bytes of its large weights.
-    pub(crate) fn skeleton(&self) -> &[u8] {
+    /// The ONNX file, perhaps without the bytes of its large weights. It reads nothing.
+    pub fn skeleton(&self) -> &[u8] {
         match &*self.contents {
             Contents::Bytes(bytes) => bytes,
             Contents::File(file, _) => file.skeleton(),
@@ -161,17 +193,17 @@ impl ModelSource {
         if let Contents::File(file, whole) = &*self.contents
             && whole.get().is_none()
         {
-            return file.read(offset, piece).map_err(Error::from);
+            return file.read(offset, piece);
         }
         piece.copy_from_slice(&self.as_bytes()?[offset..][..piece.len()]);
         Ok(())
     }
 }
 
-fn read_whole(file: &OpenFile) -> Result<Vec<u8>> {
+fn read_whole(file: &LargeFile) -> Result<Vec<u8>> {
     let mut bytes = room_for(file.size())?;
     bytes.resize(file.size(), 0);
-    file.read(0, &mut bytes).map_err(Error::from)?;
+    file.read(0, &mut bytes)?;
     Ok(bytes)
 }
 

@@ -14,7 +14,7 @@ use crate::errors::OrRaise;
 use crate::telemetry::Record;
 use crate::waiting::interruptibly;
 
-/// It is read once, so that a session that attaches again has the same model, whatever became of the file.
+/// A session that attaches again has the same model, even if the file has been deleted or replaced.
 #[pyclass(frozen, module = "microtome._native")]
 pub struct Source {
     pub model: Arc<ModelSource>,
@@ -35,7 +35,7 @@ impl Source {
         } else if let Ok(path) = path_or_bytes.extract::<PathBuf>() {
             // For Python's own `FileNotFoundError`.
             py.import("os")?.call_method1("stat", (path_or_bytes,))?;
-            interruptibly(py, || ModelSource::from_file(path)?.in_memory())?
+            interruptibly(py, || ModelSource::from_file_closing(path))?
         } else {
             return Err(PyTypeError::new_err(format!(
                 "a model is a path or the bytes of an ONNX file, not {}",
@@ -59,13 +59,13 @@ impl Source {
 }
 
 impl Source {
-    /// The file, in a form whose parts can be kept without a copy.
+    /// The file without its large weights, in a form whose parts can be kept without a copy.
     fn bytes(&self) -> Bytes {
         struct File(Arc<ModelSource>);
 
         impl AsRef<[u8]> for File {
             fn as_ref(&self) -> &[u8] {
-                self.0.as_bytes().expect("the model is in memory")
+                self.0.skeleton()
             }
         }
 

@@ -10,7 +10,7 @@ use super::{Choices, Promotion, Source, control};
 use crate::emit::{Call, Emitter};
 use crate::error::{Need, Result, bail};
 use crate::ir::{
-    Condition, Datum, Label, Length, Op, Origin, Symbol, Tensor, TensorKind, TensorType, ValueId,
+    Condition, Datum, Label, Length, Origin, Symbol, Tensor, TensorKind, TensorType, ValueId,
 };
 use crate::operators::{HostCall, Operator};
 use crate::program::{Block, Slot, Step};
@@ -281,15 +281,10 @@ impl<'a> Frame<'a> {
                 .shape
                 .iter()
                 .for_each(&mut note);
-            match self.graph.producer(value).map(|node| &node.op) {
-                Some(Op::Lengths(lengths)) => lengths.iter().for_each(&mut note),
-                Some(Op::View(view)) => view
-                    .strides
-                    .iter()
-                    .chain([&view.offset])
-                    .for_each(&mut note),
-                _ => {}
-            }
+            let producer = self.graph.producer(value).into_iter();
+            producer
+                .flat_map(|node| node.op.lengths())
+                .for_each(&mut note);
         }
         labels
     }

@@ -102,15 +102,15 @@ fn unify(
 }
 
 /// The imports of the same steps under different guards. The most recently used is last.
-pub struct Variants<T>(Mutex<Vec<Arc<T>>>);
+pub struct Variants<T, const MAX: usize = MAX_VARIANTS>(Mutex<Vec<Arc<T>>>);
 
-impl<T> Default for Variants<T> {
+impl<T, const MAX: usize> Default for Variants<T, MAX> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T> Variants<T> {
+impl<T, const MAX: usize> Variants<T, MAX> {
     /// The first that `admit` accepts, with its answer.
     pub fn find<A>(&self, admit: impl Fn(&T) -> Option<A>) -> Option<(Arc<T>, A)> {
         let mut variants = lock(&self.0);
@@ -122,7 +122,7 @@ impl<T> Variants<T> {
 
     pub fn add(&self, variant: T) -> Arc<T> {
         let (variant, mut variants) = (Arc::new(variant), lock(&self.0));
-        if variants.len() == MAX_VARIANTS {
+        if variants.len() == MAX {
             variants.remove(0);
         }
         variants.push(variant.clone());

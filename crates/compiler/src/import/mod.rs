@@ -7,6 +7,7 @@
 //! that breaks it, the same steps are imported again, and each assumption is then made to fit.
 
 mod control;
+mod feed;
 mod frame;
 mod guard;
 mod sequence;
@@ -18,6 +19,7 @@ mod whole;
 use std::collections::{HashMap, HashSet};
 
 pub use self::control::{Scan, block};
+pub use self::feed::Feed;
 use self::frame::Frame;
 pub use self::guard::{Guard, Role, Variants};
 pub use self::sequence::position_among;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::feed::{self, Feed};
 use super::frame::Frame;
 use super::{Choices, Guard, Promotion, Source};
 use crate::emit::MAX_EXPRESSIONS;
@@ -15,6 +16,10 @@ pub struct Stage {
     /// How many steps it does. With none, the first step must run on the host.
     pub steps: usize,
     pub graph: Graph<Length>,
+    /// One for each input of the graph.
+    pub feeds: Vec<Feed>,
+    /// Runs in which these have the same values can share a plan.
+    pub expressions: Vec<Length>,
     /// What it leaves for the steps after it.
     pub products: Vec<(Slot, Product)>,
 }
@@ -70,10 +75,13 @@ impl Stage {
         }
 
         frame.graph.simplify_lengths();
+        let (guard, mut graph) = (frame.guard(), rewrite::optimise(frame.graph)?);
         Ok(Self {
-            guard: frame.guard(),
+            feeds: feed::feeds(&mut graph, &guard),
+            expressions: feed::expressions(&graph),
+            guard,
             steps: steps.len(),
-            graph: rewrite::optimise(frame.graph)?,
+            graph,
             products,
         })
     }

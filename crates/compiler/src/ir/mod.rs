@@ -207,6 +207,8 @@ pub struct Graph<L = usize> {
     pub(crate) inputs: Vec<ValueId>,
     pub(crate) outputs: Vec<ValueId>,
     pub(crate) charge: Charge,
+    /// How many more values `charge` has paid for.
+    prepaid: usize,
 }
 
 impl<L: Clone> Graph<L> {
@@ -221,7 +223,17 @@ impl<L: Clone> Graph<L> {
             inputs: Vec::new(),
             outputs: Vec::new(),
             charge: budget.charge(0, "the graph")?,
+            prepaid: 0,
         })
+    }
+
+    /// Makes room, and pays, for `values` more values and their nodes at once.
+    pub(crate) fn reserve(&mut self, values: usize) -> Result<()> {
+        self.charge.grow(values * Self::VALUE_BYTES, "the graph")?;
+        self.prepaid += values;
+        self.values.reserve(values);
+        self.nodes.reserve(values);
+        Ok(())
     }
 
     /// Adds a value that no node writes.
@@ -230,7 +242,10 @@ impl<L: Clone> Graph<L> {
         tensor_type: TensorType<L>,
         constant: Option<Constant>,
     ) -> Result<ValueId> {
-        self.charge.grow(Self::VALUE_BYTES, "the graph")?;
+        if self.prepaid == 0 {
+            self.reserve(1)?;
+        }
+        self.prepaid -= 1;
         let storage = ValueId(self.values.len());
         self.values.push(Value {
             tensor_type,
@@ -254,7 +269,10 @@ impl<L: Clone> Graph<L> {
         tensor_type: TensorType<L>,
         origins: Vec<Origin>,
     ) -> Result<ValueId> {
-        self.charge.grow(size_of_val(&inputs[..]), "the graph")?;
+        // A value's charge covers the few inputs of all but a join.
+        if inputs.len() > MAX_RANK {
+            self.charge.grow(size_of_val(&inputs[..]), "the graph")?;
+        }
         let output = self.add_value(tensor_type, None)?;
         if let Op::Reshape = op {
             self.values[output.0].storage = self.storage(inputs[0]);

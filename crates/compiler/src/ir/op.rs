@@ -161,6 +161,16 @@ pub enum Op {
 }
 
 impl Op {
+    /// The expressions among its parameters.
+    pub(crate) fn lengths(&self) -> impl Iterator<Item = &Length> {
+        let (list, offset): (&[Length], _) = match self {
+            Self::Lengths(lengths) => (lengths, None),
+            Self::View(view) => (&view.strides, Some(&view.offset)),
+            _ => (&[], None),
+        };
+        list.iter().chain(offset)
+    }
+
     /// A short name, for people to read.
     pub fn name(&self) -> &'static str {
         match self {

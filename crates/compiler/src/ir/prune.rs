@@ -8,8 +8,18 @@ impl<L: Clone> Graph<L> {
         self.nodes.retain(|node| live[node.output.0]);
     }
 
-    /// Also renumbers the values that are in use, and pays back the others.
+    /// As [`Self::drop_dead_values`], for a graph that is kept: it also gives back the memory.
     pub(crate) fn compact(&mut self) {
+        let before = self.values.len() + std::mem::take(&mut self.prepaid);
+        self.drop_dead_values();
+        self.values.shrink_to_fit();
+        self.nodes.shrink_to_fit();
+        self.charge
+            .shrink((before - self.values.len()) * Self::VALUE_BYTES);
+    }
+
+    /// Drops their nodes too, and renumbers the values that are in use.
+    pub(crate) fn drop_dead_values(&mut self) {
         let live = self.live_values();
         let mut renumbered = Vec::with_capacity(live.len());
         let mut kept = 0;
@@ -21,9 +31,6 @@ impl<L: Clone> Graph<L> {
         let mut flags = live.iter();
         self.values.retain(|_| flags.next() == Some(&true));
         self.nodes.retain(|node| live[node.output.0]);
-        self.values.shrink_to_fit();
-        self.nodes.shrink_to_fit();
-        self.charge.shrink((live.len() - kept) * Self::VALUE_BYTES);
 
         let nodes = self.nodes.iter_mut();
         let in_nodes = nodes.flat_map(|node| node.inputs.iter_mut().chain([&mut node.output]));

@@ -126,15 +126,10 @@ impl Prover<'_> {
 
     fn derive(&self, node: &Node) -> Option<Fact> {
         let mut facts = node.inputs.iter().map(|input| &self.facts[input.0]);
-        let parameters: &[Length] = match &node.op {
-            Op::Lengths(lengths) => lengths,
-            Op::View(view) => &[&view.strides, std::slice::from_ref(&view.offset)].concat(),
-            _ => &[],
-        };
+        let counts_rows = node.op.lengths().any(|length| self.grows(length));
         let shape = self.shape(node.output);
         if !shape.iter().any(|length| self.grows(length)) {
-            let is_shared = facts.all(|fact| *fact == Fact::Shared)
-                && !parameters.iter().any(|length| self.grows(length));
+            let is_shared = facts.all(|fact| *fact == Fact::Shared) && !counts_rows;
             return is_shared.then_some(Fact::Shared);
         }
 
@@ -143,7 +138,7 @@ impl Prover<'_> {
             Op::Reshape => self.reshape(node, axis),
             Op::View(view) => self.view(node, axis, &view.strides[axis]).filter(|fact| {
                 self.facts[node.inputs[0].0] != Fact::Shared
-                    || *fact == Fact::Repeated && !parameters.iter().any(|it| self.grows(it))
+                    || *fact == Fact::Repeated && !counts_rows
             }),
             _ => self.along(node, axis),
         }

@@ -1,17 +1,52 @@
-//! Cuts and joins the tensors that loops and sequences take apart and put together.
+//! Cuts and joins tensors on the host, for loops and sequences.
 
 use std::sync::Arc;
 
 use microtome_convert::ElementType;
 
-use super::Run;
+use super::{Run, as_tensor};
 use crate::emit::axis_among;
-use crate::error::{Result, bail, ensure};
-use crate::evaluate::Folder;
+use crate::error::{Error, ErrorKind, Result, bail, ensure};
+use crate::evaluate::{Evaluator, Folder, Stop};
+use crate::import::Feed;
 use crate::ir::{Label, Op, Tensor, TensorType};
 use crate::program::Step;
 
 impl Run<'_> {
+    /// One input of a stage's graph.
+    pub(super) fn feed(&self, feed: &Feed, symbols: &[Option<i64>]) -> Result<Arc<Tensor>> {
+        let source = |index: usize| as_tensor(self.read(feed.slots[index])?);
+        let Some((op, output)) = &feed.pick else {
+            return source(0);
+        };
+        let sources = (0..feed.slots.len())
+            .map(source)
+            .collect::<Result<Vec<_>>>()?;
+        let output = output.evaluate(symbols)?;
+        let op = match op {
+            Op::View(view) => {
+                let elements = sources[0].tensor_type().elements();
+                match view.evaluate(symbols, &output.shape, elements) {
+                    Some(view) => Op::Copy(view),
+                    None => bail!(InvalidShape, "the bounds of a slice are too large"),
+                }
+            }
+            other => other.clone(),
+        };
+
+        let types = sources.iter().map(|source| source.tensor_type().clone());
+        let evaluator = Evaluator::of(op, types.collect(), output.clone());
+        let mut result = Ok(());
+        let picked = Tensor::filled(output, self.source.budget, |bytes| {
+            let input = |index: usize| sources[index].elements.bytes();
+            result = evaluator.run(&input, bytes, &mut [], self.cancelled);
+        })?;
+        match result {
+            Err(Stop::Fault(fault)) => Err(Error::new(ErrorKind::Fault(fault), fault.to_string())),
+            _ => Ok(picked.into()),
+        }
+    }
+
     /// One entry along `axis`, without that axis.
     pub(super) fn entry(&self, source: &Tensor, axis: usize, position: usize) -> Result<Tensor> {
         let (mut tensor_type, mut labels) = (source.tensor_type().clone(), source.labels.clone());

@@ -19,11 +19,14 @@ use microtome_os::thread::lock;
 use crate::bind::bind;
 use crate::error::{Error, ErrorKind, Result, bail, ensure, quoted};
 use crate::evaluate::Folder;
-use crate::import::{Product, Role, Source, Stage, Variants, input_label};
+use crate::import::{Product, Source, Stage, Variants, input_label};
 use crate::ir::{Constant, Datum, Graph, Tensor, TensorKind, TensorType};
 use crate::operators::{HostCall, Operator};
 use crate::program::{Boundary, Slot, Step};
 use crate::{Buffer, Dimension, Port};
+
+/// The most plans that one stage keeps. A loop may meet another length at each turn.
+const MAX_PLANS: usize = 64;
 
 /// A back end's plan for one stage.
 pub type StagePlan = Arc<dyn Any + Send + Sync>;
@@ -43,8 +46,8 @@ pub struct Stages(Mutex<HashMap<usize, Arc<Variants<Prepared>>>>);
 
 struct Prepared {
     stage: Stage,
-    /// Each with the values of the symbols that it is for.
-    plans: Variants<(Vec<Option<i64>>, StagePlan)>,
+    /// Each with the values of the stage's expressions that it is for.
+    plans: Variants<(Vec<Option<i64>>, StagePlan), MAX_PLANS>,
 }
 
 impl Stages {
@@ -213,22 +216,25 @@ impl<'a> Run<'a> {
         prepared: &Prepared,
         symbols: &[Option<i64>],
     ) -> Result<Vec<Option<Tensor>>> {
-        let (Stage { graph, guard, .. }, Source { cache, budget, .. }) =
-            (&prepared.stage, self.source);
+        let (stage, Source { cache, budget, .. }) = (&prepared.stage, self.source);
+        let graph = &stage.graph;
         if graph.outputs().is_empty() {
             return Ok(Vec::new());
         }
+        let lengths: Vec<_> = stage
+            .expressions
+            .iter()
+            .map(|it| it.evaluate(symbols))
+            .collect();
         let plan = match prepared
             .plans
-            .find(|(own, _)| (own == symbols).then_some(()))
+            .find(|(own, _)| (*own == lengths).then_some(()))
         {
             Some((plan, ())) => plan,
             None => {
                 cache.forget_dropped();
                 let bound = bind(graph, symbols, Folder::new(cache, budget))?;
-                prepared
-                    .plans
-                    .add((symbols.to_vec(), self.device.prepare(bound)?))
+                prepared.plans.add((lengths, self.device.prepare(bound)?))
             }
         };
 
@@ -238,14 +244,9 @@ impl<'a> Run<'a> {
             let buffer = Buffer::zeroed(tensor_type.bytes(), budget, "a tensor")?;
             outputs.push((tensor_type, buffer));
         }
-        let operands = guard
-            .operands
-            .iter()
-            .filter(|it| matches!(it.role, Role::Input));
-        let inputs = operands.filter_map(|operand| match &self.slots[operand.slot] {
-            Some(Datum::Tensor(tensor)) => Some(tensor.elements.bytes()),
-            _ => None,
-        });
+        let inputs = stage.feeds.iter().map(|feed| self.feed(feed, symbols));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let inputs = inputs.iter().map(|tensor| tensor.elements.bytes());
         let mut places: Vec<_> = outputs.iter_mut().map(|(_, it)| it.bytes_mut()).collect();
         self.device
             .run(&plan.1, &Vec::from_iter(inputs), &mut places)?;

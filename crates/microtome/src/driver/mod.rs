@@ -17,6 +17,7 @@ pub(crate) use self::interrupts::{Interrupts, sleep_on};
 pub(crate) use self::port::Port;
 pub(crate) use self::process::Process;
 pub(crate) use self::region::Region;
+pub(crate) use self::staging::PIECE_BYTES;
 use crate::graphs::Hub;
 use crate::stats::QueueRegistry;
 use crate::{DeviceOptions, Error, ErrorKind, Result, lock};

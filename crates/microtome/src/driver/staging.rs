@@ -6,7 +6,7 @@ use super::Driver;
 use crate::{Buffer, Result, lock};
 
 /// A piece stays in the L2 cache, and fits the least memory that a VF lets its tenant map.
-const PIECE_BYTES: usize = 512 << 10;
+pub(crate) const PIECE_BYTES: usize = 512 << 10;
 
 impl Driver {
     /// Runs a command that takes `total` bytes, of which `read` gives those at an offset.
