@@ -14,6 +14,8 @@ mod tenant;
 #[allow(dead_code, unused_imports)]
 #[path = "../../crates/compiler/tests/compiler/cases/mod.rs"]
 mod cases;
+#[path = "../../crates/compiler/tests/compiler/staged.rs"]
+mod staged;
 #[allow(dead_code)]
 #[path = "../../crates/compiler/tests/compiler/support.rs"]
 mod support;

@@ -6,7 +6,7 @@ use microtome_compiler::builder::{Attribute, ModelBuilder};
 use microtome_compiler::evaluate::run_graph;
 use microtome_compiler::ir::{Op, Unary};
 use microtome_compiler::{
-    Budget, Buffer, Dimension, Fault, Graph, ImportOptions, Model, Port, TensorType,
+    Binding, Budget, Buffer, Dimension, Fault, Graph, ImportOptions, Model, Port, TensorType,
 };
 use microtome_conformance::models;
 use microtome_convert::ElementType::{Bool, F32, I64};
@@ -16,8 +16,8 @@ use microtome_engine::backend::{Backend, Lane, Outcome, Plan};
 use microtome_onnx::file;
 use zerocopy::IntoBytes;
 
-use crate::cases;
 use crate::support::{Shorthand, model, wave};
+use crate::{cases, staged};
 
 const QUOTA: usize = 4 << 20;
 
@@ -69,7 +69,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         models::recurrent(),
     ];
     let cases = cases::all().into_iter().map(|case| case.file);
-    cases.chain(others).collect()
+    cases.chain(others).chain(staged::files()).collect()
 }
 
 pub fn run(file: &[u8]) -> bool {
@@ -104,7 +104,10 @@ fn exercise(file: &[u8], budget: &Budget) -> Option<()> {
     }
 
     let shapes: Vec<_> = model.inputs().iter().map(|it| shape(it, open)).collect();
-    let graph = model.bind(&shapes).ok()?;
+    let Binding::Graph { graph, .. } = model.binding(&shapes).ok()? else {
+        let data = |input: &TensorType| sample(input, choice % 3);
+        return staged::run_in_stages(&model, &shapes, budget, data).then_some(());
+    };
     let precision = [Precision::F32, Precision::F16][choice / 2 % 2];
     let _ = microtome_cuda::rehearse(&graph, precision, 16, budget);
 

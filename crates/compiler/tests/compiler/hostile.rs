@@ -5,12 +5,13 @@ use std::panic::catch_unwind;
 use fastrand::Rng;
 use microtome_compiler::builder::{Attribute, ModelBuilder};
 use microtome_compiler::evaluate::run_graph;
-use microtome_compiler::{Budget, ImportOptions, Model, supported_operators};
+use microtome_compiler::{Binding, Budget, ImportOptions, Model, TensorType, supported_operators};
 use microtome_convert::ElementType;
 
 use crate::cases;
 use crate::control::{doubling_calls, repeated};
-use crate::support::{Shorthand, model, shapes};
+use crate::staged::{self, run_in_stages};
+use crate::support::{Shorthand, import, model, shapes};
 
 /// Raise it with `MICROTOME_FUZZ_ROUNDS` for a longer search.
 fn rounds() -> u64 {
@@ -23,34 +24,39 @@ fn exercise(file: &[u8], random: &mut Rng) -> bool {
     let options = ImportOptions {
         quantized_io: random.bool(),
     };
-    let bound = Model::import(file, options, &budget)
-        .and_then(|model| model.bind(&shapes(&model, random.usize(0..3))));
-    if let Ok(graph) = &bound
-        && graph
-            .values()
-            .iter()
-            .all(|value| value.tensor_type.elements() < 1 << 10)
-    {
-        let data = |bytes: usize| {
-            (0..bytes)
-                .map(|_| random.u8(..) * u8::from(random.bool()))
-                .collect()
-        };
-        let inputs: Vec<Vec<u8>> = graph
-            .input_types()
-            .iter()
-            .map(|input| input.bytes())
-            .map(data)
-            .collect();
-        if let Ok(outputs) = run_graph(graph, &inputs.iter().map(Vec::as_slice).collect::<Vec<_>>())
-        {
-            assert_eq!(outputs.len(), graph.outputs().len());
-        }
-    }
-    let did_bind = bound.is_ok();
-    drop(bound);
+    let did_bind = Model::import(file, options, &budget).is_ok_and(|model| {
+        // The second set of lengths meets the import of the first.
+        [0, 1]
+            .map(|_| bind_and_run(&model, &budget, random))
+            .contains(&true)
+    });
     assert_eq!(budget.used(), 0);
     did_bind
+}
+
+fn bind_and_run(model: &Model, budget: &Budget, random: &mut Rng) -> bool {
+    let shapes = shapes(model, random.usize(0..4));
+    let mut data = |input: &TensorType| -> Vec<u8> {
+        let (size, is_small) = (input.element_type.size(), random.bool());
+        let byte = |at: usize| match is_small {
+            true => random.u8(..4) * u8::from(at.is_multiple_of(size)),
+            false => random.u8(..) * u8::from(random.bool()),
+        };
+        (0..input.bytes()).map(byte).collect()
+    };
+    match model.binding(&shapes) {
+        Ok(Binding::Graph { graph, .. }) => {
+            let mut sizes = graph.values().iter().map(|it| it.tensor_type.elements());
+            if sizes.all(|elements| elements < 1 << 10) {
+                let inputs: Vec<_> = graph.input_types().iter().map(&mut data).collect();
+                let outputs = run_graph(&graph, &Vec::from_iter(inputs.iter().map(Vec::as_slice)));
+                assert!(outputs.is_err() || outputs.unwrap().len() == graph.outputs().len());
+            }
+            true
+        }
+        Ok(Binding::Staged { .. }) => run_in_stages(model, &shapes, budget, data),
+        Err(_) => false,
+    }
 }
 
 fn search(make: impl Fn(&mut Rng) -> Vec<u8>) {
@@ -68,6 +74,22 @@ fn search(make: impl Fn(&mut Rng) -> Vec<u8>) {
 }
 
 #[test]
+fn the_files_that_run_in_stages_do_so_to_their_end() {
+    for file in staged::files() {
+        let model = import(&file).unwrap();
+        let (shapes, budget) = (shapes(&model, 3), Budget::new(1 << 20));
+
+        assert!(matches!(model.binding(&shapes), Ok(Binding::Staged { .. })));
+        assert!(run_in_stages(&model, &shapes, &budget, |input| vec![
+            1;
+            input
+                .bytes(
+                )
+        ]));
+    }
+}
+
+#[test]
 fn no_mutation_of_a_good_file_panics() {
     let body = ModelBuilder::new(17)
         .op("parts = SplitToSequence state", &[("axis", 1.into())])
@@ -77,7 +99,7 @@ fn no_mutation_of_a_good_file_panics() {
         doubling_calls(2),
     ];
     let cases = cases::all().into_iter().map(|case| case.file);
-    let files: Vec<_> = cases.chain(structured).collect();
+    let files: Vec<_> = cases.chain(structured).chain(staged::files()).collect();
     search(|random| {
         let mut file = files[random.usize(..files.len())].clone();
         for _ in 0..random.usize(1..4) {

@@ -11,4 +11,5 @@ mod models;
 mod operators;
 mod passes;
 mod rows;
+mod staged;
 mod support;
