@@ -167,7 +167,13 @@ fn no_operator_panics_on_arbitrary_operands() {
             [F32, F32, F32, F32, F64, F16, I64, I32, I8, U8, Bool][random.usize(..11)];
         let shape: Vec<_> = awkward_shape(random)
             .iter()
-            .map(|&length| length as i64)
+            .map(|&length| {
+                if random.u8(..3) == 0 {
+                    -2
+                } else {
+                    length as i64
+                }
+            })
             .collect();
         let [lists, attribute_list] = [(); 2].map(|()| {
             (0..random.usize(..5))
