@@ -65,6 +65,9 @@ def data(executable, tmp_path_factory):
     for dtype in [*ZERO_POINTS, *PLAIN_TYPES]:
         save(np.dtype(dtype).name, models.passing(dtype, ZERO_POINTS.get(dtype)))
 
+    save("count_to", models.count_to())
+    save("lstm", models.time_major_lstm())
+    save("fixed", models.negation(1, 4))
     save("slow", models.slow())
     save("wide", models.negation("batch", 65536))
     save("open", models.negation("batch", "sequence"))

@@ -90,6 +90,8 @@ enum {
     BAD_SEGMENTS,
     BAD_INDEX,
     DEVICE_LOST = 10,
+    OVER_CAPACITY = 12,
+    STAGE_FAILED,
 };
 
 // How the buffers of an op of pair.onnx lie. All zeros is one segment of the heap for each side.

@@ -94,3 +94,16 @@ def slow():
     for _ in range(8):
         value = graph.node("Tanh", graph.node("MatMul", value, value))
     return graph.finish(graph.node("ReduceSum", value))
+
+
+def count_to():
+    """The integers from 0 up to its input, in an output that is called `Range0_0`."""
+    graph = new_graph()
+    count = graph.input([], dtype=np.int64)
+    return graph.finish(graph.node("Range", graph.integers(0), count, graph.integers(1)))
+
+
+def time_major_lstm():
+    graph = new_graph()
+    weights = [whole_numbers(graph, shape) for shape in ([1, 8, 4], [1, 8, 2])]
+    return graph.finish(graph.node("LSTM", graph.input([1, 1, 4]), *weights, hidden_size=2))

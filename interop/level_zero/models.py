@@ -74,6 +74,22 @@ def write(folder):
             [y],
             table=np.arange(12, dtype=np.float32).reshape(3, 4),
         ),
+        "count_to": model(
+            "count_to",
+            [("Range", ["zero", "count", "one"], ["numbers"], {})],
+            [helper.make_tensor_value_info("count", TensorProto.INT64, [])],
+            [helper.make_tensor_value_info("numbers", TensorProto.INT64, ["count"])],
+            zero=np.int64(0),
+            one=np.int64(1),
+        ),
+        "lstm": model(
+            "lstm",
+            [("LSTM", ["x", "w", "r"], ["y"], {"hidden_size": 2})],
+            [floats("x", 1, 1, 4)],
+            [floats("y", 1, 1, 1, 2)],
+            w=np.ones((1, 8, 4), np.float32),
+            r=np.ones((1, 8, 2), np.float32),
+        ),
         "sum_and_difference": model(
             "sum_and_difference",
             [("Add", ["x", "y"], ["sum"], {}), ("Sub", ["x", "y"], ["difference"], {})],

@@ -51,6 +51,16 @@ def scale(factor, columns=3):
     return model(nodes, {"x": port}, {"y": port}, {"factor": np.full(columns, factor, np.float32)})
 
 
+def count_to():
+    """The integers from 0 up to `count`, in an output whose name a plan would use for its own."""
+    return model(
+        [helper.make_node("Range", ["zero", "count", "one"], ["lengths"])],
+        {"count": (TensorProto.INT64, [])},
+        {"lengths": (TensorProto.INT64, ["count"])},
+        {"zero": np.int64(0), "one": np.int64(1)},
+    )
+
+
 def lookup():
     """Looks `index` up in the table 10, 20, 30."""
     return model(

@@ -8,6 +8,7 @@ import pytest
 from program import WATCHDOG_SECONDS
 from python_support import (
     assert_same_results,
+    count_to,
     eventually,
     identity,
     lookup,
@@ -96,6 +97,33 @@ def test_a_burst_with_a_misshapen_feed_is_refused_whole(microtome, device):
     with pytest.raises(microtome.InvalidArgument, match=r'"x" has shape \[3, 3\].*\[2, 3\]'):
         queue.enqueue_burst(plan, [{"x": TABLE}, {"x": TABLE[:3]}])
     assert device.stats()["enqueued"] == 0
+
+
+def test_an_output_that_data_shapes_has_a_capacity_and_lengths(microtome, device):
+    model, queue = device.load(count_to()), device.queue_pairs[0]
+    with pytest.raises(microtome.InvalidArgument, match="give a capacity"):
+        model.prepare()
+    with pytest.raises(microtome.InvalidArgument, match='no output "y"'):
+        model.prepare(capacities={"y": 3})
+    plan = model.prepare(capacities={"lengths": 3})
+    assert plan.output_shapes == {"lengths": (3,), "lengths_": (1, 9)}
+    expected = [np.int64([0, 1, 0, 0, 1, 2]), np.int64([[1, 2] + [0] * 7, [1, 3] + [0] * 7])]
+
+    queue.enqueue_burst(plan, [{"count": np.int64(count)} for count in (4, 1 << 39, [2, 3])])
+    too_many, vast, fitting = collect(queue, 3)
+
+    with pytest.raises(microtome.OverCapacity, match="4 elements"):
+        too_many.result()
+    with pytest.raises(microtome.OutOfMemory, match="quota"):
+        vast.result()
+    assert_same_results(fitting.result(), expected)
+
+    counts, *outputs = (device.allocate(shape, np.int64) for shape in [(2,), (6,), (2, 9)])
+    counts.write(np.int64([2, 3]))
+    commands = device.create_list()
+    commands.launch(plan, [counts], outputs, rows=2)
+    commands.synchronize()
+    assert_same_results([output.read() for output in outputs], expected)
 
 
 def test_closing_a_device_wakes_whoever_waits(microtome, device):

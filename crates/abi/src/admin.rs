@@ -362,6 +362,8 @@ pub enum FailureKind {
     Busy = 7,
     /// For an operator: there is no such VF.
     NotFound = 8,
+    /// Data decides the shape of an output, and the request has no capacity for it.
+    NoCapacity = 9,
 }
 
 /// See [`Reply::Device`].

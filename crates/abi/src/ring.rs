@@ -317,9 +317,11 @@ impl Status {
     pub const GRAPH_BUSY: Self = Self(13);
     /// No metric query has the id in `value`.
     pub const UNKNOWN_QUERY: Self = Self(14);
-    /// Data gave output `detail` `value` elements, which is beyond its capacity. The lengths are written.
+    /// Data gave output `detail` `value` elements, which is beyond its capacity.
+    /// On a queue pair the lengths are written.
     pub const OVER_CAPACITY: Self = Self(15);
     /// A model that runs in stages has failed. `ExplainFailure` takes `value`, and says why.
+    /// On a list, `detail` is the model's id.
     pub const STAGE_FAILED: Self = Self(16);
 }
 

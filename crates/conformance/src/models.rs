@@ -2,8 +2,8 @@
 //!
 //! The values are small integers, so every back end gives them exactly, whatever its order of sums.
 
-use microtome::ElementType::{F32, I64, U8};
-use microtome_compiler::builder::ModelBuilder;
+use microtome::ElementType::{Bool, F32, I64, U8};
+use microtome_compiler::builder::{Attribute, ModelBuilder};
 
 const WEIGHTS: [[f32; 3]; 4] = [
     [1.0, 0.0, -2.0],
@@ -223,6 +223,56 @@ pub fn add(step: f32) -> Vec<u8> {
         .input("x", F32, &[-1, 1])
         .initializer("step", &[], &[step])
         .node("Add", &["x", "step"], &["y"], &[])
+        .output("y", F32)
+        .build()
+}
+
+/// Of 6 floats, gives those above `threshold` as `kept`, their positions as `[1, count]` in `places`,
+/// and all of them negated.
+pub fn above(threshold: f32) -> Vec<u8> {
+    ModelBuilder::new(17)
+        .input("x", F32, &[6])
+        .initializer("threshold", &[], &[threshold])
+        .node("Greater", &["x", "threshold"], &["mask"], &[])
+        .node("Compress", &["x", "mask"], &["kept"], &[])
+        .node("NonZero", &["mask"], &["places"], &[])
+        .node("Neg", &["x"], &["negated"], &[])
+        .output("kept", F32)
+        .output("places", I64)
+        .output("negated", F32)
+        .build()
+}
+
+/// The integers from 0 up to `count`.
+pub fn count_to() -> Vec<u8> {
+    ModelBuilder::new(17)
+        .input("count", I64, &[])
+        .initializer("zero", &[], &[0_i64])
+        .initializer("one", &[], &[1_i64])
+        .node("Range", &["zero", "count", "one"], &["numbers"], &[])
+        .output("numbers", I64)
+        .build()
+}
+
+/// Gives the number of `turns` as a float, by a loop whose turns take 16 million multiplications each.
+pub fn slow_loop() -> Vec<u8> {
+    let body = ModelBuilder::new(17)
+        .input("turn", I64, &[])
+        .input("going", Bool, &[])
+        .input("before", F32, &[256, 256])
+        .node("MatMul", &["before", "w"], &["mean"], &[])
+        .node("Add", &["mean", "one"], &["after"], &[])
+        .node("Identity", &["going"], &["still_going"], &[])
+        .output("still_going", Bool)
+        .output("after", F32);
+    let body = [("body", Attribute::graph(body))];
+    ModelBuilder::new(17)
+        .input("turns", I64, &[])
+        .initializer("start", &[256, 256], &vec![0.0_f32; 256 * 256])
+        .initializer("w", &[256, 256], &vec![1.0_f32 / 256.0; 256 * 256])
+        .initializer("one", &[], &[1.0_f32])
+        .node("Loop", &["turns", "", "start"], &["end"], &body)
+        .node("ReduceMax", &["end"], &["y"], &[("keepdims", 0_i64.into())])
         .output("y", F32)
         .build()
 }

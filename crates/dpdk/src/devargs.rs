@@ -1,17 +1,18 @@
 //! The settings that follow `--vdev ml_microtome,`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::num::NonZero;
 use std::str::FromStr;
 
-use microtome::{Dimension, Precision, TensorInfo};
+use microtome::{ErrorKind, Model, OpenAxis, Plan, Precision, Shapes};
 use microtome_os::Hardware;
 
 use crate::failure::{Failure, Result};
 use crate::sys::Layout;
 
 const KEYS: &str = "vf, device, inline, cores, never_sleep, memory_mb, precision, layout, \
-                    max_batches, quantized_io, zero_copy, dim.NAME and shape.INPUT";
+                    max_batches, quantized_io, zero_copy, dim.NAME, shape.INPUT and \
+                    capacity.OUTPUT";
 
 /// The keys that ask for the embedded device.
 const EMBEDDED_KEYS: [&str; 6] = [
@@ -55,10 +56,7 @@ pub struct ModelSettings {
     pub max_batches: Option<u16>,
     /// Keeps a quantized model's floating-point inputs and outputs.
     pub float_io: bool,
-    /// By the name of an axis.
-    lengths: BTreeMap<String, usize>,
-    /// By the name of an input.
-    shapes: BTreeMap<String, Vec<usize>>,
+    shapes: Shapes,
 }
 
 impl Devargs {
@@ -130,12 +128,16 @@ impl ModelSettings {
             }
             (_, Some(("dim", axis))) if !axis.is_empty() => {
                 let length = value.read("a length above zero", length)?;
-                self.lengths.insert(axis.to_owned(), length);
+                self.shapes.set_length(axis, length);
             }
             (_, Some(("shape", input))) if !input.is_empty() => {
                 let shape = |text: &str| text.split(['x', 'X']).map(length).collect();
                 let shape = value.read("lengths above zero, as in 1x128", shape)?;
-                self.shapes.insert(input.to_owned(), shape);
+                self.shapes.set_shape(input, shape);
+            }
+            (_, Some(("capacity", output))) if !output.is_empty() => {
+                let elements = value.read("a number of elements above zero", length)?;
+                self.shapes.set_capacity(output, elements);
             }
             _ => {
                 return Err(Failure::invalid(format!(
@@ -146,36 +148,27 @@ impl ModelSettings {
         Ok(())
     }
 
-    /// An input's shape in one batch. An open first axis that nobody names is 1.
-    pub fn shape_of(&self, input: &TensorInfo) -> Result<Vec<usize>> {
-        let name = &input.name;
-        if let Some(shape) = self.shapes.get(name) {
-            return Ok(shape.clone());
-        }
-
-        let open = |what: &str, devarg: String| {
-            Failure::invalid(format!(
-                "{what} of input {name:?} is open: fix it with `microtome pack --shape`, \
-                 or with the devarg {devarg}"
-            ))
-        };
-        let whole_shape = || format!("shape.{name}=AxB...");
-        let length = |(index, axis): (usize, &Dimension)| match axis {
-            Dimension::Fixed(length) => Ok(*length),
-            Dimension::Open(axis) => match self.lengths.get(axis) {
-                Some(&length) => Ok(length),
-                None if index == 0 => Ok(1),
-                None if axis.is_empty() => Err(open(&format!("axis {index}"), whole_shape())),
-                None => Err(open(&format!("axis {index}"), format!("dim.{axis}=N"))),
-            },
-        };
-
-        let axes = input
-            .shape
-            .as_ref()
-            .ok_or_else(|| open("the rank", whole_shape()))?;
-        axes.iter().enumerate().map(length).collect()
+    /// The plan of one batch. A refusal names the devarg that is missing.
+    pub fn prepare(&self, model: &Model) -> Result<Plan> {
+        let shapes = self.shapes.of_inputs(model.info()).map_err(still_open)?;
+        let plan = model.prepare_with_capacities(&shapes, &self.shapes.capacities(model.info()));
+        plan.map_err(|error| match error.kind() {
+            ErrorKind::NoCapacity => {
+                Failure::invalid(format!("{error}, with the devarg capacity.OUTPUT=ELEMENTS"))
+            }
+            _ => error.into(),
+        })
     }
+}
+
+fn still_open(open: OpenAxis) -> Failure {
+    let devarg = match &open.name[..] {
+        "" => format!("shape.{}=AxB...", open.input),
+        name => format!("dim.{name}=N"),
+    };
+    Failure::invalid(format!(
+        "{open}: fix it with `microtome pack --shape`, or with the devarg {devarg}"
+    ))
 }
 
 /// Splits at commas, except those within brackets, as DPDK's own drivers do.
@@ -275,13 +268,17 @@ mod tests {
 
     #[test]
     fn settings_of_models_leave_the_choice_of_device_open() {
-        let devargs = Devargs::parse("layout=split,max_batches=7,dim.seq=9,shape.a.b=1x2").unwrap();
+        let text = "layout=split,max_batches=7,dim.seq=9,shape.a.b=1x2,capacity.y.0=5";
+        let devargs = Devargs::parse(text).unwrap();
+        let mut shapes = Shapes::default();
+        shapes.set_length("seq", 9);
+        shapes.set_shape("a.b", vec![1, 2]);
+        shapes.set_capacity("y.0", 5);
         let models = ModelSettings {
             layout: Layout::Split,
             max_batches: Some(7),
             float_io: false,
-            lengths: [("seq".to_owned(), 9)].into(),
-            shapes: [("a.b".to_owned(), vec![1, 2])].into(),
+            shapes,
         };
         assert_eq!((devargs.target, devargs.models), (Target::Default, models));
     }
@@ -309,6 +306,7 @@ mod tests {
             ("max_batches=0", "from 1 to 65535"),
             ("max_batches=65536", "from 1 to 65535"),
             ("shape.x=1x0", "lengths above zero"),
+            ("capacity.y=0", "elements above zero"),
             ("dim.=3", "there is no devarg"),
             ("device=gpu", "takes cpu or cuda:N"),
         ];

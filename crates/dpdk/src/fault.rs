@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use microtome::OpError;
 
+use crate::description::MAX_IO;
 use crate::sys;
 
 /// The cause of an op's failure. Only seven bytes of its value fit in the op.
@@ -27,10 +28,13 @@ pub enum Kind {
     InvalidValue,
     DeviceLost,
     Other,
+    /// Its value is the elements that are needed, times [`MAX_IO`], plus the output's position.
+    OverCapacity,
+    StageFailed,
 }
 
 impl Kind {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 13] = [
         Self::NotProcessed,
         Self::UnknownModel,
         Self::ModelNotStarted,
@@ -42,6 +46,8 @@ impl Kind {
         Self::InvalidValue,
         Self::DeviceLost,
         Self::Other,
+        Self::OverCapacity,
+        Self::StageFailed,
     ];
 
     pub fn with(self, value: impl TryInto<i64>) -> Fault {
@@ -59,6 +65,9 @@ impl From<OpError> for Fault {
             OpError::IndexOutOfRange { index, .. } => Kind::IndexOutOfRange.with(index),
             OpError::InvalidValue { value } => Kind::InvalidValue.with(value),
             OpError::DeviceLost => Kind::DeviceLost.with(0),
+            OpError::OverCapacity { output, needed } => Kind::OverCapacity
+                .with(u128::from(needed) * u128::from(MAX_IO) + u128::from(output)),
+            OpError::StageFailed { .. } => Kind::StageFailed.with(0),
             // What is wrong with rows and buffers has been found before the device sees them.
             _ => Kind::Other.with(0),
         }
@@ -117,6 +126,13 @@ impl Fault {
                 format!("the model has no result for {value} as a length, a category or a divisor")
             }
             Kind::DeviceLost => "the device was lost: its VF has died or been reset".to_owned(),
+            Kind::OverCapacity => {
+                let (needed, output) = (self.value / i64::from(MAX_IO), self.value % i64::from(MAX_IO));
+                format!("output {output} has {needed} elements, which is beyond its capacity")
+            }
+            Kind::StageFailed => {
+                "the model could not go on with this data, as when a loop never ends or memory runs out".to_owned()
+            }
             Kind::Other => {
                 "the device failed the op for a cause that this driver does not know".to_owned()
             }

@@ -62,15 +62,8 @@ impl Models {
         let source = ModelSource::from_bytes(file).quantized_io(!self.settings.float_io);
         let model = device.load(&source)?;
 
-        let inputs = model.info().inputs.iter();
-        let shapes: Vec<_> = inputs
-            .map(|input| self.settings.shape_of(input))
-            .collect::<Result<_>>()?;
-        let served = Arc::new(Served::new(
-            model.info(),
-            model.prepare(&shapes)?,
-            &self.settings,
-        )?);
+        let plan = self.settings.prepare(&model)?;
+        let served = Arc::new(Served::new(&model, plan, &self.settings)?);
         let description = Description::new(model.info(), &served)?;
 
         queues
@@ -125,7 +118,7 @@ impl Models {
             .map_err(Failure::busy_if_started)?;
 
         description.set_quantization(model.info());
-        let updated = Served::new(model.info(), served.plan.clone(), &self.settings)?;
+        let updated = served.updated(model.info(), self.settings.layout);
         self.old_models
             .push(std::mem::replace(served, Arc::new(updated)));
         self.publish();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use microtome::{ModelInfo, Plan, RowTensor, TensorInfo};
+use microtome::{ErrorKind, Model, ModelInfo, Plan, RowTensor, TensorInfo};
 
 use crate::devargs::ModelSettings;
 use crate::failure::{Failure, Result};
@@ -56,7 +56,8 @@ pub struct Group {
 }
 
 impl Served {
-    pub fn new(info: &ModelInfo, plan: Plan, settings: &ModelSettings) -> Result<Self> {
+    pub fn new(model: &Model, plan: Plan, settings: &ModelSettings) -> Result<Self> {
+        let info = model.info();
         let inputs = Side::new(&info.inputs, plan.inputs(), settings.layout);
         let outputs = Side::new(&info.outputs, plan.outputs(), settings.layout);
 
@@ -71,7 +72,12 @@ impl Served {
             && [plan.inputs(), plan.outputs()]
                 .into_iter()
                 .any(packs_ambiguously);
-        let max_batches = match is_ambiguous {
+        // DPDK's batches are independent, so they are rows even of a model that would mix them.
+        let has_no_batch = match model.batching(&plan) {
+            Err(error) if error.kind() == ErrorKind::InvalidShape => true,
+            batching => batching.map(|_| false)?,
+        };
+        let max_batches = match is_ambiguous || has_no_batch {
             true => 1,
             false => (settings.max_batches).unwrap_or(fitting.clamp(1, DEFAULT_BATCHES)),
         };
@@ -83,6 +89,16 @@ impl Served {
             inputs,
             outputs,
         })
+    }
+
+    /// The same, with the scales and zero points of new parameters.
+    pub fn updated(&self, info: &ModelInfo, layout: Layout) -> Self {
+        Self {
+            plan: self.plan.clone(),
+            inputs: Side::new(&info.inputs, self.plan.inputs(), layout),
+            outputs: Side::new(&info.outputs, self.plan.outputs(), layout),
+            ..*self
+        }
     }
 }
 
@@ -99,6 +115,8 @@ fn packs_ambiguously(tensors: &[RowTensor]) -> bool {
 
 impl Side {
     fn new(infos: &[TensorInfo], rows: &[RowTensor], layout: Layout) -> Self {
+        let lengths = rows[infos.len()..].iter().map(TensorInfo::from);
+        let infos: Vec<_> = infos.iter().cloned().chain(lengths).collect();
         let total = |rows: &[RowTensor]| {
             rows.iter()
                 .map(|row| row.bytes)

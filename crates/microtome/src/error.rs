@@ -57,6 +57,10 @@ pub enum ErrorKind {
     UnjoinedForks,
     /// The graph's capture went wrong, so it cannot run.
     InvalidGraph,
+    /// Data decides the shape of an output, and no capacity was given for it.
+    NoCapacity,
+    /// Data made an output larger than its capacity.
+    OverCapacity,
 }
 
 impl Error {
@@ -85,6 +89,7 @@ impl Error {
             FailureKind::Unsupported => ErrorKind::Unsupported,
             FailureKind::InvalidShape => ErrorKind::InvalidShape,
             FailureKind::OutOfMemory => ErrorKind::OutOfMemory,
+            FailureKind::NoCapacity => ErrorKind::NoCapacity,
             FailureKind::Busy => ErrorKind::Busy,
             FailureKind::NotFound => ErrorKind::NotFound,
         };
@@ -236,6 +241,7 @@ impl From<OpError> for Error {
         let kind = match error {
             OpError::NotProcessed | OpError::ModelNotStarted => ErrorKind::WrongState,
             OpError::DeviceLost => ErrorKind::DeviceLost,
+            OpError::OverCapacity { .. } => ErrorKind::OverCapacity,
             OpError::Other { .. } => ErrorKind::Internal,
             _ => ErrorKind::InvalidArgument,
         };

@@ -8,7 +8,7 @@ use microtome_abi::ring::{MAX_DEPTH, MAX_SEGMENTS};
 use microtome_abi::{admin, to_usize};
 use microtome_onnx::proto::ValueInfo;
 
-use crate::{ElementType, Error, ErrorKind, Result};
+use crate::{ElementType, Error, ErrorKind, Result, RowTensor};
 
 /// What a device is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -153,6 +153,18 @@ impl TensorInfo {
                 zero_point: info.zero_point,
             }),
         })
+    }
+}
+
+/// Describes a plan's output of lengths, which its model does not list.
+impl From<&RowTensor> for TensorInfo {
+    fn from(row: &RowTensor) -> Self {
+        Self {
+            name: row.name.clone(),
+            element_type: row.element_type,
+            shape: Some(row.shape.iter().copied().map(Dimension::Fixed).collect()),
+            quantization: None,
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! A model on a device.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use microtome_abi::admin::{
     Command, ExplainFailure, LoadModel, PreparePlan, Reply, Shape, UpdateParameters,
@@ -10,15 +10,14 @@ use microtome_abi::admin::{
 use crate::driver::{Driver, unexpected_reply};
 use crate::plan::{PlanInner, Side};
 use crate::stats::XstatSource;
-use crate::{
-    Dimension, ElementType, Error, ErrorKind, ModelInfo, ModelSource, OpError, Plan, Result,
-    TensorInfo, Xstat,
-};
+use crate::{ElementType, Error, ModelInfo, ModelSource, OpError, Plan, Result, TensorInfo, Xstat};
 
 /// A loaded model. It is stopped and unloaded when it and all its plans have been dropped.
 pub struct Model {
     loaded: Arc<Loaded>,
     info: ModelInfo,
+    /// Set once the device has found no reason against a batch.
+    takes_batch: OnceLock<()>,
 }
 
 /// What follows an output that is smaller than its capacity.
@@ -59,6 +58,7 @@ impl Model {
         Ok(Self {
             loaded,
             info: ModelInfo::new(info)?,
+            takes_batch: OnceLock::new(),
         })
     }
 
@@ -125,7 +125,7 @@ impl Model {
                     .outputs
                     .iter()
                     .map(port)
-                    .chain([("lengths", ElementType::I64)]),
+                    .chain([(&*self.lengths_name(), ElementType::I64)]),
                 plan.outputs.iter().map(Shape::to_vec),
             ),
             rows_stack: plan.rows_stack,
@@ -134,28 +134,32 @@ impl Model {
         })))
     }
 
-    /// Prepares the shapes in the file, with 1 for an open first axis. No other axis may be open.
-    pub fn prepare_one_row(&self) -> Result<Plan> {
-        let shapes: Result<Vec<_>> = self.info.inputs.iter().map(one_row).collect();
-        self.prepare(&shapes?)
+    /// The name of the output that holds the others' shapes, which none of the others has.
+    fn lengths_name(&self) -> String {
+        let mut name = "lengths".to_owned();
+        while self.info.outputs.iter().any(|output| output.name == name) {
+            name.push('_');
+        }
+        name
     }
 
     /// The error of one of its ops, with the reason that the device has kept.
     pub fn explain(&self, error: OpError) -> Error {
-        let OpError::StageFailed { number } = error else {
-            return error.into();
-        };
-        let model = self.loaded.id;
-        let explained =
-            (self.loaded.driver).order(Command::ExplainFailure(ExplainFailure { model, number }));
-        explained.err().unwrap_or_else(unexpected_reply)
+        explain(&self.loaded.driver, self.loaded.id, error)
     }
 
     /// Fails if the first axes of the inputs are shown to be no batch, as in a time-major LSTM.
     pub(crate) fn check_batch(&self) -> Result<()> {
-        self.loaded
-            .driver
-            .order(Command::CheckBatch(self.loaded.id))
+        if !self.is_batch_checked() {
+            (self.loaded.driver).order(Command::CheckBatch(self.loaded.id))?;
+            self.takes_batch.get_or_init(|| ());
+        }
+        Ok(())
+    }
+
+    /// Whether [`Self::check_batch`] would pass without asking the device.
+    pub(crate) fn is_batch_checked(&self) -> bool {
+        self.takes_batch.get().is_some()
     }
 
     /// Lets the model's ops run. The device must be started.
@@ -230,24 +234,13 @@ fn port(info: &TensorInfo) -> (&str, ElementType) {
     (&info.name, info.element_type)
 }
 
-fn one_row(input: &TensorInfo) -> Result<Vec<usize>> {
-    let unknown = |what: String| {
-        let message = format!(
-            "{what} of input {:?} is open: give the input's shape",
-            input.name
-        );
-        Error::new(ErrorKind::InvalidShape, message)
+/// [`Model::explain`], for the model with this id.
+pub(crate) fn explain(driver: &Driver, model: u32, error: OpError) -> Error {
+    let OpError::StageFailed { number } = error else {
+        return error.into();
     };
-    let size = |(axis, dimension): (usize, &Dimension)| match dimension {
-        Dimension::Fixed(size) => Ok(*size),
-        _ if axis == 0 => Ok(1),
-        _ => Err(unknown(format!("axis {axis}"))),
-    };
-    let shape = input
-        .shape
-        .as_ref()
-        .ok_or_else(|| unknown("the rank".to_owned()))?;
-    shape.iter().enumerate().map(size).collect()
+    let explained = driver.order(Command::ExplainFailure(ExplainFailure { model, number }));
+    explained.err().unwrap_or_else(unexpected_reply)
 }
 
 impl Drop for Loaded {

@@ -1,8 +1,8 @@
 //! A device, its models and their plans.
 
-use microtome::{Config, EventKind, RowTensor};
+use microtome::{Config, EventKind, RowTensor, Shapes};
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyTuple};
+use pyo3::types::{IntoPyDict, PyDict, PyMapping, PyTuple};
 
 use crate::graph::{Event, Graph};
 use crate::list::CommandList;
@@ -149,7 +149,7 @@ impl Device {
 /// A model on a device.
 #[pyclass(frozen, module = "microtome")]
 pub struct Model {
-    model: Handle<microtome::Model>,
+    pub model: Handle<microtome::Model>,
     pub ports: Ports,
 }
 
@@ -169,14 +169,29 @@ impl Model {
 
     /// Prepares it for rows whose inputs have these shapes, by name. The default is the shapes in
     /// the file, with 1 for an open first axis.
-    #[pyo3(signature = (shapes=None))]
-    fn prepare(this: Bound<'_, Self>, shapes: Option<&Bound<'_, PyAny>>) -> PyResult<Plan> {
-        let Self { model, ports } = this.get();
-        let extract = |shapes| ports.select(shapes, |_, shape| shape.extract::<Vec<usize>>());
-        let shapes = shapes.map(extract).transpose()?;
-        let plan = model.call(this.py(), |model| match shapes {
-            Some(shapes) => model.prepare(&shapes),
-            None => model.prepare_one_row(),
+    ///
+    /// `capacities` has the most elements of each output whose shape data decides. Such an output is
+    /// flat and filled up with zeros, and the plan has one more, with the shapes of the others.
+    #[pyo3(signature = (shapes=None, *, capacities=None))]
+    fn prepare(
+        this: Bound<'_, Self>,
+        shapes: Option<&Bound<'_, PyMapping>>,
+        capacities: Option<&Bound<'_, PyMapping>>,
+    ) -> PyResult<Plan> {
+        let mut stated = Shapes::default();
+        if let Some(shapes) = shapes {
+            for (name, shape) in shapes.items()?.extract::<Vec<(String, _)>>()? {
+                stated.set_shape(&name, shape);
+            }
+        }
+        if let Some(capacities) = capacities {
+            for (name, elements) in capacities.items()?.extract::<Vec<(String, _)>>()? {
+                stated.set_capacity(&name, elements);
+            }
+        }
+        let plan = this.get().model.call(this.py(), move |model| {
+            stated.check_names(model.info())?;
+            model.prepare_row(&stated)
         })?;
         Ok(Plan {
             plan: Handle::new(plan),

@@ -6,6 +6,7 @@ use pyo3::{PyErr, import_exception};
 
 import_exception!(microtome._errors, Error);
 import_exception!(microtome._errors, InvalidArgument);
+import_exception!(microtome._errors, OverCapacity);
 import_exception!(microtome._errors, InvalidModel);
 import_exception!(microtome._errors, Unsupported);
 import_exception!(microtome._errors, OutOfMemory);
@@ -19,7 +20,10 @@ pub fn exception(error: impl Into<microtome::Error>) -> PyErr {
     let error = error.into();
     let message = error.to_string();
     match error.kind() {
-        ErrorKind::InvalidArgument | ErrorKind::InvalidShape => InvalidArgument::new_err(message),
+        ErrorKind::InvalidArgument | ErrorKind::InvalidShape | ErrorKind::NoCapacity => {
+            InvalidArgument::new_err(message)
+        }
+        ErrorKind::OverCapacity => OverCapacity::new_err(message),
         ErrorKind::InvalidModel => InvalidModel::new_err(message),
         ErrorKind::Unsupported => Unsupported::new_err(message),
         ErrorKind::OutOfMemory => OutOfMemory::new_err(message),

@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
-use microtome::{Buffer, Buffers, Dequeuer, Enqueuer, Op, RowTensor};
+use microtome::{Buffer, Buffers, Dequeuer, Enqueuer, Op, OpError, RowTensor};
 use microtome_os::thread::lock;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
-use crate::arrays::Dense;
+use crate::arrays::{self, Dense};
 use crate::device::Plan;
 use crate::errors::{InvalidArgument, OrRaise, exception};
 use crate::waiting::{self, Handle};
@@ -236,12 +236,24 @@ impl Completion {
 impl Completion {
     fn new(py: Python<'_>, op: &Op<Ticket>) -> Self {
         let Ticket { plan, user_data } = op.user_data();
-        let outputs = op.result().map_err(exception).and_then(|()| {
-            let ports = &plan.get().model.get().ports.outputs;
+        let model = plan.get().model.get();
+        let explained = |error| match error {
+            OpError::StageFailed { .. } => {
+                let explained = model.model.call(py, move |model| Ok(model.explain(error)));
+                explained.map_or_else(|interrupted| interrupted, exception)
+            }
+            _ => exception(error),
+        };
+        let outputs = op.result().map_err(explained).and_then(|()| {
             let outputs = PyList::empty(py);
-            for (index, (port, row)) in ports.iter().zip(op.plan().outputs()).enumerate() {
+            for (index, row) in op.plan().outputs().iter().enumerate() {
+                let shape = joined(&row.shape, op.rows());
                 let bytes = op.output_bytes(index).or_raise()?;
-                outputs.append(port.give(py, &joined(&row.shape, op.rows()), bytes)?)?;
+                outputs.append(match model.ports.outputs.get(index) {
+                    Some(port) => port.give(py, &shape, bytes)?,
+                    // The lengths, which follow the model's own outputs.
+                    None => arrays::from_bytes(&numpy::dtype::<i64>(py), &shape, bytes)?,
+                })?;
             }
             Ok(outputs.unbind())
         });

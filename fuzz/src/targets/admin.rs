@@ -115,7 +115,7 @@ fn tenant_seeds() -> Vec<Script> {
     use Command::*;
     use microtome_abi::admin as fields;
 
-    // A graph of two commands and an edge comes first in memory, and then a model.
+    // A graph of two commands and an edge comes first in memory, and then two models.
     let fill = Operation::Fill {
         pattern: [1; 16],
         to: segment(DEVICE_SPACE.0, 64),
@@ -124,7 +124,8 @@ fn tenant_seeds() -> Vec<Script> {
     let graph =
         [fill, Operation::Barrier].map(|operation| Instruction { operation, signal }.encode());
     let file = models::affine(1.0);
-    let memory = [graph.as_bytes(), [0_u32, 1].as_bytes(), &file].concat();
+    let staged = models::above(0.0);
+    let memory = [graph.as_bytes(), [0_u32, 1].as_bytes(), &file, &staged].concat();
     let payload = |offset: u64, length: usize| Payload {
         address: DATA + offset,
         length: length as u64,
@@ -214,6 +215,34 @@ fn tenant_seeds() -> Vec<Script> {
                 file: payload(156, file.len() - 20),
                 ..Default::default()
             }),
+        ],
+        vec![
+            configure(),
+            LoadModel(fields::LoadModel {
+                file: payload(136 + file.len() as u64, staged.len()),
+                ..Default::default()
+            }),
+            CheckBatch(model),
+            PreparePlan(fields::PreparePlan {
+                model,
+                inputs: vec![Shape::from(&[6][..])],
+                capacities: vec![4, 4, 0],
+                is_unpadded: true,
+            }),
+            ListKernels(fields::ListKernels {
+                model,
+                plan,
+                first: 0,
+            }),
+            UpdateParameters(fields::UpdateParameters {
+                model,
+                parameters: payload(0, 4),
+            }),
+        ],
+        vec![
+            configure(),
+            load(),
+            ExplainFailure(fields::ExplainFailure { model, number: 0 }),
         ],
         vec![
             Allocate(64),

@@ -52,6 +52,41 @@ CASE(a_build_flag_binds_an_open_axis) {
     CHECK(memcmp(y, (float[]){2, 3, 4, 5, 6, 7, 0}, sizeof y) == 0);
 }
 
+CASE(an_output_that_data_shapes_is_filled_up_with_zeros_and_followed_by_its_lengths) {
+    start();
+    list_t list = immediate_list();
+    ze_kernel_handle_t kernel = kernel_of(load_module("count_to", "--capacity numbers=3"));
+    int64_t counts[2] = {4}, numbers[2][3], lengths[2][9];
+    SET_ARGUMENTS(kernel, counts, numbers, lengths);
+
+    OK(zeCommandListAppendLaunchKernel(list, kernel, GROUPS(1), NO_EVENTS));
+    FAILS(INVALID_SIZE, zeCommandListHostSynchronize(list, FOREVER));
+    CHECK(error_says("output 0 has 4 elements"));
+
+    counts[0] = INT64_C(1) << 39;
+    OK(zeCommandListAppendLaunchKernel(list, kernel, GROUPS(1), NO_EVENTS));
+    FAILS(OUT_OF_DEVICE_MEMORY, zeCommandListHostSynchronize(list, FOREVER));
+    CHECK(error_says("quota"));
+
+    counts[0] = 2, counts[1] = 3;
+    OK(zeCommandListAppendLaunchKernel(list, kernel, GROUPS(2), NO_EVENTS));
+    finish(list);
+    CHECK(memcmp(numbers, (int64_t[2][3]){{0, 1}, {0, 1, 2}}, sizeof numbers) == 0);
+    CHECK(memcmp(lengths, (int64_t[2][9]){{1, 2}, {1, 3}}, sizeof lengths) == 0);
+}
+
+CASE(groups_are_refused_as_the_steps_of_a_time_major_lstm) {
+    start();
+    list_t list = synchronous_list();
+    ze_kernel_handle_t kernel = kernel_of(load_module("lstm", NULL));
+    float x[3][WIDTH] = {{0}}, y[3][2];
+    SET_ARGUMENTS(kernel, x, y);
+
+    FAILS(INVALID_ARGUMENT, zeCommandListAppendLaunchKernel(list, kernel, GROUPS(3), NO_EVENTS));
+    CHECK(error_says("no batch"));
+    OK(zeCommandListAppendLaunchKernel(list, kernel, GROUPS(1), NO_EVENTS));
+}
+
 CASE(a_build_flag_shows_the_integers_of_a_quantized_model) {
     start();
     ze_kernel_handle_t kernel = kernel_of(load_module("quantized", "--quantized-io"));

@@ -81,6 +81,9 @@ CASE(a_model_that_cannot_be_built_has_its_cause_in_the_log) {
         {"sequence", "--shape y=1x3", ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, "[\"x\"]"},
         {"sequence", "--shape x=1xlong", ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, "1xlong"},
         {"increment", "--shape 1x5", ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, "\"x\""},
+        {"count_to", NULL, ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, "--capacity"},
+        {"count_to", "--capacity y=3", ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, "[\"numbers\"]"},
+        {"count_to", "--capacity numbers=0", ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, "numbers=0"},
         {"increment", "--fast", ZE_RESULT_ERROR_MODULE_BUILD_FAILURE, "--fast"},
     };
 

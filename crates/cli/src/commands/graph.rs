@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use microtome::{Config, Detail, Device};
 
-use crate::feed::{Input, Shape};
-use crate::files;
+use crate::feed::{self, Shape};
 use crate::target::Target;
+use crate::{files, terminal};
 
 #[derive(clap::Args)]
 pub struct Graph {
@@ -38,12 +38,12 @@ impl Graph {
         let (source, model) = super::load(&device, &self.model)?;
         files::check_target(&self.output, source.files())?;
 
-        let mut inputs: Vec<_> = model.info().inputs.iter().map(Input::new).collect();
-        for shape in &self.shape {
-            shape.apply(&mut inputs)?;
+        let plan = super::prepare_for_trial(&model, &feed::one_row(&self.shape, model.info())?)?;
+        if plan.has_lengths() {
+            terminal::note(format_args!(
+                "data decides which kernels this model runs, so all its stages are drawn as one"
+            ));
         }
-        let shapes = inputs.iter().map(Input::one_row);
-        let plan = model.prepare(&shapes.collect::<Result<Vec<_>>>()?)?;
 
         let text = plan.to_dot(match self.simple {
             true => Detail::Simple,

@@ -17,7 +17,7 @@ mod vf;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use microtome::{Device, Model, ModelSource};
+use microtome::{Device, Model, ModelSource, Plan};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -89,4 +89,11 @@ fn load(device: &Device, path: &Path) -> Result<(ModelSource, Model)> {
 
 fn cannot_load(path: &Path) -> String {
     format!("cannot load {}", path.display())
+}
+
+/// A plan for any model. It has lengths if the model runs in stages, and then room for most outputs.
+fn prepare_for_trial(model: &Model, shapes: &[impl AsRef<[usize]>]) -> Result<Plan> {
+    const CAPACITY: usize = 1 << 16;
+    let capacities = vec![CAPACITY; model.info().outputs.len()];
+    Ok(model.prepare_with_capacities(shapes, &capacities)?)
 }

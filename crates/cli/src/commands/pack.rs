@@ -4,10 +4,10 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use microtome::{Config, Device, DeviceOptions, Dimension, Model, TensorInfo};
+use microtome::{Config, Device, DeviceOptions, Model};
 use microtome_onnx::file;
 
-use crate::feed::{Input, Shape};
+use crate::feed::{self, Shape};
 use crate::{files, terminal};
 
 #[derive(clap::Args)]
@@ -46,55 +46,25 @@ impl Pack {
     }
 
     fn with_shapes(&self, bytes: &[u8], model: &Model) -> Result<Vec<u8>> {
-        let declared = &model.info().inputs;
-        let mut inputs: Vec<_> = declared.iter().map(Input::new).collect();
-        let before = inputs.clone();
-        for shape in &self.shape {
-            shape.apply(&mut inputs)?;
-        }
-        share_named_axes(declared, &mut inputs);
+        let info = model.info();
+        let stated = feed::stated_shapes(&self.shape, info)?;
 
-        let rows: Vec<_> = inputs.iter().map(|input| input.one_row().ok()).collect();
-        for (input, _) in inputs.iter().zip(&rows).filter(|(_, row)| row.is_none()) {
-            terminal::note(format_args!(
-                "the shape of input {:?} is still open; --shape would fix it",
-                input.name
-            ));
+        let mut changed = Vec::new();
+        for input in &info.inputs {
+            match stated.of_input(info, input) {
+                Ok(_) if stated.axes(info, input) == input.shape => {}
+                Ok(shape) => changed.push((input.name.as_str(), shape)),
+                Err(_) => terminal::note(format_args!(
+                    "the shape of input {:?} is still open; --shape would fix it",
+                    input.name
+                )),
+            }
         }
-        if let Some(shapes) = rows.iter().cloned().collect::<Option<Vec<_>>>() {
-            model
-                .prepare(&shapes)
+        if let Ok(shapes) = stated.of_inputs(info) {
+            super::prepare_for_trial(model, &shapes)
                 .context("the model cannot run with these shapes")?;
         }
-
-        let changed: Vec<_> = (inputs.iter().zip(before).zip(rows))
-            .filter(|((input, before), _)| input.shape != before.shape)
-            .filter_map(|((input, _), row)| Some((input.name.as_str(), row?)))
-            .collect();
         Ok(file::with_input_shapes(bytes, &changed)?)
-    }
-}
-
-/// Gives each open axis the length that `--shape` gave to another axis of the same name.
-fn share_named_axes(declared: &[TensorInfo], inputs: &mut [Input]) {
-    let mut axes: Vec<_> = (declared.iter().zip(inputs))
-        .flat_map(|(info, input)| {
-            info.shape
-                .iter()
-                .flatten()
-                .zip(input.shape.iter_mut().flatten())
-        })
-        .filter(|(axis, _)| matches!(axis, Dimension::Open(name) if !name.is_empty()))
-        .collect();
-
-    let given: Vec<_> = (axes.iter())
-        .filter_map(|(axis, length)| Some((*axis, (**length)?)))
-        .collect();
-    for (axis, length) in axes.iter_mut().filter(|(_, length)| length.is_none()) {
-        **length = given
-            .iter()
-            .find(|(other, _)| other == axis)
-            .map(|&(_, length)| length);
     }
 }
 

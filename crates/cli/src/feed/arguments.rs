@@ -4,7 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use microtome::{Dimension, ModelInfo, Shapes, TensorInfo};
 
 use super::Input;
 
@@ -46,6 +47,41 @@ impl Shape {
             ),
         }
     }
+}
+
+/// What the values of `--shape` state, once they are found to fit the model.
+pub fn stated_shapes(flags: &[Shape], model: &ModelInfo) -> Result<Shapes> {
+    let mut inputs: Vec<_> = model.inputs.iter().map(Input::new).collect();
+    let mut stated = Shapes::default();
+    for flag in flags {
+        flag.apply(&mut inputs)?;
+        let name = flag.name.as_deref().unwrap_or_default();
+        stated.set_shape(name, flag.lengths.clone());
+    }
+    Ok(stated)
+}
+
+/// The shapes to use when there is no file.
+pub fn one_row(flags: &[Shape], model: &ModelInfo) -> Result<Vec<Vec<usize>>> {
+    let stated = stated_shapes(flags, model)?;
+    let shape = |input: &TensorInfo| {
+        stated.of_input(model, input).map_err(|open| {
+            let (name, example) = (&input.name, example_shape(input));
+            anyhow!("{open}; give it with --input, or as in --shape {name}={example}")
+        })
+    };
+    model.inputs.iter().map(shape).collect()
+}
+
+fn example_shape(input: &TensorInfo) -> String {
+    let Some(axes) = &input.shape else {
+        return "1x128".to_owned();
+    };
+    let length = |(index, axis): (usize, &Dimension)| match axis {
+        Dimension::Fixed(length) => length.to_string(),
+        Dimension::Open(_) => if index == 0 { "1" } else { "128" }.to_owned(),
+    };
+    Vec::from_iter(axes.iter().enumerate().map(length)).join("x")
 }
 
 /// A value of `--input`, once the model's names are known.

@@ -1,6 +1,6 @@
 //! What one of a model's inputs takes, and how a file's shape is fitted to it.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use microtome::{Dimension, ElementType, TensorInfo, Vocabulary};
 
 use crate::array::Array;
@@ -35,27 +35,6 @@ impl Input {
                 .map(|shape| shape.iter().map(axis).collect()),
             strings: None,
         }
-    }
-
-    /// The shape to use when there is no file: a batch of 1, and no other axis open.
-    pub fn one_row(&self) -> Result<Vec<usize>> {
-        let name = &self.name;
-        let Some(axes) = &self.shape else {
-            bail!("the model gives input {name:?} no shape; give one with --shape or --input");
-        };
-
-        let length = |(index, axis): (usize, &Axis)| axis.or((index == 0).then_some(1));
-        axes.iter().enumerate().map(length).collect::<Option<_>>().with_context(|| {
-            let example: Vec<_> = (0..).zip(axes)
-                .map(|(index, axis)| axis.unwrap_or(if index == 0 { 1 } else { 128 }).to_string())
-                .collect();
-
-            format!(
-                "input {name:?} has the open shape {}; give it with --input, or as in --shape {name}={}",
-                describe(axes),
-                example.join("x")
-            )
-        })
     }
 
     /// Whether the first axis may count samples.

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use microtome::{ModelInfo, Vocabulary};
 
-pub use arguments::{Shape, Source};
+pub use arguments::{Shape, Source, one_row, stated_shapes};
 pub use input::Input;
 pub use matching::read;
 pub use random::random_rows;
@@ -46,6 +46,11 @@ impl InputFlags {
         }
 
         Ok(inputs)
+    }
+
+    /// The shapes to use when there is no file.
+    pub fn one_row(&self, model: &ModelInfo) -> Result<Vec<Vec<usize>>> {
+        one_row(&self.shape, model)
     }
 
     pub fn sources(&self, inputs: &[Input]) -> Result<Vec<Source>> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use fastrand::Rng;
-use microtome::{ElementType, OpError, RowTensor};
+use microtome::{ElementType, OpError, Plan, RowTensor};
 
 use crate::files::memory;
 use crate::value::Value;
@@ -25,10 +25,16 @@ type Row = Vec<Vec<u8>>;
 
 /// For each input, the bytes of up to `max_rows` rows that `try_row` has accepted.
 pub fn random_rows(
-    inputs: &[RowTensor],
+    plan: &Plan,
     max_rows: usize,
     mut try_row: impl FnMut(&[Vec<u8>]) -> Result<Result<(), OpError>>,
 ) -> Result<Vec<Vec<u8>>> {
+    let inputs = plan.inputs();
+    // In a model that runs in stages, a large integer may be a length or the turns of a loop.
+    let limit = match plan.has_lengths() {
+        true => DEFAULT_MAX_INTEGER,
+        false => i64::MAX,
+    };
     let mut try_values = |values: &[i64]| try_row(&constant_row(inputs, values)?);
 
     // One is a valid length, divisor and mask, and an index into all but the smallest table.
@@ -43,7 +49,7 @@ pub fn random_rows(
 
     let mut ranges = Vec::new();
     for (index, input) in inputs.iter().enumerate() {
-        ranges.push(accepted_range(input, safe[index], |value| {
+        ranges.push(accepted_range(input, safe[index], limit, |value| {
             let mut values = safe.clone();
             values[index] = value;
             try_values(&values)
@@ -73,6 +79,7 @@ pub fn random_rows(
 fn accepted_range(
     input: &RowTensor,
     safe: i64,
+    limit: i64,
     mut try_value: impl FnMut(i64) -> Result<Result<(), OpError>>,
 ) -> Result<RangeInclusive<i64>> {
     // A mask of ones is the usual case, and the one that takes the most work.
@@ -86,7 +93,8 @@ fn accepted_range(
         ElementType::U8 => u8::MAX.into(),
         ElementType::I16 | ElementType::U16 => i16::MAX.into(),
         _ => 1 << 30,
-    };
+    }
+    .min(limit);
 
     let lowest = if try_value(0)?.is_ok() { 0 } else { safe };
     let mut highest = ceiling;

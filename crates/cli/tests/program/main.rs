@@ -6,5 +6,6 @@ mod input_files;
 mod memory;
 mod output_files;
 mod run;
+mod stages;
 mod support;
 mod usage;

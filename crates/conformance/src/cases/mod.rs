@@ -9,6 +9,7 @@ mod life_cycle;
 mod loading;
 mod measuring;
 mod op_errors;
+mod planning;
 mod pools;
 mod programs;
 mod quantizing;
@@ -16,6 +17,7 @@ mod queues;
 mod replaying;
 mod reporting;
 mod sessions;
+mod stages;
 mod stopping;
 mod waiting;
 
@@ -127,6 +129,23 @@ macro_rules! with_cases {
             }
             lengths {
                 one_model_takes_any_batch_and_length_up_to_its_positions
+            }
+            stages {
+                outputs_are_filled_up_with_zeros_and_come_with_their_shapes
+                an_output_that_data_shapes_needs_a_capacity
+                an_output_beyond_its_capacity_fails_only_its_own_op
+                a_count_beyond_the_quota_fails_only_its_own_op_and_says_why
+                a_stop_ends_a_loop_and_the_model_runs_again
+                an_abandoned_call_ends_its_loop_and_the_next_call_works
+                a_list_launches_stages_and_a_graph_replays_them_on_new_data
+                a_list_says_why_its_stages_failed_and_goes_on
+                new_parameters_reach_the_stages_that_have_run
+                unloading_gives_back_what_the_stages_took
+            }
+            planning {
+                a_stated_shape_settles_the_axes_of_the_same_names
+                samples_are_rows_unless_the_model_may_mix_them
+                the_steps_of_a_time_major_lstm_are_refused_as_a_batch
             }
             commands {
                 device_memory_starts_as_zeros_and_counts_against_the_quota

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use microtome_abi::admin::{Failure, LENGTHS_PER_OUTPUT, PlanInfo, PreparePlan, Shape};
+use microtome_abi::admin::{
+    Failure, FailureKind, LENGTHS_PER_OUTPUT, PlanInfo, PreparePlan, Shape,
+};
 use microtome_abi::to_usize;
 use microtome_compiler::ir::{MAX_ELEMENTS, MAX_RANK};
-use microtome_compiler::{Binding, Error, ErrorKind, Port, TensorType};
+use microtome_compiler::{Binding, Port, TensorType};
 use microtome_convert::ElementType;
 use microtome_os::thread::lock;
 
@@ -121,7 +123,7 @@ fn rooms(
             (0, None) => {
                 let message =
                     format!("data decides the shape of output {name:?}: give a capacity for it");
-                return Err(failure(Error::new(ErrorKind::InvalidShape, message)));
+                return Err(Failure::new(FailureKind::NoCapacity, message));
             }
             (capacity, _) => vec![capacity],
         };

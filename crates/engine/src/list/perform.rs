@@ -2,7 +2,7 @@
 
 use microtome_abi::Iova;
 use microtome_abi::list::{CALL_ANSWERED, CALL_ASKED, Mark};
-use microtome_abi::ring::Completion;
+use microtome_abi::ring::{Completion, Status};
 use microtome_compiler::Fault;
 use microtome_convert::Conversion;
 use microtome_os::clock;
@@ -208,6 +208,14 @@ impl Workbench<'_> {
         };
         judge(outcome, space, || {
             (0..rows).find_map(|row| self.lanes.of(served).fault(row))
+        })
+        .map_err(|completion| match completion.status {
+            // A replay launches many models, and the tenant must know which to ask for the reason.
+            Status::STAGE_FAILED => Completion {
+                detail: served.model,
+                ..completion
+            },
+            _ => completion,
         })?;
 
         self.enter_to_move(rows * served.output_bytes);

@@ -63,6 +63,7 @@ impl From<microtome::Error> for Failure {
             ErrorKind::InvalidArgument | ErrorKind::InvalidShape | ErrorKind::WrongState => {
                 ZE_RESULT_ERROR_INVALID_ARGUMENT
             }
+            ErrorKind::OverCapacity => ZE_RESULT_ERROR_INVALID_SIZE,
             ErrorKind::InvalidModel => ZE_RESULT_ERROR_INVALID_NATIVE_BINARY,
             ErrorKind::Unsupported => ZE_RESULT_ERROR_UNSUPPORTED_FEATURE,
             ErrorKind::OutOfMemory => ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY,

@@ -44,8 +44,9 @@ fn create(
         return Err(Failure::new(ZE_RESULT_ERROR_INVALID_KERNEL_NAME, message));
     }
 
+    let plan = module.batches.sample();
     let created = Kernel {
-        arguments: Mutex::new(vec![0; module.program.tensors().len()]),
+        arguments: Mutex::new(vec![0; plan.inputs().len() + plan.outputs().len()]),
         indirect_access: AtomicU32::new(0),
         module,
     };

@@ -74,7 +74,7 @@ fn commands(
             ));
         }
     };
-    let (plan, rows) = kernel.module.program.plan(batch)?;
+    let (plan, rows) = kernel.module.batches.plan(batch)?;
 
     let (mut before, mut after, mut operands) = (Vec::new(), Vec::new(), Vec::new());
     let tensors = plan.inputs().iter().chain(plan.outputs());

@@ -1,6 +1,7 @@
 //! The core API, `ze`: the device that this process runs its work on.
 
 mod append;
+mod build_flags;
 mod captured;
 mod context;
 mod device;
@@ -14,7 +15,6 @@ mod launch;
 mod list;
 mod memory;
 mod module;
-mod program;
 mod properties;
 mod queue;
 mod queue_group;

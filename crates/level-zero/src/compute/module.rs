@@ -2,11 +2,11 @@
 
 use std::ffi::{CString, c_char};
 
-use microtome::{ErrorKind, ModelSource};
+use microtome::{Batches, ErrorKind, ModelSource};
 
 use super::Device;
+use super::build_flags::BuildFlags;
 use super::context::Context;
-use super::program::{BuildFlags, Program};
 use crate::boundary::{
     Array, Count, Failure, Handle, Out, Properties, Result, Text, c_string, object, serve, zeroed,
 };
@@ -18,7 +18,7 @@ const NO_SPIR_V: &str = "Microtome runs models, and no code that a client sends,
     SPIR-V: pass an ONNX file with the format ZE_MODULE_FORMAT_NATIVE";
 
 pub struct Module {
-    pub program: Program,
+    pub batches: Batches,
     pub kernel_name: CString,
     file: Vec<u8>,
 }
@@ -88,7 +88,7 @@ fn build(context: &Context, description: &ze_module_desc_t) -> Result<Module> {
     let name = Some(model.info().name.as_str()).filter(|name| !name.is_empty());
     Ok(Module {
         kernel_name: c_string(name.unwrap_or("main")),
-        program: Program::new(model, &flags)?,
+        batches: flags.build(model)?,
         file: file.to_vec(),
     })
 }

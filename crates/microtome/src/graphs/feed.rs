@@ -18,6 +18,7 @@ use super::Command;
 use super::executable::Instance;
 use super::words::{Point, Word};
 use crate::driver::{Driver, Region, unexpected_reply};
+use crate::model::explain;
 use crate::{Error, OpError, Result, lock};
 
 /// Entries of 16 bytes in the circle that holds launches' segments and replays' marks.
@@ -56,7 +57,8 @@ struct State {
     table_marks: VecDeque<usize>,
     /// Each with the number of the descriptor that needs it.
     held: VecDeque<(usize, Held)>,
-    failure: Option<Error>,
+    /// The first that has not been reported, and the command that it belongs to.
+    failure: Option<(Completion, String)>,
     /// A descriptor whose failure was seen before it completed.
     warned: Option<usize>,
 }
@@ -135,7 +137,8 @@ impl Feed {
             return Ok(false);
         }
 
-        self.settled().failure.take().map_or(Ok(true), Err)
+        let failure = self.settled().failure.take();
+        failure.map_or(Ok(true), |failure| Err(self.error(failure)))
     }
 
     /// Reports the first failure so far, even that of a command which has yet to end.
@@ -151,10 +154,15 @@ impl Feed {
         }
         // The completion may have taken the warning's place between the two looks.
         self.collect(&mut state);
-        state
-            .failure
-            .take()
-            .map_or_else(|| self.driver.port.check(), Err)
+        let failure = state.failure.take();
+        drop(state);
+        failure.map_or_else(|| self.driver.port.check(), |it| Err(self.error(it)))
+    }
+
+    /// It may ask the device for the reason, so the state must not be locked.
+    #[cold]
+    fn error(&self, (completion, place): (Completion, String)) -> Error {
+        explain(&self.driver, completion.detail, OpError::of(completion)).within(place)
     }
 
     #[inline]
@@ -215,14 +223,13 @@ impl State {
         if self.failure.is_some() || self.warned == Some(self.completed) {
             return;
         }
-        let error = Error::from(OpError::of(completion));
         let mut ours = (self.held.iter()).filter(|(number, _)| *number == self.completed);
         let place = ours.find_map(|(_, held)| match held {
             Held::Command(command) => Some(format!("{command:?}")),
             Held::Instance(_) => Some("replay".to_owned()),
             _ => None,
         });
-        self.failure = Some(error.within(place.as_deref().unwrap_or("wait")));
+        self.failure = Some((completion, place.unwrap_or_else(|| "wait".to_owned())));
     }
 }
 

@@ -12,6 +12,7 @@ from ._errors import (
     InvalidModel,
     NotFound,
     OutOfMemory,
+    OverCapacity,
     PermissionDenied,
     Unsupported,
 )
@@ -68,6 +69,7 @@ __all__ = [
     "NodeArg",
     "NotFound",
     "OutOfMemory",
+    "OverCapacity",
     "PermissionDenied",
     "Placement",
     "Plan",

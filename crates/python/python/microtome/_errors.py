@@ -9,6 +9,10 @@ class InvalidArgument(Error, ValueError):
     """A value has the wrong name, type or shape, or is out of range."""
 
 
+class OverCapacity(InvalidArgument):
+    """Data made an output larger than the capacity that its plan has for it."""
+
+
 class InvalidModel(Error, ValueError):
     """The bytes are not a sound ONNX model."""
 

@@ -90,8 +90,8 @@ impl Bench {
             about.memory_bytes
         );
 
+        workload.complete(&model, &mut queue, &self.target, source)?;
         let pool = OpPool::new(workload.plan(), burst, batch, || ())?;
-        workload.invent_missing_rows(&mut queue, &self.target, source)?;
 
         let mut load = Load {
             queue,

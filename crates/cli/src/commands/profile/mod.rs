@@ -81,7 +81,12 @@ impl Profile {
             "a replay would need {needed} bytes, and the device has {}; lower --batch or --shape",
             about.memory_bytes
         );
-        workload.invent_missing_rows(&mut queue, &self.target, source)?;
+        workload.complete(&model, &mut queue, &self.target, source)?;
+        if workload.plan().has_lengths() {
+            terminal::note(format_args!(
+                "data decides which kernels this model runs, so it is measured as a whole, not by layer"
+            ));
+        }
 
         let mut replayer = Replayer::new(&device, &metrics, workload, batch)?;
         let name = self.model.file_name().unwrap_or_default().to_string_lossy();

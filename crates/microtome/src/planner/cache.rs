@@ -1,0 +1,59 @@
+//! The plans of the shapes that were met most recently.
+
+use std::mem::take;
+use std::sync::Mutex;
+
+use crate::{ErrorKind, Plan, Result, lock};
+
+/// How many shapes stay prepared.
+const CACHED_PLANS: usize = 32;
+
+/// The most recently used is last. Preparing and dropping wait for the device, so neither is done
+/// under the lock.
+#[derive(Debug, Default)]
+pub(crate) struct PlanCache(Mutex<Vec<Plan>>);
+
+impl PlanCache {
+    /// The plan for these shapes. If the device has no room for a new one, the others make way.
+    pub(crate) fn get_or_prepare(
+        &self,
+        shapes: &[impl AsRef<[usize]>],
+        mut prepare: impl FnMut() -> Result<Plan>,
+    ) -> Result<Plan> {
+        if let Some(plan) = find(&mut lock(&self.0), shapes) {
+            return Ok(plan);
+        }
+
+        let plan = match prepare() {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && self.clear() => prepare(),
+            prepared => prepared,
+        }?;
+        let mut plans = lock(&self.0);
+        // Another thread may have met the same shapes meanwhile.
+        let first = find(&mut plans, shapes);
+        if first.is_none() {
+            plans.push(plan.clone());
+        }
+        let evicted = (plans.len() > CACHED_PLANS).then(|| plans.remove(0));
+        drop(plans);
+        drop(evicted);
+        Ok(first.unwrap_or(plan))
+    }
+
+    /// Drops every plan, and returns whether there was one.
+    pub(crate) fn clear(&self) -> bool {
+        let plans = take(&mut *lock(&self.0));
+        !plans.is_empty()
+    }
+}
+
+/// The plan for these shapes, which becomes the most recently used.
+fn find(plans: &mut [Plan], shapes: &[impl AsRef<[usize]>]) -> Option<Plan> {
+    let fits = |plan: &Plan| {
+        let own = plan.inputs().iter().map(|row| &row.shape[..]);
+        own.eq(shapes.iter().map(AsRef::as_ref))
+    };
+    let position = plans.iter().rposition(fits)?;
+    plans[position..].rotate_left(1);
+    plans.last().cloned()
+}
