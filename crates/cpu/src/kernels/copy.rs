@@ -1,8 +1,11 @@
 //! Copies between any two sets of strides: slices, transposes, repeats and the pieces of a join.
 
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
 use super::walk::{Matrix, Strides, Tile, Walk};
 use crate::buffer::LINE;
-use crate::simd::InstructionSet;
+use crate::simd::block::WIDTH;
+use crate::simd::{InstructionSet, dispatch};
 use crate::team::Shared;
 
 /// The time to fetch a cache line, in a stream, when another core may have written it.
@@ -16,6 +19,9 @@ const STRIP: usize = 128;
 
 /// With fewer elements than this, finding a span would cost more than copying it.
 const MIN_SPAN: usize = 64;
+
+/// The most series of words that have a kernel for taking turns in memory.
+const MAX_WEAVE: usize = 4;
 
 /// One loop of a copy. Distances are in elements.
 #[derive(Clone, Copy)]
@@ -48,9 +54,12 @@ impl StridedCopy {
             target: 1,
         });
         let adjacent = axes.iter().position(|axis| axis.source == 1);
-        let is_short = (axes.last()).is_some_and(|it| it.extent * across.extent < MIN_SPAN);
+        let is_short = (axes.last())
+            .is_some_and(|it| it.extent * across.extent <= MIN_SPAN || it.extent <= MAX_WEAVE);
+        let fills_span =
+            |axis: &Axis| axis.extent > MAX_WEAVE || axis.extent * across.extent > 4 * MIN_SPAN;
         let down = match adjacent {
-            Some(axis) if across.source.abs() > 1 => Some(axis),
+            Some(axis) if across.source.abs() > 1 && fills_span(&axes[axis]) => Some(axis),
             _ if is_short => (0..axes.len()).max_by_key(|&axis| axes[axis].extent),
             _ => None,
         };
@@ -75,7 +84,7 @@ impl StridedCopy {
     }
 
     pub fn transposes(&self) -> bool {
-        self.source.across.abs() > 1 && self.source.down() == 1
+        self.source.across.abs() > 1
     }
 
     /// The time that one row of the batch takes, roughly.
@@ -102,7 +111,7 @@ impl StridedCopy {
         assert!(walk.stays_within(&self.source, rows, source.len() >> size.ilog2()));
         assert!(walk.stays_within(&self.target, rows, target.len() >> size.ilog2()));
 
-        let band = if self.transposes() { BAND } else { 1 };
+        let band = if self.source.down() == 1 { BAND } else { 1 };
         let tile = Tile::part([rows * walk.lines, walk.columns], band, parts, part);
         for span in walk.spans(tile.lines) {
             let from = walk.matrix(&self.source, source.as_ptr(), size, span.start);
@@ -131,10 +140,7 @@ pub unsafe fn copy(set: InstructionSet, size: usize, from: Matrix, to: Matrix, s
         match size {
             1 => elements::<u8>(from, to, shape),
             2 => elements::<u16>(from, to, shape),
-            4 if from.down == step && to.across == step && from.across != 0 => {
-                transpose_words(set, from, to, shape);
-            }
-            4 => elements::<u32>(from, to, shape),
+            4 => words(set, from, to, shape),
             _ => elements::<u64>(from, to, shape),
         }
     }
@@ -218,18 +224,81 @@ unsafe fn elements<T: Copy>(from: Matrix, to: Matrix, [lines, columns]: [usize; 
 }
 
 /// # Safety
-/// As for [`copy`]. The source's lines and the target's columns must be adjacent words.
-unsafe fn transpose_words(set: InstructionSet, from: Matrix, to: Matrix, shape: [usize; 2]) {
-    #[cfg(target_arch = "x86_64")]
-    if let InstructionSet::Avx2(simd, _) = set
-        && shape.iter().all(|&extent| extent >= squares::SIDE)
-    {
-        // SAFETY: the caller's promises, and a whole square fits.
-        return unsafe { squares::transpose(simd, from, to, shape) };
+/// As for [`copy`].
+unsafe fn words(
+    set: InstructionSet,
+    from: Matrix,
+    to: Matrix,
+    shape @ [lines, columns]: [usize; 2],
+) {
+    const WORD: isize = size_of::<u32>().cast_signed();
+    let transposes = from.down == WORD && from.across != 0;
+    let weaves = transposes && to.down == columns.cast_signed() * WORD;
+
+    // SAFETY: the caller's promises, and each kernel gets the strides and sizes that it asks for.
+    unsafe {
+        match (set, from.across / WORD, columns) {
+            _ if to.across != WORD => elements::<u32>(from, to, shape),
+            #[cfg(target_arch = "x86_64")]
+            (InstructionSet::Avx2(simd, _), ..)
+                if transposes && lines.min(columns) >= squares::SIDE =>
+            {
+                squares::transpose(simd, from, to, shape);
+            }
+            (.., 2) if weaves => weave::<2>(set, from, to, lines),
+            (.., 3) if weaves => weave::<3>(set, from, to, lines),
+            (.., 4) if weaves => weave::<4>(set, from, to, lines),
+            (_, 2, WIDTH..) => unweave::<2>(set, from, to, shape),
+            (_, 3, WIDTH..) => unweave::<3>(set, from, to, shape),
+            (_, 4, WIDTH..) => unweave::<4>(set, from, to, shape),
+            _ => elements::<u32>(from, to, shape),
+        }
     }
-    let _ = set;
+}
+
+/// Takes a word from each of `COUNT` series in turn.
+///
+/// # Safety
+/// As for [`copy`], with `COUNT` columns. The source's lines must be adjacent, and the target have no gaps.
+unsafe fn weave<const COUNT: usize>(set: InstructionSet, from: Matrix, to: Matrix, lines: usize) {
     // SAFETY: the caller's promises.
-    unsafe { elements::<u32>(from, to, shape) }
+    let (series, target): ([&[u32]; COUNT], &mut [[u32; COUNT]]) = unsafe {
+        let series = std::array::from_fn(|it| from_raw_parts(from.at(0, it).start.cast(), lines));
+        (series, from_raw_parts_mut(to.start.cast(), lines))
+    };
+    dispatch!(
+        set,
+        |_simd| for (line, words) in target.iter_mut().enumerate() {
+            for (word, series) in words.iter_mut().zip(series) {
+                // SAFETY: each series is as long as the target.
+                *word = unsafe { *series.get_unchecked(line) };
+            }
+        }
+    );
+}
+
+/// Takes one word in `COUNT` from each line.
+///
+/// # Safety
+/// As for [`copy`]. The source's columns must be that far apart, and the target's adjacent.
+unsafe fn unweave<const COUNT: usize>(
+    set: InstructionSet,
+    from: Matrix,
+    to: Matrix,
+    [lines, columns]: [usize; 2],
+) {
+    // Lines often share the source's cache lines, so each takes only a stretch at a time.
+    const STRETCH: usize = 1024;
+    dispatch!(set, |_simd| for first in (0..columns).step_by(STRETCH) {
+        for line in 0..lines {
+            let (source, target) = (from.at(line, first).start, to.at(line, first).start);
+            let (source, target) = (source.cast::<u32>(), target.cast::<u32>());
+            for column in 0..STRETCH.min(columns - first) {
+                // SAFETY: the caller's promises.
+                unsafe { target.add(column).write(source.add(column * COUNT).read()) };
+            }
+        }
+    });
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -242,7 +311,8 @@ mod squares {
     pub const SIDE: usize = 8;
 
     /// # Safety
-    /// As for [`super::transpose_words`], with at least [`SIDE`] lines and columns.
+    /// As for [`super::copy`], with at least [`SIDE`] lines and columns. The source's lines and the
+    /// target's columns must be adjacent words.
     pub unsafe fn transpose(simd: Avx2, from: Matrix, to: Matrix, [lines, columns]: [usize; 2]) {
         simd.vectorize(
             #[inline(always)]

@@ -10,8 +10,17 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use super::copy::FETCH_CYCLES;
 use crate::buffer::Buffer;
 use crate::simd::InstructionSet;
-use crate::simd::block::{Blocks, WIDTH, dispatch_blocks, each_lane, greatest};
+use crate::simd::block::{Blocks, Lanes, WIDTH, dispatch_blocks, each_lane, greatest};
 use crate::team::Team;
+
+/// Vectors that are pooled together, so that they share the loops and their instructions overlap.
+const TOGETHER: usize = 4;
+
+/// About how many elements are written between two looks for cancellation.
+const MAX_RUN: usize = 4096;
+
+/// The most elements that are pooled at once where only some of them are wanted.
+const SPARSE_RUN: usize = 256;
 
 /// How a window slides along one axis of an image.
 #[derive(Clone, Copy)]
@@ -92,7 +101,7 @@ pub struct Pool {
     input_length: usize,
     /// From one window to the next across, in pixels.
     stride: usize,
-    /// The columns whose windows lie wholly on the image, if vectors should run across them.
+    /// The columns whose windows lie wholly on the image, and so can be pooled together.
     run: Range<usize>,
     /// The most taps under one window.
     taps: usize,
@@ -131,8 +140,7 @@ impl Pool {
 
         let Window { kernel, stride, .. } = across.window;
         let is_whole = |span: &Span| span.taps == kernel;
-        let runs = stride == 1 || stride.saturating_mul(channels) <= WIDTH;
-        let first = spans[1].iter().position(is_whole).filter(|_| runs);
+        let first = spans[1].iter().position(is_whole);
         let count = spans[1].iter().filter(|span| is_whole(span)).count();
         Ok(Self {
             kind,
@@ -186,9 +194,6 @@ impl Pool {
         mut output: &mut [f32],
         cancelled: &AtomicBool,
     ) {
-        /// The most elements in a run.
-        const RUN: usize = 256;
-
         let ([height, width], channels) = (self.spans.each_ref().map(|it| it.len()), self.channels);
         let (mut image, mut line, mut column) = (
             first / width / height,
@@ -199,7 +204,12 @@ impl Pool {
             output.len() / channels,
             self.stride.saturating_mul(channels),
         );
-        let (mut unstrided, longest) = ([0.0; RUN], (RUN / pitch).max(1));
+        let is_sparse = self.stride > 1 && pitch <= WIDTH / 2;
+        let longest = if is_sparse {
+            SPARSE_RUN / pitch
+        } else {
+            MAX_RUN.div_ceil(channels)
+        };
 
         while left > 0 && !cancelled.load(Ordering::Relaxed) {
             let count = match self.run.contains(&column) {
@@ -208,24 +218,25 @@ impl Pool {
             };
             let targets;
             (targets, output) = output.split_at_mut(count * channels);
-
-            // With few channels, it is quicker to pool at every pixel and then to leave some out.
-            let is_strided = count > 1 && self.stride > 1;
-            let results = match is_strided {
-                true => &mut unstrided[..(count - 1) * pitch + channels],
-                false => &mut *targets,
+            let windows = Windows::<MAX> {
+                image: &input[image * self.input_length..][..self.input_length],
+                spans: [self.spans[0][line], self.spans[1][column]],
+                steps: self.steps,
             };
-            let source = &input[image * self.input_length..][..self.input_length];
-            self.windows::<MAX>(
-                simd,
-                source,
-                [self.spans[0][line], self.spans[1][column]],
-                results,
-            );
-            for channel in (0..channels).take_while(|_| is_strided) {
-                for pixel in 0..count {
-                    targets[pixel * channels + channel] = unstrided[pixel * pitch + channel];
+
+            if self.stride == 1 || count == 1 {
+                windows.adjacent(simd, targets);
+            } else if is_sparse {
+                // With few channels, it is quicker to pool at every pixel and then to leave some out.
+                let mut all = [0.0; SPARSE_RUN];
+                windows.adjacent(simd, &mut all[..(count - 1) * pitch + channels]);
+                for channel in 0..channels {
+                    for pixel in 0..count {
+                        targets[pixel * channels + channel] = all[pixel * pitch + channel];
+                    }
                 }
+            } else {
+                windows.strided(simd, [count, channels], pitch, targets);
             }
 
             (left, column) = (left - count, column + count);
@@ -237,49 +248,79 @@ impl Pool {
             }
         }
     }
+}
 
-    /// Fills `output` from one window, and from those that lie an element further each.
+/// Windows of one shape, from the one that the spans give onward.
+struct Windows<'a, const MAX: bool> {
+    image: &'a [f32],
+    spans: [Span; 2],
+    steps: [usize; 2],
+}
+
+impl<const MAX: bool> Windows<'_, MAX> {
+    /// Fills `output` from windows that are one element apart.
     #[inline(always)]
-    fn windows<const MAX: bool>(
-        &self,
-        simd: impl Blocks,
-        image: &[f32],
-        spans: [Span; 2],
-        output: &mut [f32],
-    ) {
-        let (blocks, rest) = output.as_chunks_mut::<{ 4 * WIDTH }>();
+    fn adjacent(&self, simd: impl Blocks, output: &mut [f32]) {
+        let (blocks, rest) = output.as_chunks_mut::<{ TOGETHER * WIDTH }>();
         let mut first = 0;
         for block in blocks {
-            self.vectors::<MAX, 4>(simd, &image[first..], spans, block);
+            let results = self.vectors::<TOGETHER>(simd, first, WIDTH);
+            block.copy_from_slice(results.as_flattened());
             first += block.len();
         }
         for vector in rest.chunks_mut(WIDTH) {
-            self.vectors::<MAX, 1>(simd, &image[first..], spans, vector);
+            simd.write(self.vectors::<1>(simd, first, 0)[0], vector);
             first += WIDTH;
         }
     }
 
-    /// Pools `COUNT` vectors together. A lone one may be short.
+    /// Fills the channels of some pixels, whose windows are `pitch` elements apart.
     #[inline(always)]
-    fn vectors<const MAX: bool, const COUNT: usize>(
+    fn strided(
         &self,
         simd: impl Blocks,
-        image: &[f32],
-        [down, across]: [Span; 2],
+        [pixels, channels]: [usize; 2],
+        pitch: usize,
         output: &mut [f32],
     ) {
+        let mut pixel = 0;
+        while pixel < pixels {
+            let is_full = pixel + TOGETHER <= pixels;
+            for channel in (0..channels).step_by(WIDTH) {
+                let (first, lanes) = (pixel * pitch + channel, WIDTH.min(channels - channel));
+                let output = &mut output[pixel * channels + channel..];
+                if is_full {
+                    for (index, &results) in self
+                        .vectors::<TOGETHER>(simd, first, pitch)
+                        .iter()
+                        .enumerate()
+                    {
+                        simd.write(results, &mut output[index * channels..][..lanes]);
+                    }
+                } else {
+                    simd.write(self.vectors::<1>(simd, first, 0)[0], &mut output[..lanes]);
+                }
+            }
+            pixel += if is_full { TOGETHER } else { 1 };
+        }
+    }
+
+    /// Pools vectors that lie `pitch` elements apart, from `first` on. They may overhang the image.
+    #[inline(always)]
+    fn vectors<const COUNT: usize>(
+        &self,
+        simd: impl Blocks,
+        first: usize,
+        pitch: usize,
+    ) -> [Lanes<f32>; COUNT] {
+        let [down, across] = self.spans;
         let mut totals = [[if MAX { f32::NEG_INFINITY } else { 0.0 }; WIDTH]; COUNT];
         for line in 0..down.taps {
-            let first = down.offset + line * self.steps[0] + across.offset;
+            let first = first + down.offset + line * self.steps[0] + across.offset;
             for tap in 0..across.taps {
-                let values = &image[first + tap * self.steps[1]..];
-                let values = if COUNT == 1 {
-                    values
-                } else {
-                    &values[..COUNT * WIDTH]
-                };
+                let values = &self.image[first + tap * self.steps[1]..];
                 for (vector, total) in totals.iter_mut().enumerate() {
-                    let values = simd.read(&values[vector * WIDTH..], 0.0);
+                    let values = simd.read(&values[vector * pitch..], 0.0);
                     *total = each_lane!(|lane| match MAX {
                         true => greatest(total[lane], values[lane]),
                         false => total[lane] + values[lane],
@@ -287,16 +328,12 @@ impl Pool {
                 }
             }
         }
-        let count = if MAX {
-            1.0
-        } else {
-            down.counted as f32 * across.counted as f32
-        };
-        for (vector, total) in totals.iter().enumerate() {
-            simd.write(
-                each_lane!(|lane| total[lane] / count),
-                &mut output[vector * WIDTH..],
-            );
+        if !MAX {
+            let count = down.counted as f32 * across.counted as f32;
+            for total in &mut totals {
+                *total = each_lane!(|lane| total[lane] / count);
+            }
         }
+        totals
     }
 }

@@ -1,6 +1,7 @@
 //! Turns a graph into a plan, one group of nodes at a time.
 
 mod layout;
+mod loops;
 mod order;
 mod placement;
 mod schedule;
@@ -14,7 +15,7 @@ use microtome_compiler::ir::{Graph, Node, TensorType, ValueId};
 use microtome_compiler::{Budget, Error};
 use microtome_engine::probe::Layer;
 
-pub use layout::{Around, Cuts, Layout};
+pub use layout::{Around, Layout};
 pub use order::Order;
 pub use placement::Placement;
 pub use schedule::{Draft, Source};

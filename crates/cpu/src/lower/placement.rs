@@ -9,6 +9,7 @@ use microtome_engine::probe::Layer;
 use super::layout::{Around, Cuts};
 use super::{Draft, Layout, Lowering, Order, Slot, Source};
 use crate::kernels::copy::{Axis, Origin, StridedCopy};
+use crate::simd::block::WIDTH;
 use crate::steps::Copies;
 
 /// Bytes, and where the elements of a tensor are among them.
@@ -48,7 +49,8 @@ impl Lowering<'_> {
     /// The packed layout that a step on `value` should keep, if row-major would cost a transpose.
     pub fn transposed_layout(&self, value: ValueId) -> Option<Layout> {
         let layout = &self.placements(value).first()?.layout;
-        let transposes = layout.axes().last()?.1.abs() > 1;
+        let &(run, stride) = layout.axes().last()?;
+        let transposes = stride.abs() > 1 || run < WIDTH;
         let repeats = layout.axes().iter().any(|&(_, stride)| stride == 0);
         (transposes && !repeats)
             .then(|| layout.packed())

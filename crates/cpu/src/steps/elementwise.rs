@@ -1,12 +1,12 @@
 //! The maps of a group as one program, which runs alone or as the epilogue of another step.
 
-use microtome_compiler::ir::{Binary, Constant, Node, Op, Scales, TensorType, Unary, ValueId};
+use microtome_compiler::ir::{Binary, Constant, Node, Op, Scales, Unary, ValueId};
 use microtome_convert::ElementType;
 
 use crate::batch::{Batch, Inputs, Step};
 use crate::kernels::maps::{self, Bound, Builder, Program, Term};
-use crate::kernels::walk::{Matrix, Strides, Tile};
-use crate::lower::{Cuts, Draft, Layout, Lowering, Placement, Source};
+use crate::kernels::walk::{Matrix, Tile};
+use crate::lower::{Draft, Layout, Lowering, Placement, Source};
 use crate::simd::InstructionSet;
 use crate::team::{Shared, Team};
 
@@ -62,7 +62,7 @@ pub(super) fn activate(
     let layout = lowering.transposed_layout(input);
     let mut chain = Chain::new(layout.unwrap_or_else(|| Layout::dense(lowering.elements(input))));
     let (op, element_type) = (Op::Unary(function), lowering.element_type(input));
-    let x = chain.operand(lowering, lowering.placement(input), element_type);
+    let x = chain.operand(lowering.placement(input), element_type);
     let y = chain.apply(&op, &[x], element_type);
     chain.define(lowering, output, y);
     chain.write(lowering, vec![name(&op)], output);
@@ -72,12 +72,6 @@ pub(super) fn activate(
 pub(super) struct Chain {
     builder: Builder,
     layout: Layout,
-    /// The view that visits the output in that order.
-    order: Layout,
-    cuts: Cuts,
-    /// In an epilogue, the innermost loop must be this long.
-    columns: Option<usize>,
-    /// Each in that order.
     operands: Vec<(Placement, ElementType)>,
     /// Values that are as large as the output, by their storage.
     known: Vec<(ValueId, Term)>,
@@ -88,37 +82,14 @@ impl Chain {
     pub fn new(layout: Layout) -> Self {
         Self {
             builder: Builder::default(),
-            order: layout.in_memory_order(),
-            cuts: Cuts::new(layout.elements()),
             layout,
-            columns: None,
             operands: Vec::new(),
             known: Vec::new(),
         }
     }
 
-    /// Reads a tensor that is as large as the output. One that does not fit the loops is copied first.
-    pub fn operand(
-        &mut self,
-        lowering: &mut Lowering,
-        from: Placement,
-        element_type: ElementType,
-    ) -> Term {
-        let spans_columns = |layout: &Layout| match (self.columns, layout.axes().last()) {
-            (Some(columns), Some((extent, _))) => extent.is_multiple_of(columns),
-            _ => true,
-        };
-        let layout = from.layout.through(&self.order).filter(spans_columns);
-        let placement = match layout.filter(|layout| self.cuts.add(layout)) {
-            Some(layout) => Placement { layout, ..from },
-            None => {
-                let tensor = TensorType::new(element_type, [self.layout.elements()]);
-                Placement {
-                    source: Source::Slot(lowering.copy(from, &tensor, &self.layout, None)),
-                    layout: Layout::dense(tensor.elements()),
-                }
-            }
-        };
+    /// Reads a tensor that is as large as the output.
+    pub fn operand(&mut self, placement: Placement, element_type: ElementType) -> Term {
         self.operands.push((placement, element_type));
         self.builder.operand(element_type)
     }
@@ -156,16 +127,16 @@ impl Chain {
         if elements < lowering.elements(reader.output) {
             let view = Layout::broadcast(lowering.shape(value), lowering.shape(reader.output));
             let placement = lowering.view(value, &view);
-            return self.operand(lowering, placement, element_type);
+            return self.operand(placement, element_type);
         }
 
         let placement = lowering.placement_near(value, &self.layout);
-        let term = self.operand(lowering, placement, element_type);
+        let term = self.operand(placement, element_type);
         self.define(lowering, value, term);
         term
     }
 
-    fn scales(&mut self, lowering: &mut Lowering, scales: &Scales, node: &Node) -> [Term; 2] {
+    fn scales(&mut self, lowering: &Lowering, scales: &Scales, node: &Node) -> [Term; 2] {
         [&scales.scales, &scales.zero_points].map(|constant| {
             let element_type = constant.tensor_type().element_type;
             let Some(axis) = scales.axis else {
@@ -176,24 +147,16 @@ impl Chain {
                 source: Source::Constant(constant.clone()),
                 layout: Layout::new(0, sizes.into_iter().zip([0, 1, 0])),
             };
-            self.operand(lowering, placement, element_type)
+            self.operand(placement, element_type)
         })
     }
 
-    fn finish(self) -> (Program, Vec<Source>) {
-        let mut extents = self.cuts.extents();
-        if extents.is_empty() || self.columns == Some(1) {
-            extents.push(1);
-        }
-        let operand = |(Placement { source, layout }, element_type): (Placement, ElementType)| {
-            let row = source.row_bytes() / element_type.size();
-            (
-                Strides::new(layout.offset, row, layout.strides(&extents)),
-                source,
-            )
-        };
-        let (strides, sources) = self.operands.into_iter().map(operand).unzip();
-        (self.builder.finish(&extents, strides), sources)
+    fn finish(self, lowering: &mut Lowering, columns: Option<usize>) -> (Program, Vec<Source>) {
+        let loops = lowering.loops(&self.layout, columns, self.operands);
+        (
+            self.builder.finish(&loops.extents, loops.strides),
+            loops.sources,
+        )
     }
 
     /// Appends the maps that are left of the group, and adds the step. Without any, it writes `output`.
@@ -206,7 +169,7 @@ impl Chain {
         }
 
         let layout = self.layout.clone();
-        let (program, inputs) = self.finish();
+        let (program, inputs) = self.finish(lowering, None);
         let draft = Draft::new(program, names.join(" + "), inputs);
         lowering.write_as(draft, maps.last().map_or(output, |it| it.output), layout);
     }
@@ -260,13 +223,10 @@ impl Epilogue {
         columns: usize,
     ) -> (Self, Vec<Source>) {
         let mut chain = Chain::new(layout);
-        chain.columns = Some(columns);
-        assert!(chain.cuts.add_all([columns]));
-
         let element_type = lowering.element_type(sums);
         chain.define(lowering, sums, Term::sums(element_type));
         chain.extend(lowering, maps);
-        let (program, operands) = chain.finish();
+        let (program, operands) = chain.finish(lowering, Some(columns));
         let sum_size = element_type.size();
         (Self { program, sum_size }, operands)
     }

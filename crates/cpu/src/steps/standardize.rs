@@ -46,7 +46,7 @@ pub(super) fn lower(lowering: &mut Lowering, node: &Node, epsilon: f32) -> Resul
     let mut chain = Chain::new(layout.clone());
     let repeated = |index| (moments.clone(), around.part(2, index, (positions, 0)));
     let [x, mean, scale] = [(values, layout), repeated(0), repeated(1)]
-        .map(|(source, layout)| chain.operand(lowering, Placement { source, layout }, F32));
+        .map(|(source, layout)| chain.operand(Placement { source, layout }, F32));
     let centred = chain.apply(&Op::Binary(Binary::Sub), &[x, mean], F32);
     let result = chain.apply(&Op::Binary(Binary::Mul), &[centred, scale], F32);
     chain.define(lowering, node.output, result);

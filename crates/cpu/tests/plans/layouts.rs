@@ -273,3 +273,17 @@ fn scattered_updates_keep_their_order_and_a_bad_position_faults_its_row() {
         });
     }
 }
+
+#[test]
+fn a_few_series_are_woven_together_and_taken_apart() {
+    for count in 2..=5 {
+        let mut network = Network::new(6);
+        let (planes, pixels) = (
+            network.input(&[2, count, 37]),
+            network.input(&[2, 1100, count]),
+        );
+        let [woven, apart] = [planes, pixels]
+            .map(|x| network.node("Transpose", &[&x], &[("perm", [0, 2, 1].into())]));
+        network.finish(&[&woven, &apart]).exact().check();
+    }
+}

@@ -229,3 +229,16 @@ fn powers_and_waves_are_right_to_the_last_places_and_exact_where_they_can_be() {
     });
     case.check_with(|random, tensor| floats(tensor, || edges[random.usize(..edges.len())]));
 }
+
+#[test]
+fn operands_that_change_every_few_elements_match_in_a_large_tensor() {
+    for (seed, [a, b, c]) in
+        (0..8).zip([[4, 120, 3], [2, 1031, 2], [70, 5, 4], [20, 9, 7]].repeat(2))
+    {
+        let mut network = Network::new(seed);
+        let x = network.input(&[a, b, c]);
+        let operands: [&[usize]; 4] = [&[c], &[b, 1], &[a, 1, c], &[a, b, 1]];
+        let y = random_maps(&mut network, x, &operands, 4);
+        network.finish(&[&y]).check();
+    }
+}
