@@ -112,7 +112,7 @@ impl Lowering<'_> {
 /// The innermost extent or, if that would leave vectors mostly empty, a multiple that fits the others.
 fn inner_length(extents: &[usize]) -> usize {
     let innermost = extents.last().copied().unwrap_or(1);
-    if innermost >= WIDTH || extents.iter().product::<usize>() < MIN_WIDENED {
+    if innermost >= WIDTH / 2 || extents.iter().product::<usize>() < MIN_WIDENED {
         return innermost;
     }
 

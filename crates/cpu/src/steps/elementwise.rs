@@ -1,5 +1,7 @@
 //! The maps of a group as one program, which runs alone or as the epilogue of another step.
 
+use std::ops::Range;
+
 use microtome_compiler::ir::{Binary, Constant, Node, Op, Scales, Unary, ValueId};
 use microtome_convert::ElementType;
 
@@ -178,16 +180,17 @@ impl Chain {
 impl Step for Program {
     fn run(&self, batch: Batch<'_>) {
         let bound = self.bind(batch.set, batch.rows, |index| batch.inputs.all(index));
-        fill(self, &bound, batch.team, 0, batch.output);
+        let lines = 0..batch.rows * self.walk.lines;
+        fill(self, &bound, batch.team, lines, batch.output);
     }
 }
 
-/// Computes whole lines from `first` on. In an epilogue, `values` holds their sums beforehand.
-#[inline]
-fn fill(program: &Program, bound: &Bound, team: Team, first: usize, values: &mut [u8]) {
+/// Computes whole lines. In an epilogue, `values` holds their sums beforehand.
+#[inline(always)]
+fn fill(program: &Program, bound: &Bound, team: Team, lines: Range<usize>, values: &mut [u8]) {
     let (columns, size) = (program.walk.columns, program.output_size);
-    let lines = values.len() / (columns * size);
-    assert!(values.as_ptr().addr() & (size - 1) == 0);
+    let (first, lines) = (lines.start, lines.len());
+    assert!(values.len() == lines * columns * size && values.as_ptr().addr() & (size - 1) == 0);
 
     let (values, parts) = (
         Shared::from(values),
@@ -247,6 +250,7 @@ impl Epilogue {
         sums: &mut [u8],
     ) {
         assert_eq!(self.sum_size, self.program.output_size);
-        fill(&self.program, &self.bind(set, inputs), team, first, sums);
+        let lines = first..first + sums.len() / (self.program.walk.columns * self.sum_size);
+        fill(&self.program, &self.bind(set, inputs), team, lines, sums);
     }
 }

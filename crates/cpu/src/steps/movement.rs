@@ -52,9 +52,7 @@ pub struct Copies(pub Vec<StridedCopy>);
 
 impl Step for Copies {
     fn run(&self, batch: Batch<'_>) {
-        let Batch {
-            set, rows, inputs, ..
-        } = batch;
+        let (set, rows, inputs) = (batch.set, batch.rows, &batch.inputs);
         let cycles: usize = self.0.iter().map(StridedCopy::cycles).sum();
         let (output, parts) = (Shared::from(batch.output), batch.team.parts(rows * cycles));
         let part = |part: usize| {
@@ -112,7 +110,7 @@ impl Step for Gather {
 
 impl Gather {
     fn run_as<I: Plain + Into<i64>>(&self, batch: Batch<'_>) {
-        let (inputs, is_faulty) = (batch.inputs, AtomicBool::new(false));
+        let (inputs, is_faulty) = (&batch.inputs, AtomicBool::new(false));
         let cycles = batch.output.len() / LINE * 2 * FETCH_CYCLES
             + 2 * batch.rows * self.tables * self.count;
         (batch.team).pieces(batch.output, self.entry_bytes, cycles, |range, output| {
@@ -135,7 +133,7 @@ impl Gather {
     /// Writes the output from entry `first` on, and returns whether every index was in range.
     fn piece<I: Plain + Into<i64>>(
         &self,
-        inputs: Inputs,
+        inputs: &Inputs,
         first: usize,
         mut output: &mut [u8],
     ) -> bool {

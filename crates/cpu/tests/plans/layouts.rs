@@ -198,7 +198,9 @@ fn a_group_norm_reads_either_layout_and_takes_the_maps_after_it() {
         let y = network.node("Tanh", &[&x], &[]);
 
         let mut case = network.finish(&[&y]);
-        let kernels = case.kernels();
+        // Numbers that are one for each group may be copied to one for each channel.
+        let mut kernels = case.kernels();
+        kernels.retain(|kernel| kernel != "copy");
         let expected = ["moments", "standardize + mul + add + tanh"];
         assert!(
             kernels.windows(2).any(|pair| pair == expected),

@@ -95,27 +95,27 @@ impl Program {
     }
 
     /// The program on a batch of `rows`, given all the rows of each operand.
-    #[inline]
+    #[inline(always)]
     pub fn bind<'a>(
         &'a self,
         set: InstructionSet,
         rows: usize,
         operand: impl Fn(usize) -> &'a [u8],
     ) -> Bound<'a> {
-        let mut bases = [MaybeUninit::uninit(); MAX_OPERANDS];
+        let mut bound = Bound {
+            program: self,
+            set,
+            lines: rows * self.walk.lines,
+            bases: [MaybeUninit::uninit(); MAX_OPERANDS],
+        };
         for (index, own) in self.operands.iter().enumerate() {
             let bytes = operand(index);
             let length = bytes.len() >> own.element_size.ilog2();
             assert!(self.walk.stays_within(&own.strides, rows, length));
             assert!(bytes.as_ptr().addr() & (own.element_size - 1) == 0);
-            bases[index].write(bytes);
+            bound.bases[index].write(bytes);
         }
-        Bound {
-            program: self,
-            set,
-            lines: rows * self.walk.lines,
-            bases,
-        }
+        bound
     }
 }
 
@@ -146,7 +146,10 @@ impl Bound<'_> {
             return;
         }
         let width = tile.columns.len().min(*max_columns);
-        let height = block / width;
+        let height = match tile.lines.len() {
+            lines if lines * width <= *block => lines,
+            _ => block / width,
+        };
 
         let mut registers = Aligned([MaybeUninit::<u8>::uninit(); REGISTER_BYTES]);
         let mut spans = [MaybeUninit::<Matrix>::uninit(); MAX_OPERANDS];
