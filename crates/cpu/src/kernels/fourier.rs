@@ -18,6 +18,9 @@ use crate::simd::{InstructionSet, LANES, dispatch};
 /// The greatest prime that is a pass of its own. Its work for each element grows with the prime.
 const MAX_RADIX: usize = 31;
 
+/// Floats between arrays, whose lengths are often a power of two and would share sets of the cache.
+const GAP: usize = 80;
+
 /// The real parts of some signals, and their imaginary parts.
 pub type Signals<'a> = [&'a mut [f32]; 2];
 
@@ -71,7 +74,7 @@ impl Fourier {
         let bluestein = || {
             let square = |at: usize| rotation((at as u128).pow(2), length);
             let chirp = Buffer::from_fn(length, budget, PURPOSE, square)?;
-            let mut scratch = Buffer::<f32>::zeroed(4 * size, budget, PURPOSE)?;
+            let mut scratch = Buffer::<f32>::zeroed(4 * (size + GAP), budget, PURPOSE)?;
             let (signal, spare) = split(&mut scratch, size);
             for (at, [real, imaginary]) in chirp.iter().enumerate() {
                 for place in [at, (size - at) % size] {
@@ -92,7 +95,7 @@ impl Fourier {
 
     /// The floats of scratch space for each signal.
     pub fn scratch_floats(&self) -> usize {
-        4 * self.passes.roots.len()
+        4 * (self.passes.roots.len() + GAP)
     }
 
     /// Roughly the processor cycles for each signal.
@@ -136,20 +139,17 @@ impl Fourier {
 
 /// Two sets of signals of `size` numbers.
 fn split(scratch: &mut [f32], size: usize) -> (Signals<'_>, Signals<'_>) {
-    let (first, second) = scratch[..4 * size].split_at_mut(2 * size);
-    (
-        first.split_at_mut(size).into(),
-        second.split_at_mut(size).into(),
-    )
+    let mut arrays = scratch.chunks_exact_mut(size + GAP);
+    let mut next = || &mut arrays.next().expect("the scratch has room for four")[..size];
+    ([next(), next()], [next(), next()])
 }
 
 fn multiply(set: InstructionSet, lanes: usize, signals: &mut Signals, factors: &[[f32; 2]]) {
     #[inline(always)]
     fn by<const W: usize>(signals: &mut Signals, factors: &[[f32; 2]]) {
-        for (at, &factor) in factors.iter().enumerate() {
-            Complex::<W>::load(signals, at * W)
-                .times(factor)
-                .store(signals, at * W);
+        let [real, imaginary] = signals.each_mut().map(|it| it.as_chunks_mut::<W>().0);
+        for ((real, imaginary), &factor) in real.iter_mut().zip(imaginary).zip(factors) {
+            Complex(*real, *imaginary) = Complex(*real, *imaginary).times(factor);
         }
     }
     dispatch!(set, |_simd| match lanes {
@@ -220,6 +220,12 @@ impl Pass<'_> {
         to: &mut Signals,
     ) {
         let (groups, run) = (self.roots.len() / (self.done * radix), self.run);
+        let (from, to) = (
+            &[&*from[0], &*from[1]],
+            &mut to.each_mut().map(|it| &mut **it),
+        );
+        let mut lengths = [from[0].len(), from[1].len(), to[0].len(), to[1].len()].into_iter();
+        assert!(run >= W && lengths.all(|length| length == radix * groups * run));
         let (mut units, mut twiddles) = ([[0.0; 2]; ROOM], [[0.0; 2]; ROOM]);
         for tap in 0..radix {
             units[tap] = self.roots[tap * groups * self.done];
@@ -234,13 +240,17 @@ impl Pass<'_> {
                 // The last vector of a run may overlap the one before it.
                 let at = (vector * W).min(run - W);
                 for tap in 0..radix {
-                    x[tap] = Complex::load(from, (tap * groups + group) * run + at);
+                    // SAFETY: the vector lies within one of the `radix * groups` runs.
+                    x[tap] = unsafe { Complex::load(from, (tap * groups + group) * run + at) };
                 }
                 butterfly(&units[..radix], &mut x[..radix], &mut y[..radix]);
                 for tap in 0..radix {
-                    y[tap]
-                        .times(twiddles[tap])
-                        .store(to, (group * radix + tap) * run + at);
+                    // SAFETY: as above.
+                    unsafe {
+                        y[tap]
+                            .times(twiddles[tap])
+                            .store(to, (group * radix + tap) * run + at)
+                    };
                 }
             }
         }
@@ -290,18 +300,24 @@ struct Complex<const W: usize>([f32; W], [f32; W]);
 impl<const W: usize> Complex<W> {
     const ZERO: Self = Self([0.0; W], [0.0; W]);
 
+    /// # Safety
+    /// Both parts have `W` floats from `at` on. Checking that each time would double a pass's time.
     #[inline(always)]
-    fn load(signals: &Signals, at: usize) -> Self {
-        let mut this = Self::ZERO;
-        this.0.copy_from_slice(&signals[0][at..at + W]);
-        this.1.copy_from_slice(&signals[1][at..at + W]);
-        this
+    unsafe fn load(signals: &[&[f32]; 2], at: usize) -> Self {
+        // SAFETY: the caller keeps it in bounds, and an array is aligned as its floats are.
+        let part =
+            |part: usize| unsafe { signals[part].as_ptr().add(at).cast::<[f32; W]>().read() };
+        Self(part(0), part(1))
     }
 
+    /// # Safety
+    /// As for [`Self::load`].
     #[inline(always)]
-    fn store(self, signals: &mut Signals, at: usize) {
-        signals[0][at..at + W].copy_from_slice(&self.0);
-        signals[1][at..at + W].copy_from_slice(&self.1);
+    unsafe fn store(self, signals: &mut Signals, at: usize) {
+        for (parts, lanes) in signals.iter_mut().zip([self.0, self.1]) {
+            // SAFETY: as in `load`.
+            unsafe { parts.as_mut_ptr().add(at).cast::<[f32; W]>().write(lanes) };
+        }
     }
 
     #[inline(always)]

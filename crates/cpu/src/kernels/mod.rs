@@ -15,5 +15,6 @@ pub mod pool;
 pub mod reduce;
 pub mod resize;
 pub mod softmax;
+pub mod top;
 pub mod walk;
 pub mod winograd;

@@ -97,7 +97,16 @@ impl GatherElements {
         targets: &mut [u8],
     ) -> bool {
         let (data, targets) = (view::<T>(data), view_mut::<T>(targets).iter_mut());
-        self.visit(indices, targets, |target, at| *target = data[at])
+        if self.columns > 1 {
+            return self.visit(indices, targets, |target, at| *target = data[at]);
+        }
+        for (target, &index) in targets.zip(indices) {
+            let Some(&element) = data.get(entry(index.into(), data.len())) else {
+                return false;
+            };
+            *target = element;
+        }
+        true
     }
 
     /// Gives `copy` each target with its piece of the table. Returns whether every index was in range.

@@ -89,7 +89,7 @@ pub fn lower(lowering: &mut Lowering, node: &Node) -> Result<(), Error> {
         Op::TopK { axis, largest } => top::lower(lowering, node, *axis, *largest),
         Op::Scan(scan) => scan::lower(lowering, node, scan),
         Op::Fourier(kind) => fourier::lower(lowering, node, *kind)?,
-        Op::Resize(resize) => resize::lower(lowering, node, resize),
+        Op::Resize(resize) => resize::lower(lowering, node, resize)?,
         Op::GridSample(sample) => grid_sample::lower(lowering, node, sample),
         Op::RoiAlign(align) => roi_align::lower(lowering, node, align),
         _ => Lowered::Declined,

@@ -1,41 +1,55 @@
 //! Resizing floats along one axis, in the layout that they have.
 
-use microtome_compiler::ir::{self, Node};
+use microtome_compiler::Error;
+use microtome_compiler::ir::{self, Node, Stretch};
 use microtome_convert::ElementType;
 
 use super::Lowered;
 use crate::batch::{Batch, Step};
-use crate::buffer::view_mut;
-use crate::kernels::resize::{Table, Tap};
+use crate::buffer::{Buffer, view_mut};
+use crate::kernels::resize::{Table, Tap, find_taps};
 use crate::lower::{Draft, Lowering, Order};
 
-pub(super) fn lower(lowering: &mut Lowering, node: &Node, resize: &ir::Resize) -> Lowered {
-    let (x, parameters) = (node.inputs[0], node.inputs[1]);
-    let tensor = lowering.graph.tensor_type(x);
+pub(super) fn lower(
+    lowering: &mut Lowering,
+    node: &Node,
+    resize: &ir::Resize,
+) -> Result<Lowered, Error> {
+    let (graph, x, parameters) = (lowering.graph, node.inputs[0], node.inputs[1]);
+    let tensor = graph.tensor_type(x);
     let (from, to) = (
         tensor.shape[resize.axis],
         lowering.shape(node.output)[resize.axis],
     );
     if tensor.element_type != ElementType::F32 || i32::try_from(from).is_err() {
-        return Lowered::Declined;
+        return Ok(Lowered::Declined);
     }
 
     let around = lowering.around(x, tensor.around(resize.axis));
-    let step = Resize {
+    let mut step = Resize {
         resize: *resize,
         sizes: around.sizes,
         to,
-        rows_agree: [x, parameters].map(|it| lowering.graph.constant(it).is_some())
-            == [false, true],
+        taps: None,
     };
+    let mut scratch_bytes = 0;
+    match graph.constant(parameters) {
+        Some(parameters) => {
+            let stretch = step.stretch(parameters.elements());
+            let mut taps = Buffer::zeroed(to * stretch.taps, lowering.budget, "a resize's taps")?;
+            find_taps(lowering.options.set, &stretch, &mut taps);
+            step.taps = Some(taps);
+        }
+        None => scratch_bytes = to * resize.max_taps(from, to) * size_of::<Tap>(),
+    }
+
     let inputs = vec![
         lowering.read_as(x, &around.resized(from)),
         lowering.read(parameters, Order::Standard),
     ];
-    let table_bytes = (to * size_of::<Tap>()).saturating_mul(resize.max_taps(from, to));
-    let draft = Draft::new(step, "resize", inputs).with_scratch(table_bytes);
+    let draft = Draft::new(step, "resize", inputs).with_scratch(scratch_bytes);
     lowering.write_as(draft, node.output, around.resized(to));
-    Lowered::Done
+    Ok(Lowered::Done)
 }
 
 struct Resize {
@@ -43,27 +57,40 @@ struct Resize {
     /// The input's elements before, along and after the axis.
     sizes: [usize; 3],
     to: usize,
-    /// Whether one table of taps serves the whole batch.
-    rows_agree: bool,
+    /// `None` if each row's data decides them.
+    taps: Option<Buffer<Tap>>,
+}
+
+impl Resize {
+    fn stretch(&self, parameters: &[f32]) -> Stretch {
+        let parameters = parameters.try_into().expect("there are three");
+        self.resize.stretch(self.sizes[1], self.to, parameters)
+    }
 }
 
 impl Step for Resize {
     fn run(&self, batch: Batch<'_>) {
-        let ([outer, from, inner], inputs) = (self.sizes, batch.inputs);
-        let rows = if self.rows_agree { batch.rows } else { 1 };
-        let outputs = view_mut::<f32>(batch.output).chunks_mut(rows * outer * self.to * inner);
-        for (row, output) in outputs.enumerate() {
-            let parameters = inputs.row(1, row).try_into().expect("there are three");
-            let stretch = self.resize.stretch(from, self.to, parameters);
-            let taps = &mut view_mut(batch.scratch)[..self.to * stretch.taps];
-            let table = Table::new(batch.set, &stretch, self.resize.extrapolation, taps);
-
-            let input = if self.rows_agree {
-                inputs.all(0)
-            } else {
-                inputs.row(0, row)
+        let Batch {
+            set, team, inputs, ..
+        } = batch;
+        let ([outer, from, inner], output) = (self.sizes, view_mut::<f32>(batch.output));
+        let apply = |taps: &[Tap], input: &[f32], output: &mut [f32]| {
+            let table = Table {
+                taps,
+                to: self.to,
+                extrapolation: self.resize.extrapolation,
             };
-            table.apply((batch.set, batch.team), [from, inner], input, output);
+            table.apply((set, team), [from, inner], input, output);
+        };
+        if let Some(taps) = &self.taps {
+            return apply(taps, inputs.all(0), output);
+        }
+
+        for (row, output) in output.chunks_mut(outer * self.to * inner).enumerate() {
+            let stretch = self.stretch(inputs.row(1, row));
+            let taps = &mut view_mut(batch.scratch)[..self.to * stretch.taps];
+            find_taps(set, &stretch, taps);
+            apply(taps, inputs.row(0, row), output);
         }
     }
 }

@@ -141,7 +141,13 @@ fn top_k_ranks_ties_zeros_and_nan_as_the_reference_does() {
         f32::NEG_INFINITY,
         f32::NAN,
     ];
-    for (axis, count, largest) in [(1_i64, 1_i64, 1_i64), (1, 40, 0), (1, 333, 1), (2, 2, 1)] {
+    for (axis, count, largest) in [
+        (1_i64, 1_i64, 1_i64),
+        (1, 5, 0),
+        (1, 20, 0),
+        (1, 333, 1),
+        (2, 2, 1),
+    ] {
         let mut network = Network::new(5);
         let (x, count) = (
             network.input(&[2, 333, 3]),
@@ -156,6 +162,30 @@ fn top_k_ranks_ties_zeros_and_nan_as_the_reference_does() {
         assert_eq!(case.kernels(), ["top k", "gather elements"]);
         case.check();
         case.check_with(|random, tensor| floats(tensor, || VALUES[random.usize(..VALUES.len())]));
+    }
+}
+
+#[test]
+fn top_k_ranks_the_extremes_of_integers() {
+    const VALUES: [i64; 5] = [i64::MIN, -1, 0, 1 << 40, i64::MAX];
+    for (count, largest) in [(2_i64, 1_i64), (5, 0), (20, 1), (200, 0)] {
+        let mut network = Network::new(5);
+        let (x, count) = (
+            network.typed_input(I64, &[2, 200]),
+            network.constant(&[1], &[count]),
+        );
+        let [_, positions] =
+            network.node_with_outputs("TopK", &[&x, &count], &[("largest", largest.into())]);
+
+        network
+            .finish_typed(&[(&positions, I64)])
+            .check_with(|random, tensor| {
+                // Some lines hold nothing but the worst value.
+                let first = random.usize(..VALUES.len());
+                let kinds = first..random.usize(first..VALUES.len()) + 1;
+                let draw = |_| VALUES[random.usize(kinds.clone())].to_ne_bytes();
+                (0..tensor.elements()).flat_map(draw).collect()
+            });
     }
 }
 
