@@ -165,6 +165,14 @@ def test_fourier_transforms_of_any_length(microtome, graph, length, dtype):
     assert_same(microtome.run(path, microtome.write_inputs(inputs)), parts)
 
 
+def test_the_highest_frequency_of_a_real_signal_is_exactly_real(microtome, graph):
+    y = graph.node("DFT", graph.input([9, 10, 1]), onesided=1)
+    path = microtome.write_model(graph.finish(y))
+    spectra = microtome.run(path, microtome.write_inputs(graph.draw_inputs(1)))[y]
+    assert spectra[:, -1, 0].all()
+    assert not spectra[:, -1, 1].any()
+
+
 def test_short_time_transform_of_a_signal_with_two_open_axes(microtome, graph, random):
     x, size = graph.input(["batch", "samples", 1]), graph.integers(64)
     y = graph.node("STFT", x, graph.integers(24), graph.node("HannWindow", size), size)

@@ -113,7 +113,13 @@ impl Transform {
             scale /= self.line.length as f32;
         }
 
-        let [real, imaginary] = results.map(|parts| parts.as_chunks::<COUNT>().0);
+        let [real, imaginary] = results.map(|parts| parts.as_chunks_mut::<COUNT>().0);
+        // A real signal's highest frequency is real. Rounding noise there would flip its phase.
+        let length = self.line.length;
+        if self.line.input[1] == 1 && length.is_multiple_of(2) {
+            imaginary[length / 2] = real[length / 2].map(|part| 0.0 * part + 0.0);
+        }
+        let (real, imaginary) = (&*real, &*imaginary);
         for (lane, output) in (0..COUNT).zip(output.chunks_exact_mut(output.len() / COUNT)) {
             if self.line.output[1] == 1 {
                 (output.iter_mut().zip(real)).for_each(|(y, real)| *y = real[lane] * scale);

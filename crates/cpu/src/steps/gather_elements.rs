@@ -55,9 +55,9 @@ impl GatherElements {
 
         (batch.team).pieces(batch.output, line_bytes, cycles, |range, mut output| {
             let first = range.start / self.width;
-            let (mut table, mut skipped) = (first / places, first % places);
+            let (table, mut skipped) = (first / places, first % places);
+            let (mut row, mut own) = (table / self.tables, table % self.tables);
             while !output.is_empty() {
-                let (row, own) = (table / self.tables, table % self.tables);
                 let bytes = self.entries * line_bytes;
                 let data = &inputs.row::<u8>(0, row)[own * bytes..][..bytes];
                 let indices = &inputs.row::<I>(1, row)[own * places..][skipped..places];
@@ -75,7 +75,10 @@ impl GatherElements {
                 if !in_range {
                     is_faulty.store(true, Ordering::Relaxed);
                 }
-                (table, skipped) = (table + 1, 0);
+                (own, skipped) = (own + 1, 0);
+                if own == self.tables {
+                    (row, own) = (row + 1, 0);
+                }
             }
         });
 
