@@ -5,9 +5,14 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 from skl2onnx import to_onnx
-from skl2onnx.common.data_types import FloatTensorType, StringTensorType
+from skl2onnx.common.data_types import (
+    DictionaryType,
+    FloatTensorType,
+    Int64TensorType,
+    StringTensorType,
+)
 from sklearn.compose import make_column_transformer
-from sklearn.feature_extraction import FeatureHasher
+from sklearn.feature_extraction import DictVectorizer, FeatureHasher
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -101,6 +106,22 @@ def test_hashed_features(microtome):
     types = [("x", StringTensorType([None, 2]))]
     model = to_onnx(FeatureHasher(16, input_type="string", dtype=np.float32), initial_types=types)
     assert_agrees(microtome, model, {"x": np.array(WORDS + ODD, object).reshape(-1, 2)})
+
+
+@pytest.mark.parametrize(
+    ("keys", "key_type"),
+    [(["a", "b", "c", "new"], StringTensorType), ([7, -2, 30, 5], Int64TensorType)],
+)
+def test_a_dictionary_of_features(microtome, random, keys, key_type):
+    rows = [{key: random.random() for key in keys[index % 3 : 3]} for index in range(30)]
+    pipeline = make_pipeline(DictVectorizer(sparse=False), LogisticRegression()).fit(
+        rows, [0, 1] * 15
+    )
+    types = [("x", DictionaryType(key_type([1]), FloatTensorType([1])))]
+    model = to_onnx(pipeline, initial_types=types, options={"zipmap": False})
+
+    for row in (rows[0], {keys[3]: 2.0, keys[1]: -1.5}):
+        assert_agrees(microtome, model, {"x": row})
 
 
 def one_node(operator, outputs=(TensorProto.STRING,), rank=1, before=(), **attributes):

@@ -18,6 +18,7 @@ use prost::Message;
 use zerocopy::IntoBytes;
 
 use crate::onnx::proto::{self, kind};
+use crate::onnx::tensor::STRING;
 
 /// An ONNX model in the making. It checks nothing, so it can write bad files too.
 #[derive(Clone, Debug)]
@@ -62,22 +63,36 @@ impl ModelBuilder {
 
     /// Adds an input. A negative length is an open axis: -1 is named `batch`, and others are unnamed.
     pub fn input(mut self, name: &str, element_type: ElementType, shape: &[i64]) -> Self {
-        let input = value_info(name, element_type, Some(shape));
+        let input = value_info(name, element_type.to_onnx(), Some(shape));
         self.graph.inputs.push(input);
         self
     }
 
     /// Adds an output, with no declared shape.
     pub fn output(mut self, name: &str, element_type: ElementType) -> Self {
-        let output = value_info(name, element_type, None);
+        let output = value_info(name, element_type.to_onnx(), None);
         self.graph.outputs.push(output);
         self
     }
 
     /// Adds an output with a declared shape, written as for [`Self::input`].
     pub fn shaped_output(mut self, name: &str, element_type: ElementType, shape: &[i64]) -> Self {
-        let output = value_info(name, element_type, Some(shape));
+        let output = value_info(name, element_type.to_onnx(), Some(shape));
         self.graph.outputs.push(output);
+        self
+    }
+
+    /// Adds an input of strings.
+    pub fn string_input(mut self, name: &str, shape: &[i64]) -> Self {
+        self.graph
+            .inputs
+            .push(value_info(name, STRING, Some(shape)));
+        self
+    }
+
+    /// Adds an output of strings.
+    pub fn string_output(mut self, name: &str) -> Self {
+        self.graph.outputs.push(value_info(name, STRING, None));
         self
     }
 
@@ -197,13 +212,13 @@ fn tensor<T: Element>(name: &str, shape: &[usize], elements: &[T]) -> proto::Ten
     proto::Tensor::raw(name, T::TYPE, shape, elements.as_bytes())
 }
 
-fn value_info(name: &str, element_type: ElementType, shape: Option<&[i64]>) -> proto::ValueInfo {
+fn value_info(name: &str, element_type: i32, shape: Option<&[i64]>) -> proto::ValueInfo {
     let dimension = |&length: &i64| proto::Dimension {
         length: (length >= 0).then_some(length),
         name: (length == -1).then(|| "batch".to_owned()),
     };
     let tensor = proto::TensorType {
-        element_type: element_type.to_onnx(),
+        element_type,
         shape: shape.map(|shape| proto::Shape {
             dimensions: shape.iter().map(dimension).collect(),
         }),

@@ -70,6 +70,13 @@ impl Tensor {
         Self::of_texts(shape.to_vec(), Texts::collect(strings)?)
     }
 
+    /// A map, for the input of a `DictVectorizer`: a key for each of a list of values. An integer key
+    /// is written in decimal.
+    pub fn from_map(keys: impl IntoIterator<Item: AsRef<str>>, values: Self) -> Result<Self> {
+        let Self { texts, .. } = Self::from_strings(&values.shape, keys)?;
+        Ok(Self { texts, ..values })
+    }
+
     pub(crate) fn of_texts(shape: Vec<usize>, texts: Texts) -> Result<Self> {
         if byte_length(ElementType::U8, &shape) != Some(texts.len()) {
             let message = format!(
@@ -106,7 +113,7 @@ impl Tensor {
 
     /// Whether it has strings and no codes.
     pub(crate) fn has_only_strings(&self) -> bool {
-        self.length == 0 && self.texts.is_some()
+        self.length == 0 && self.texts.as_ref().is_some_and(|texts| texts.len() > 0)
     }
 
     /// A copy with another shape.

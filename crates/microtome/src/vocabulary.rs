@@ -1,5 +1,6 @@
 //! The strings of a model, which a device sees as numbers.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use microtome_onnx::Signature;
@@ -17,6 +18,8 @@ pub struct Vocabulary {
     tensors: Arc<[String]>,
     /// The inputs that only the text stage reads.
     texts: Arc<[String]>,
+    /// The inputs that are maps, with ONNX's type of their keys.
+    maps: Arc<HashMap<String, i32>>,
     known: Arc<Table>,
 }
 
@@ -35,7 +38,9 @@ impl ModelSource {
     /// The model's strings. It is empty if no input or output holds any.
     pub fn vocabulary(&self) -> Result<Vocabulary> {
         let string_ports = |source: &Self| -> Result<Vec<String>> {
-            let Signature { inputs, outputs } = Signature::read(source.skeleton())?;
+            let Signature {
+                inputs, outputs, ..
+            } = Signature::read(source.skeleton())?;
             let ports = inputs.into_iter().chain(outputs);
             Ok(ports
                 .filter(|port| port.holds_strings())
@@ -49,14 +54,16 @@ impl ModelSource {
             known = Table::of::<Error>(for_device.skeleton(), |_| Ok(()))?;
         }
 
-        let mut texts = Vec::new();
+        let (mut texts, mut maps) = (Vec::new(), HashMap::new());
         if let Some(stage) = stage {
+            maps = Signature::read(self.skeleton())?.maps;
             tensors.extend(string_ports(self)?);
             texts.extend(stage.own_inputs().map(str::to_owned));
         }
         Ok(Vocabulary {
             tensors: tensors.into(),
             texts: texts.into(),
+            maps: Arc::new(maps),
             known: Arc::new(known),
         })
     }
@@ -65,6 +72,12 @@ impl ModelSource {
 impl Vocabulary {
     pub(crate) fn is_needed(&self) -> bool {
         !self.tensors.is_empty()
+    }
+
+    /// The type of an input's keys, `string` or `int64`, if it is a map. See [`Tensor::from_map`](crate::Tensor::from_map).
+    pub fn key_type(&self, input: &str) -> Option<&'static str> {
+        let is_string = *self.maps.get(input)? == microtome_onnx::tensor::STRING;
+        Some(if is_string { "string" } else { "int64" })
     }
 
     /// Whether the model looks inside the strings of this input, as a tokenizer does, so that any

@@ -269,6 +269,27 @@ pub struct Type {
     pub tensor: Option<TensorType>,
 }
 
+/// A [`ValueInfo`] as a map, which only a client takes.
+#[derive(Clone, PartialEq, Message)]
+pub struct MapInfo {
+    #[prost(message, optional, tag = "2")]
+    pub value_type: Option<TypeOfMap>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TypeOfMap {
+    #[prost(message, optional, tag = "5")]
+    pub map: Option<MapType>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct MapType {
+    #[prost(int32, tag = "1")]
+    pub key_type: i32,
+    #[prost(message, optional, tag = "2")]
+    pub values: Option<Type>,
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct TensorType {
     #[prost(int32, tag = "1")]

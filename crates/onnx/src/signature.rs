@@ -1,6 +1,6 @@
 //! A model's inputs and outputs as its file declares them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use prost::Message;
 
@@ -27,6 +27,8 @@ pub struct Signature {
     pub inputs: Vec<ValueInfo>,
     /// As they are declared, which may be wrong.
     pub outputs: Vec<ValueInfo>,
+    /// The inputs that are maps, with the type of their keys. Each is declared as a list of its values.
+    pub maps: HashMap<String, i32>,
 }
 
 impl Signature {
@@ -39,9 +41,31 @@ impl Signature {
         let ports = |number| wire::in_graph(file, number).map(ValueInfo::decode);
 
         let mut inputs = ports(field::graph::INPUT).collect::<Result<Vec<_>, _>>()?;
+        let mut maps = HashMap::new();
+        for (input, message) in inputs
+            .iter_mut()
+            .zip(wire::in_graph(file, field::graph::INPUT))
+        {
+            if let Some(map) = proto::MapInfo::decode(message)?
+                .value_type
+                .and_then(|it| it.map)
+            {
+                let values = map.values.and_then(|it| it.tensor).unwrap_or_default();
+                *input = ValueInfo::new(
+                    &input.name,
+                    values.element_type,
+                    Some(&[Dimension::Open(String::new())]),
+                );
+                maps.insert(input.name.clone(), map.key_type);
+            }
+        }
         inputs.retain(|input| !weights.contains(input.name.as_bytes()));
         let outputs = ports(field::graph::OUTPUT).collect::<Result<_, _>>()?;
-        Ok(Self { inputs, outputs })
+        Ok(Self {
+            inputs,
+            outputs,
+            maps,
+        })
     }
 }
 

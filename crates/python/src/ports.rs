@@ -18,6 +18,8 @@ pub struct Ports {
 pub struct Port {
     pub info: TensorInfo,
     holds_strings: bool,
+    /// Present if it is a map.
+    key_type: Option<&'static str>,
     key: Py<PyString>,
     dtype: Py<PyArrayDescr>,
 }
@@ -26,7 +28,7 @@ impl Ports {
     pub fn new(py: Python<'_>, model: &ModelInfo, strings: &Vocabulary) -> PyResult<Self> {
         let ports = |side: &[TensorInfo]| -> PyResult<Vec<Port>> {
             side.iter()
-                .map(|info| Port::new(py, info, strings.covers(&info.name)))
+                .map(|info| Port::new(py, info, strings))
                 .collect()
         };
         Ok(Self {
@@ -117,7 +119,8 @@ pub fn describe<'py>(py: Python<'py>, ports: &[Port]) -> PyResult<Vec<Bound<'py,
 }
 
 impl Port {
-    fn new(py: Python<'_>, info: &TensorInfo, holds_strings: bool) -> PyResult<Self> {
+    fn new(py: Python<'_>, info: &TensorInfo, strings: &Vocabulary) -> PyResult<Self> {
+        let holds_strings = strings.covers(&info.name);
         let name = if holds_strings {
             "object".to_owned()
         } else {
@@ -127,6 +130,7 @@ impl Port {
         Ok(Self {
             info: info.clone(),
             holds_strings,
+            key_type: strings.key_type(&info.name),
             key: PyString::intern(py, &info.name).unbind(),
             dtype: dtype.cast_into()?.unbind(),
         })
@@ -160,6 +164,17 @@ impl Port {
             let (shape, texts): (Vec<usize>, Vec<PyBackedStr>) = found.extract()?;
             return Tensor::from_strings(&shape, texts).or_raise();
         }
+        if self.key_type.is_some() {
+            let what = format!("input {:?}", self.info.name);
+            let found = helpers(value.py())?.call_method1("entries", (what, value))?;
+            let (keys, values): (Vec<PyBackedStr>, Bound<'_, PyAny>) = found.extract()?;
+            return Tensor::from_map(keys, self.take_numbers(&values)?).or_raise();
+        }
+        self.take_numbers(value)
+    }
+
+    #[inline]
+    fn take_numbers(&self, value: &Bound<'_, PyAny>) -> PyResult<Tensor> {
         let (array, element_type) = (self.take(value)?, self.info.element_type);
         let shape = array.shape();
         array
@@ -190,6 +205,6 @@ impl Port {
         };
         let axes = self.info.shape.iter().flatten().map(axis);
         let shape = axes.collect::<PyResult<Vec<_>>>()?;
-        helpers(py)?.call_method1("describe", (&self.key, &self.dtype, shape))
+        helpers(py)?.call_method1("describe", (&self.key, &self.dtype, shape, self.key_type))
     }
 }

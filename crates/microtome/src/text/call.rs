@@ -15,6 +15,8 @@ pub struct Known {
     /// The length of its last axis.
     pub width: Option<usize>,
     pub constant: Option<Tensor>,
+    /// Whether its elements are the values of a map.
+    pub is_map: bool,
 }
 
 impl Known {
@@ -24,6 +26,7 @@ impl Known {
             rank,
             width: None,
             constant: None,
+            is_map: false,
         }
     }
 

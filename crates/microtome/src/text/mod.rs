@@ -1,10 +1,11 @@
-//! The nodes of a model that look inside strings, which the client computes.
+//! The nodes of a model that look inside strings or maps, which the client computes.
 //!
 //! A device sees only numbers. So these nodes, and those that feed them, are cut out of the file as
 //! its *text stage*. What the stage gives, such as the counts of a vectorizer, is the input of the
 //! model that the device loads.
 
 mod call;
+mod dictionary;
 mod elementwise;
 mod moves;
 mod ngrams;
@@ -56,6 +57,11 @@ const fn feeding(
 }
 
 const OPERATORS: &[Operator] = &[
+    own(
+        dictionary::NAME,
+        dictionary::vectorize,
+        "int64_vocabulary string_vocabulary",
+    ),
     own("RegexFullMatch", elementwise::full_match, "pattern"),
     own("StringConcat", elementwise::concat, ""),
     own(
@@ -94,7 +100,7 @@ const OPERATORS: &[Operator] = &[
 /// The operators that a [`Session`](crate::Session) computes itself, before the device has its turn.
 pub fn text_operators() -> impl Iterator<Item = &'static str> {
     let own = OPERATORS.iter().filter(|operator| operator.is_for_client);
-    own.map(|operator| operator.name)
+    own.map(|operator| operator.name.trim_start_matches("ai.onnx.ml."))
 }
 
 /// Tensors are numbered: the model's inputs, then the constants and the steps' outputs as they come.

@@ -10,7 +10,7 @@ use microtome_onnx::{Dimension, Signature, bail, ensure, quoted};
 use prost::Message;
 
 use super::call::{Call, Known, utf8};
-use super::{OPERATORS, Operator, Step, TextStage};
+use super::{OPERATORS, Operator, Step, TextStage, dictionary};
 use crate::texts::Texts;
 use crate::{Error, ErrorKind, ModelSource, Result, Tensor, TensorInfo};
 
@@ -51,6 +51,12 @@ pub(crate) fn split(source: &ModelSource) -> Result<Option<(TextStage, Vec<u8>)>
     let (mut results, mut inputs) = (Vec::new(), Vec::new());
     for (index, (name, known)) in builder.tensors.iter().enumerate() {
         if known.constant.is_none() && read.remove(name.as_bytes()) {
+            ensure!(
+                !known.is_map,
+                Unsupported,
+                "input {} is a map, which only a DictVectorizer takes",
+                quoted(name)
+            );
             results.push(index);
             inputs.push(
                 signature
@@ -178,6 +184,7 @@ impl<'a> Builder<'a> {
                 &input.name,
                 Known {
                     element_type: input.element_type(),
+                    is_map: signature.maps.contains_key(&input.name),
                     ..Known::strings(rank)
                 },
             )?;
@@ -247,6 +254,7 @@ impl<'a> Builder<'a> {
             rank: Some(tensor.shape().len()),
             width: None,
             constant: Some(tensor.clone()),
+            is_map: false,
         };
         self.steps.push(Step::Constant(tensor));
         self.define(name, known).map(|()| None)
@@ -274,6 +282,12 @@ impl<'a> Builder<'a> {
                 .map(|&input| Some(&self.tensors[input?].1))
                 .collect(),
         };
+        let reads_map = call.inputs.iter().flatten().any(|input| input.is_map);
+        ensure!(
+            !reads_map || operator.name == dictionary::NAME,
+            InvalidModel,
+            "{place}: it cannot take a map"
+        );
         let built = call
             .check_attributes(operator.attributes)
             .and_then(|()| (operator.build)(&call));

@@ -11,6 +11,7 @@ mod invariance;
 mod kernels;
 mod loading;
 mod mapping;
+mod strings;
 
 use std::process::Command;
 

@@ -1,5 +1,6 @@
 """Makes arrays of the inputs that the native half cannot take as they are."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,12 @@ from ._records import NodeArg
 ONNX_NAMES = {"float32": "float", "float64": "double", "object": "string"}
 
 
-def describe(name: str, dtype: np.dtype[Any], shape: list[int | str | None]) -> NodeArg:
+def describe(
+    name: str, dtype: np.dtype[Any], shape: list[int | str | None], keys: str | None
+) -> NodeArg:
     element = ONNX_NAMES.get(dtype.name, dtype.name.replace("_", ""))
+    if keys:
+        return NodeArg(name, f"map({keys},tensor({element}))", [])
     return NodeArg(name, f"tensor({element})", shape)
 
 
@@ -55,6 +60,15 @@ def strings(what: str, value: object) -> tuple[tuple[int, ...], list[str]]:
     except UnicodeDecodeError as error:
         raise InvalidArgument(f"{what} holds bytes that are not UTF-8") from error
     return array.shape, texts
+
+
+def entries(what: str, value: object) -> tuple[list[str], list[Any]]:
+    """The keys and the values of a dictionary, which may be alone in a list or an array."""
+    if isinstance(value, list | np.ndarray) and len(value) == 1:
+        value = value[0]
+    if not isinstance(value, Mapping):
+        raise InvalidArgument(f"{what} is a {type(value).__name__}, where one dictionary is needed")
+    return [str(key) for key in value], list(value.values())
 
 
 def of_strings(shape: list[int], texts: list[str]) -> NDArray[Any]:
