@@ -113,6 +113,9 @@ impl<'a> Folder<'a> {
             let mut result = Buffer::zeroed(output.bytes(), self.budget, "a folded constant")?;
             let mut scratch = Buffer::zeroed(evaluator.scratch_bytes(), self.budget, "folding")?;
             self.spend(evaluator.work())?;
+            for source in sources {
+                source.settle()?;
+            }
             let input = |index: usize| sources[index].bytes();
             let never = &AtomicBool::new(false);
             match evaluator.run(&input, result.bytes_mut(), scratch.bytes_mut(), never) {
