@@ -1,4 +1,9 @@
+import importlib
+import json
 import os
+import shutil
+import subprocess
+import sys
 import zlib
 from pathlib import Path
 
@@ -10,7 +15,9 @@ import pytest
 
 pytest.register_assert_rewrite("exports", "guest", "host", "oracle", "program")
 
-from program import Program, build  # noqa: E402
+from program import ROOT, Program, build  # noqa: E402
+
+LIBRARY = "libmicrotome_python.so"
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +26,33 @@ def executable():
     if named := os.environ.get("MICROTOME_PROGRAM"):
         return Path(named).resolve(strict=True)
     return build("--bin", "microtome")
+
+
+def native_library(executable):
+    """The one beside the program that MICROTOME_PROGRAM names, or else a fresh debug build."""
+    if os.environ.get("MICROTOME_PROGRAM"):
+        return (executable.parent / LIBRARY).resolve(strict=True)
+
+    command = "cargo build --package microtome-python --message-format json-render-diagnostics"
+    build = subprocess.run(command.split(), cwd=ROOT, stdout=subprocess.PIPE, check=True)
+    artifacts = map(json.loads, build.stdout.splitlines())
+    files = (name for artifact in artifacts for name in artifact.get("filenames", []))
+    return next(name for name in files if name.endswith(LIBRARY))
+
+
+@pytest.fixture(scope="session")
+def site(executable, tmp_path_factory):
+    """A folder that holds what the wheel holds. `packages/` tests the wheel itself."""
+    folder = tmp_path_factory.mktemp("site")
+    shutil.copytree(ROOT / "crates/python/python/microtome", folder / "microtome")
+    shutil.copy(native_library(executable), folder / "microtome/_native.abi3.so")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def package(site):
+    sys.path.insert(0, str(site))
+    return importlib.import_module("microtome")
 
 
 @pytest.fixture(scope="session")

@@ -1,17 +1,16 @@
-"""Runs the onnx package's official node tests through `microtome run`, and judges each."""
+"""Runs the onnx package's official node tests in a session, with every input as data."""
 
 import enum
-import re
 import warnings
 from dataclasses import dataclass
 from fnmatch import fnmatch
-from pathlib import Path
+from functools import partial
 
 import numpy as np
-import onnx
+import onnxruntime
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
-from program import Program, input_flags
+from onnx.backend.test.case.test_case import TestCase
 
 PLAIN_TYPES = {
     TensorProto.FLOAT,
@@ -19,13 +18,15 @@ PLAIN_TYPES = {
     *(getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)),
 }
 
+# What these expect is one draw of NumPy's generator.
+RANDOM = "test_bernoulli"
+
 
 class Verdict(enum.Enum):
     PASSED = enum.auto()
     REFUSED = enum.auto()
     ROUNDED = enum.auto()
     WRONG = enum.auto()
-    CRASHED = enum.auto()
 
 
 @dataclass
@@ -40,6 +41,10 @@ class Rounding:
 
 
 ROUNDINGS = [
+    Rounding(
+        "test_basic_deform_conv_with_padding",
+        "a rounded coordinate gives a pixel a weight of 2e-7, where the exact answer is 0.",
+    ),
     Rounding(
         "test_dft_inverse*",
         "the expected values hold rounding noise of 2e-7 where the exact answer is 0.",
@@ -64,25 +69,34 @@ class Result:
     is_plain: bool
     verdict: Verdict
     message: str
-    # The model as the device saw it, if it passed.
-    loaded_model: Path | None
+    case: TestCase
 
 
 def all_cases():
     # The generators overflow and divide by zero on purpose.
     with warnings.catch_warnings(action="ignore"):
-        return collect_testcases(None)
+        return [case for case in collect_testcases(None) if not case.name.startswith(RANDOM)]
 
 
-def run_case(executable, folder, case, vf=None):
-    folder = folder / case.name
-    folder.mkdir()
+def run_case(package, case, **placement):
+    refusals = package.Unsupported, package.InvalidModel
+    return judge(case, partial(package.InferenceSession, **placement), refusals)
+
+
+def run_case_in_onnx_runtime(case):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return judge(case, partial(onnxruntime.InferenceSession, sess_options=options), Exception)
+
+
+def judge(case, open_session, refusals):
     graph = case.model.graph
-    verdict, message = Verdict.PASSED, ""
-
-    for inputs, expected in case.data_sets:
-        if verdict is Verdict.PASSED:
-            verdict, message = judge(Program(executable, folder, vf), case, inputs, expected)
+    try:
+        verdict, message = run_data_sets(case, open_session(case.model.SerializeToString()))
+    except refusals as refusal:
+        verdict, message = Verdict.REFUSED, str(refusal)
+    except Exception as error:
+        verdict, message = Verdict.WRONG, repr(error)
 
     types = {port.type.tensor_type.elem_type for port in [*graph.input, *graph.output]}
     return Result(
@@ -92,50 +106,33 @@ def run_case(executable, folder, case, vf=None):
         is_plain=types <= PLAIN_TYPES,
         verdict=verdict,
         message=message,
-        loaded_model=folder / "loaded.onnx" if verdict is Verdict.PASSED else None,
+        case=case,
     )
 
 
-def judge(microtome, case, inputs, expected):
-    graph = case.model.graph
-    tensors = [as_proto(value, port.name) for port, value in zip(graph.input, inputs, strict=False)]
-    files = [
-        microtome.write(f"input{index}.pb", tensor.SerializeToString())
-        for index, tensor in enumerate(tensors)
-    ]
-    output = microtome.folder / "output.npz"
-    model = microtome.write_model(case.model)
-    flags = ["--output", output, *microtome.place(inline=True)]
-    result = microtome.call("run", model, *input_flags(files), *flags)
-
-    if result.returncode != 0:
-        is_orderly = result.returncode == 1 and "panicked" not in result.stderr
-        return Verdict.REFUSED if is_orderly else Verdict.CRASHED, result.stderr
-
-    with np.load(output) as archive:
-        actual = [archive[port.name] for port in graph.output]
-    if difference := differences(actual, expected, case, case.atol):
-        is_excused = any(fnmatch(case.name, each.pattern) for each in ROUNDINGS)
-        if is_excused and not differences(
-            actual, expected, case, 2 * np.finfo(actual[0].dtype).eps
-        ):
-            return Verdict.ROUNDED, difference
-        return Verdict.WRONG, f"{difference}\n{microtome.last_command}"
-
-    loaded = onnx.load(model)
-    bound = re.findall(r'input "(.*)" is bound', result.stderr)
-    loaded.graph.initializer.extend(tensor for tensor in tensors if tensor.name in bound)
-    onnx.save(loaded, microtome.folder / "loaded.onnx")
+def run_data_sets(case, session):
+    for inputs, expected in case.data_sets:
+        actual = session.run(None, feed_of(case, inputs))
+        if difference := differences(actual, expected, case, case.atol):
+            is_excused = any(fnmatch(case.name, each.pattern) for each in ROUNDINGS)
+            if is_excused and not differences(
+                actual, expected, case, 2 * np.finfo(actual[0].dtype).eps
+            ):
+                return Verdict.ROUNDED, difference
+            return Verdict.WRONG, difference
     return Verdict.PASSED, ""
 
 
-def as_proto(value, name):
-    """A sequence or an absent optional becomes an empty tensor: its model is refused anyway."""
+def feed_of(case, inputs):
+    ports = zip(case.model.graph.input, inputs, strict=False)
+    return {port.name: as_array(value) for port, value in ports}
+
+
+def as_array(value):
+    """Sequences and absent optionals stay as they are."""
     if isinstance(value, TensorProto):
-        value = numpy_helper.to_array(value)
-    if value is None or isinstance(value, list):
-        value = np.zeros(0, np.float32)
-    return numpy_helper.from_array(np.asarray(value), name)
+        return numpy_helper.to_array(value)
+    return value if value is None or isinstance(value, list) else np.asarray(value)
 
 
 def differences(actual, expected, case, absolute):
@@ -149,16 +146,18 @@ def differences(actual, expected, case, absolute):
 
 def compare(actual, expected, relative, absolute):
     """Applies the tolerances of the onnx package's own test runner."""
-    if isinstance(expected, TensorProto):
-        expected = numpy_helper.to_array(expected)
-    expected = np.asarray(expected)
+    expected = as_array(expected)
+    if not isinstance(expected, np.ndarray):
+        for found, wanted in zip(actual or [], expected or [], strict=True):
+            compare(found, wanted, relative, absolute)
+        return
     if expected.dtype.name == "bfloat16":
         relative = max(relative, 2**-6)
 
     if expected.dtype.kind in "OU":
         actual, expected = actual.astype(object), expected.astype(object)
-    elif expected.dtype.name.startswith(("bfloat16", "float8")):
-        expected = expected.astype(np.float32)
+    elif expected.dtype.type.__module__ == "ml_dtypes" and actual.dtype == expected.dtype:
+        actual, expected = actual.astype(np.float32), expected.astype(np.float32)
 
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (
         f"got {actual.dtype} {actual.shape}, expected {expected.dtype} {expected.shape}"

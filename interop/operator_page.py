@@ -1,10 +1,13 @@
 """Writes docs/operators.md from the results of the official node tests."""
 
+import copy
 import subprocess
 from collections import Counter
 
 import onnx
-from node_cases import Verdict
+from node_cases import Verdict, feed_of
+
+STAGED = "no single graph"
 
 PAGE = """\
 # Operators
@@ -12,7 +15,8 @@ PAGE = """\
 <!-- Generated: MICROTOME_UPDATE=1 pytest interop/test_node_cases.py -->
 
 The onnx package ({version}) generates the standard's own tests of single operators. Each runs
-through `microtome run`, and either gives the expected answer or is refused by name.
+through the Python package with every input fed as data, and either gives the expected answer or is
+refused by name. Those of `Bernoulli` are left out, since they expect one draw of NumPy's generator.
 
 | tests | in all | pass | refused | [differ by rounding](#rounding) |
 |---|---|---|---|---|
@@ -43,13 +47,12 @@ These miss the tolerance of their test, and do not count as passing:
 """
 
 
-def render(results, lowers, roundings):
+def render(results, gpu_answers, lowers, roundings):
     """`lowers` is the program that asks the GPU back end."""
     supported = ask(lowers, "--operators")
     own = [each for each in results if not each.is_expanded]
     passed = [each for each in own if each.verdict is Verdict.PASSED]
-    answers = ask(lowers, lines=[each.loaded_model for each in passed])
-    on_gpu = [each for each, answer in zip(passed, answers, strict=True) if answer == "yes"]
+    on_gpu = [each for each, answer in gpu_answers if answer == "yes"]
 
     counts = [
         Counter(operator for each in group for operator in each.operators)
@@ -75,6 +78,28 @@ def render(results, lowers, roundings):
         missing=" ".join(f"`{name}`" for name in sorted(standard - set(supported))),
         rounded="\n".join(f"- `{each.pattern}`: {each.reason}" for each in roundings),
     )
+
+
+def ask_gpu(lowers, results, folder):
+    """Each result, with `yes` or the GPU back end's refusal of its model.
+
+    A model that runs in stages is asked about again, with the inputs that may decide its shapes as
+    weights: all but the first. If it still has stages, its operator runs on the host.
+    """
+
+    def save(case, weights):
+        model = copy.deepcopy(case.model)
+        for name, array in list(feed_of(case, case.data_sets[0][0]).items())[1:] if weights else []:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+        onnx.save(model, folder / f"{case.name}.onnx")
+        return folder / f"{case.name}.onnx"
+
+    answers = dict.fromkeys(range(len(results)), STAGED)
+    for weights in False, True:
+        staged = [index for index, answer in answers.items() if STAGED in answer]
+        paths = [save(results[index].case, weights) for index in staged]
+        answers.update(zip(staged, ask(lowers, lines=paths), strict=True))
+    return [(results[index], "yes" if STAGED in text else text) for index, text in answers.items()]
 
 
 def ask(program, *arguments, lines=()):

@@ -223,6 +223,9 @@ pub struct PreparePlan {
     /// Whether the room that an output does not use may be left as it was, instead of being zeroed.
     #[prost(bool, tag = "4")]
     pub is_unpadded: bool,
+    /// The positions of the outputs that nobody will read. The plan may make them empty.
+    #[prost(uint32, repeated, tag = "5")]
+    pub skipped_outputs: Vec<u32>,
 }
 
 /// The `int64` numbers that a plan's output of lengths has for each other output: its rank, and then

@@ -10,6 +10,16 @@ use crate::evaluate::Folder;
 use crate::ir::{Constant, Graph, Length, Node, Op, TensorType, ValueId, View};
 
 pub fn bind(source: &Graph<Length>, symbols: &[Option<i64>], folder: Folder) -> Result<Graph> {
+    bind_without(source, symbols, &[], folder)
+}
+
+/// The same with an empty tensor for each of the `skipped` outputs, so that nothing computes them.
+pub fn bind_without(
+    source: &Graph<Length>,
+    symbols: &[Option<i64>],
+    skipped: &[usize],
+    folder: Folder,
+) -> Result<Graph> {
     let mut binder = Binder {
         source,
         symbols,
@@ -31,13 +41,19 @@ pub fn bind(source: &Graph<Length>, symbols: &[Option<i64>], folder: Folder) -> 
             })?;
         binder.bound[node.output.0] = Some(value);
     }
-    for &output in source.outputs() {
-        binder.output(output)?;
+    for (index, &output) in source.outputs().iter().enumerate() {
+        let value = if skipped.contains(&index) {
+            let empty = TensorType::new(source.tensor_type(output).element_type, [0]);
+            binder.constant(binder.folder.zeros(empty)?)?
+        } else {
+            binder.value(output)?
+        };
+        binder.output(value)?;
     }
 
     let mut graph = binder.graph;
     graph.drop_dead_values();
-    hide_float8(&mut graph);
+    hide_small_types(&mut graph);
     Ok(graph)
 }
 
@@ -145,8 +161,7 @@ impl Binder<'_> {
     }
 
     /// Adds an output, as a copy if it is a constant, an input or another output.
-    fn output(&mut self, value: ValueId) -> Result<()> {
-        let mut output = self.value(value)?;
+    fn output(&mut self, mut output: ValueId) -> Result<()> {
         let graph = &mut self.graph;
         let storage = graph.storage(output);
         let is_taken = graph.outputs.iter().any(|&it| graph.storage(it) == storage);
@@ -164,10 +179,11 @@ impl Binder<'_> {
     }
 }
 
-/// Makes plain bytes of the 8-bit floats, which by now are only moved and looked up.
-fn hide_float8(graph: &mut Graph) {
+/// Makes plain bytes of the 8-bit floats and the narrow integers, which by now are only moved and looked up.
+fn hide_small_types(graph: &mut Graph) {
     for value in &mut graph.values {
-        if Float8::of(value.tensor_type.element_type).is_some() {
+        let element_type = value.tensor_type.element_type;
+        if Float8::of(element_type).is_some() || element_type.is_sub_byte() {
             value.tensor_type.element_type = ElementType::U8;
             if let Some(constant) = &mut value.constant {
                 constant.tensor_type.element_type = ElementType::U8;

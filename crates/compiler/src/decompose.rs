@@ -28,6 +28,9 @@ pub fn decompose(graph: &Graph, unwanted: impl Fn(&Node) -> bool) -> Result<Opti
         emitter.origin = node.origins.first().cloned();
         copies[node.output.0] = match &node.op {
             Op::Attention(op) if unwanted(node) => emitter.spell_out_attention(op, &inputs)?,
+            Op::BlockDense(layer) if unwanted(node) => {
+                emitter.spell_out_blocks(layer, inputs[0])?
+            }
             op => {
                 let tensor_type = graph.tensor_type(node.output).into();
                 (emitter.graph).add_node(op.clone(), inputs, tensor_type, node.origins.clone())?

@@ -11,7 +11,7 @@ use crate::evaluate::{Cache, Folder};
 use crate::import::{Body, Source, Variants, Whole};
 use crate::ir::{Constant, Length, TensorType};
 use crate::onnx::File;
-use crate::operators::catalogue;
+use crate::operators::{Generators, catalogue};
 use crate::program::{self, Program};
 use crate::rewrite::rows::Proof;
 use crate::run::{Device, Run, Stages};
@@ -52,6 +52,7 @@ pub struct Model {
     cache: Cache,
     /// Usually there is one, which serves every shape.
     imports: Variants<Whole>,
+    generators: Generators,
     budget: Budget,
 }
 
@@ -80,6 +81,7 @@ impl Model {
             weights,
             cache: Cache::default(),
             imports: Variants::default(),
+            generators: Generators::default(),
             budget: budget.clone(),
         };
         let declared = model.program.outputs.iter();
@@ -181,17 +183,23 @@ impl Model {
 
     /// The model for one row, given the shape of each input.
     pub fn binding(&self, shapes: &[Vec<usize>]) -> Result<Binding> {
+        self.binding_without(shapes, &[])
+    }
+
+    /// The same without the work for the `skipped` outputs, which are then empty. A model in stages
+    /// still computes them.
+    pub fn binding_without(&self, shapes: &[Vec<usize>], skipped: &[usize]) -> Result<Binding> {
         self.check_shapes(shapes)?;
-        match self.bind_checked(shapes) {
+        match self.bind_checked(shapes, skipped) {
             Err(error) if error.kind() == crate::ErrorKind::OutOfMemory => {
                 self.imports.trim(1);
-                self.bind_checked(shapes)
+                self.bind_checked(shapes, skipped)
             }
             binding => binding,
         }
     }
 
-    fn bind_checked(&self, shapes: &[Vec<usize>]) -> Result<Binding> {
+    fn bind_checked(&self, shapes: &[Vec<usize>], skipped: &[usize]) -> Result<Binding> {
         let admit = |whole: &Whole| whole.guard.admit_shapes(shapes);
         let (whole, symbols) = match self.imports.find(admit) {
             Some(found) => found,
@@ -231,7 +239,12 @@ impl Model {
         let covers = |proof: &Proof| proof.covers(&whole.guard.conditions, &symbols);
         self.cache.forget_dropped();
         Ok(Binding::Graph {
-            graph: bind::bind(graph, &symbols, Folder::new(&self.cache, &self.budget))?,
+            graph: bind::bind_without(
+                graph,
+                &symbols,
+                skipped,
+                Folder::new(&self.cache, &self.budget),
+            )?,
             rows_stack: is_one_row && proof.as_ref().is_some_and(covers),
         })
     }
@@ -265,6 +278,7 @@ impl Model {
             weights: &self.weights,
             cache: &self.cache,
             budget: &self.budget,
+            generators: &self.generators,
         }
     }
 

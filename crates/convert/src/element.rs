@@ -45,10 +45,18 @@ pub enum ElementType {
     F8E5M2 = 19,
     /// An 8-bit float with 5 bits of exponent, no infinity and no negative zero.
     F8E5M2Fnuz = 20,
+    /// 4-bit unsigned integer, in the low bits of a byte.
+    U4 = 21,
+    /// 4-bit signed integer, in the low bits of a byte.
+    I4 = 22,
+    /// 2-bit unsigned integer, in the low bits of a byte.
+    U2 = 25,
+    /// 2-bit signed integer, in the low bits of a byte.
+    I2 = 26,
 }
 
 impl ElementType {
-    const ALL: [Self; 17] = [
+    const ALL: [Self; 21] = [
         Self::F32,
         Self::U8,
         Self::I8,
@@ -66,6 +74,10 @@ impl ElementType {
         Self::F8E4M3Fnuz,
         Self::F8E5M2,
         Self::F8E5M2Fnuz,
+        Self::U4,
+        Self::I4,
+        Self::U2,
+        Self::I2,
     ];
 
     /// The type that ONNX's `TensorProto.DataType` numbers `code`.
@@ -83,9 +95,33 @@ impl ElementType {
         match self {
             Self::U8 | Self::I8 | Self::Bool => 1,
             Self::F8E4M3Fn | Self::F8E4M3Fnuz | Self::F8E5M2 | Self::F8E5M2Fnuz => 1,
+            Self::U4 | Self::I4 | Self::U2 | Self::I2 => 1,
             Self::U16 | Self::I16 | Self::F16 | Self::Bf16 => 2,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F64 | Self::I64 | Self::U64 => 8,
+        }
+    }
+
+    /// Bits in one element. Only an ONNX file packs several elements into a byte.
+    pub const fn bits(self) -> usize {
+        match self {
+            Self::U4 | Self::I4 => 4,
+            Self::U2 | Self::I2 => 2,
+            _ => 8 * self.size(),
+        }
+    }
+
+    /// Whether an element has fewer bits than its byte.
+    pub const fn is_sub_byte(self) -> bool {
+        self.bits() < 8
+    }
+
+    /// The `i8` or `u8` that the low [`bits`](Self::bits) of `byte` stand for.
+    pub const fn extend(self, byte: u8) -> u8 {
+        let spare = 8usize.saturating_sub(self.bits());
+        match self {
+            Self::I4 | Self::I2 => ((byte << spare).cast_signed() >> spare).cast_unsigned(),
+            _ => byte << spare >> spare,
         }
     }
 
@@ -116,6 +152,10 @@ impl fmt::Display for ElementType {
             Self::F8E4M3Fnuz => "float8_e4m3fnuz",
             Self::F8E5M2 => "float8_e5m2",
             Self::F8E5M2Fnuz => "float8_e5m2fnuz",
+            Self::U4 => "uint4",
+            Self::I4 => "int4",
+            Self::U2 => "uint2",
+            Self::I2 => "int2",
         })
     }
 }

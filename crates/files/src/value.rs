@@ -35,9 +35,10 @@ impl Value {
             ElementType::F64 => Self::Double(f64::from_le_bytes(word)),
             _ if let Some(format) = Float8::of(element_type) => Self::Single(format.decode(a)),
             _ if is_signed(element_type) => {
-                let spare_bits = 64 - 8 * bytes.len();
+                let spare_bits = 64 - element_type.bits();
                 Self::Integer((i64::from_le_bytes(word) << spare_bits >> spare_bits).into())
             }
+            _ if element_type.is_sub_byte() => Self::Integer(element_type.extend(a).into()),
             _ => Self::Integer(u64::from_le_bytes(word).into()),
         }
     }
@@ -101,7 +102,7 @@ impl Value {
             _ => bail!("is not a whole number, which {element_type} needs"),
         };
 
-        let bits = 8 * element_type.size();
+        let bits = element_type.bits();
         let (lowest, highest) = match element_type {
             ElementType::Bool => (0, 1),
             _ if is_signed(element_type) => (-(1 << (bits - 1)), (1 << (bits - 1)) - 1),
@@ -130,8 +131,8 @@ impl fmt::Display for Value {
 }
 
 fn is_signed(element_type: ElementType) -> bool {
-    use ElementType::{I8, I16, I32, I64};
-    matches!(element_type, I8 | I16 | I32 | I64)
+    use ElementType::{I2, I4, I8, I16, I32, I64};
+    matches!(element_type, I2 | I4 | I8 | I16 | I32 | I64)
 }
 
 /// Narrows to the neighbour with an odd last bit, so that a second rounding meets no false tie.

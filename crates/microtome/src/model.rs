@@ -87,13 +87,14 @@ impl Model {
         shapes: &[impl AsRef<[usize]>],
         capacities: &[usize],
     ) -> Result<Plan> {
-        self.prepare_plan(shapes, capacities, Padding::Zeros)
+        self.prepare_plan(shapes, capacities, &[], Padding::Zeros)
     }
 
     pub(crate) fn prepare_plan(
         &self,
         shapes: &[impl AsRef<[usize]>],
         capacities: &[usize],
+        skipped_outputs: &[u32],
         padding: Padding,
     ) -> Result<Plan> {
         let inputs = shapes
@@ -108,6 +109,7 @@ impl Model {
                 inputs,
                 capacities: capacities.iter().map(|&it| it as u64).collect(),
                 is_unpadded: padding == Padding::None,
+                skipped_outputs: skipped_outputs.to_vec(),
             }))?
         else {
             return Err(unexpected_reply());
@@ -130,6 +132,7 @@ impl Model {
             ),
             rows_stack: plan.rows_stack,
             has_lengths: plan.has_lengths,
+            skipped_outputs: skipped_outputs.to_vec(),
             row_ticks: u64::MAX.into(),
         })))
     }

@@ -26,6 +26,8 @@ pub(crate) struct PlanInner {
     pub outputs: Side,
     pub rows_stack: bool,
     pub has_lengths: bool,
+    /// The positions of the outputs that it need not compute.
+    pub skipped_outputs: Vec<u32>,
     /// Clock ticks that a row took when a session last ran it inline, or `u64::MAX` before that.
     pub row_ticks: AtomicU64,
 }

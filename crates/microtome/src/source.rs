@@ -8,7 +8,7 @@ use microtome_onnx::file::{self, OpenFile};
 
 use crate::closing_file::ClosingFile;
 use crate::text::{self, TextStage};
-use crate::{Error, ErrorKind, Result, label};
+use crate::{Error, ErrorKind, Result, TensorInfo, label};
 
 /// An ONNX model to load.
 #[derive(Clone)]
@@ -128,6 +128,34 @@ impl ModelSource {
             quantized_io,
             ..self
         }
+    }
+
+    /// The inputs that have an initializer. Each is a weight, unless [`Self::feeding`] names it.
+    pub fn inputs_with_defaults(&self) -> Result<Vec<TensorInfo>> {
+        let inputs = file::inputs_with_defaults(self.skeleton())?;
+        inputs.iter().map(TensorInfo::declared).collect()
+    }
+
+    /// The same model, in which these of its [`Self::inputs_with_defaults`] are inputs like any other.
+    pub fn feeding(&self, inputs: &[&str]) -> Result<Self> {
+        let known = self.inputs_with_defaults()?;
+        if let Some(name) = inputs
+            .iter()
+            .find(|&name| !known.iter().any(|it| it.name == *name))
+        {
+            return Err(Error::invalid(format!(
+                "the model has no input {name:?} with an initializer"
+            )));
+        }
+        let bytes = match &*self.contents {
+            Contents::Bytes(bytes) => file::without_defaults(bytes, inputs)?,
+            Contents::File(file, _) => file::without_defaults(&read_whole(file)?, inputs)?,
+        };
+        Ok(Self {
+            contents: Arc::new(Contents::Bytes(bytes)),
+            parts: Arc::default(),
+            ..self.clone()
+        })
     }
 
     /// The files that it was read from: the model's own, and then those of its external weights.

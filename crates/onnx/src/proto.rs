@@ -12,6 +12,7 @@ use crate::{Result, ensure};
 /// The numbers of the fields that are also read without decoding.
 pub mod field {
     pub mod model {
+        pub const IR_VERSION: u32 = 1;
         pub const GRAPH: u32 = 7;
         pub const FUNCTION: u32 = 25;
     }

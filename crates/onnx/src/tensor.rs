@@ -20,8 +20,7 @@ pub fn element_type(code: i64) -> Result<ElementType> {
         8 => bail!(Unsupported, "string tensors are not supported here"),
         14 | 15 => bail!(Unsupported, "complex tensors are not supported"),
         24 => bail!(Unsupported, "float8e8m0 tensors are not supported"),
-        21..=23 => bail!(Unsupported, "4-bit tensors are not supported"),
-        25 | 26 => bail!(Unsupported, "2-bit tensors are not supported"),
+        23 => bail!(Unsupported, "float4e2m1 tensors are not supported"),
         _ => bail!(Unsupported, "ONNX element type {code} is not supported"),
     }
 }
@@ -67,7 +66,7 @@ pub struct Stored<'a> {
 /// As many elements as a tensor's shape says, as its file holds them.
 pub struct Elements<'a> {
     bytes: &'a [u8],
-    size: usize,
+    element_type: ElementType,
     /// Narrow types are stored in wider fields, whose low bytes come first.
     stored_size: usize,
 }
@@ -85,6 +84,11 @@ impl<'a> Stored<'a> {
     /// The size of its elements in memory.
     pub fn bytes(&self) -> usize {
         self.shape.iter().product::<usize>() * self.element_type.size()
+    }
+
+    /// Their size as raw data, in which those of fewer than 8 bits are packed.
+    pub fn raw_bytes(&self) -> usize {
+        (self.shape.iter().product::<usize>() * self.element_type.bits()).div_ceil(8)
     }
 
     /// Its elements, from whichever field holds them or from the raw data that was `lifted` out of it.
@@ -105,7 +109,7 @@ impl<'a> Stored<'a> {
             ElementType::U32 | ElementType::U64 => (tensor.uint64_data.as_bytes(), 8),
             _ => (tensor.int32_data.as_bytes(), 4),
         };
-        let (held, needed) = (bytes.len(), self.bytes() / size * stored_size);
+        let (held, needed) = (bytes.len(), self.raw_bytes() / size * stored_size);
         ensure!(
             held == needed,
             InvalidModel,
@@ -113,7 +117,7 @@ impl<'a> Stored<'a> {
         );
         Ok(Elements {
             bytes,
-            size,
+            element_type: self.element_type,
             stored_size,
         })
     }
@@ -129,12 +133,20 @@ impl fmt::Display for Stored<'_> {
 impl Elements<'_> {
     /// Fills [`Stored::bytes`] bytes.
     pub fn copy_to(&self, bytes: &mut [u8]) {
-        if self.size == self.stored_size {
-            return bytes.copy_from_slice(self.bytes);
-        }
-        let stored = self.bytes.chunks_exact(self.stored_size);
-        for (element, wide) in bytes.chunks_exact_mut(self.size).zip(stored) {
-            element.copy_from_slice(&wide[..self.size]);
+        let (element_type, stored) = (self.element_type, self.bytes.chunks_exact(self.stored_size));
+        let (size, bits) = (element_type.size(), element_type.bits());
+        if element_type.is_sub_byte() {
+            for (elements, packed) in bytes.chunks_mut(8 / bits).zip(stored) {
+                for (index, element) in elements.iter_mut().enumerate() {
+                    *element = element_type.extend(packed[0] >> (index * bits));
+                }
+            }
+        } else if size == self.stored_size {
+            bytes.copy_from_slice(self.bytes);
+        } else {
+            for (element, wide) in bytes.chunks_exact_mut(size).zip(stored) {
+                element.copy_from_slice(&wide[..size]);
+            }
         }
     }
 }

@@ -119,7 +119,7 @@ pub fn describe<'py>(py: Python<'py>, ports: &[Port]) -> PyResult<Vec<Bound<'py,
 }
 
 impl Port {
-    fn new(py: Python<'_>, info: &TensorInfo, strings: &Vocabulary) -> PyResult<Self> {
+    pub fn new(py: Python<'_>, info: &TensorInfo, strings: &Vocabulary) -> PyResult<Self> {
         let holds_strings = strings.covers(&info.name);
         let name = if holds_strings {
             "object".to_owned()

@@ -63,13 +63,12 @@ impl Session {
             Ok(tensor)
         })?;
 
-        let outputs = self.compute(py, &inputs, run_options.as_ref())?;
+        let outputs = self.compute(py, &wanted, &inputs, run_options.as_ref())?;
 
         let list = PyList::empty(py);
         let all = 0..if wanted.is_empty() { outputs.len() } else { 0 };
-        for index in all.chain(wanted) {
-            let (port, tensor) = (&self.ports.outputs[index], &outputs[index]);
-            list.append(port.give_tensor(py, tensor)?)?;
+        for (index, tensor) in all.chain(wanted).zip(&outputs) {
+            list.append(self.ports.outputs[index].give_tensor(py, tensor)?)?;
         }
         Ok(list)
     }
@@ -106,6 +105,7 @@ impl Session {
     fn compute(
         &self,
         py: Python<'_>,
+        wanted: &[usize],
         inputs: &[Tensor],
         run_options: Option<&Py<PyAny>>,
     ) -> PyResult<Vec<Tensor>> {
@@ -121,7 +121,10 @@ impl Session {
             }
             reason.is_ok()
         };
-        let outputs = py.detach(|| self.session.run_while(inputs, keep_going));
+        let outputs = py.detach(|| match wanted {
+            [] => self.session.run_while(inputs, keep_going),
+            _ => self.session.run_for(wanted, inputs, keep_going),
+        });
         reason.and_then(|()| outputs.or_raise())
     }
 }

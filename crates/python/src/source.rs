@@ -11,6 +11,7 @@ use pyo3::types::{PyByteArray, PyBytes, PyMemoryView};
 
 use crate::description;
 use crate::errors::OrRaise;
+use crate::ports::{self, Port};
 use crate::telemetry::Record;
 use crate::waiting::interruptibly;
 
@@ -45,6 +46,28 @@ impl Source {
         Ok(Self {
             model: Arc::new(model),
         })
+    }
+
+    /// The inputs that have an initializer, each a `microtome.NodeArg`.
+    fn inputs_with_defaults<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let inputs = self.model.inputs_with_defaults().or_raise()?;
+        let strings = self.model.vocabulary().or_raise()?;
+        let ports = inputs.iter().map(|info| Port::new(py, info, &strings));
+        ports::describe(py, &ports.collect::<PyResult<Vec<_>>>()?)
+    }
+
+    /// The same model, in which those of these names must be fed.
+    fn feeding(&self, py: Python<'_>, inputs: Vec<String>) -> PyResult<Self> {
+        let names: Vec<_> = inputs.iter().map(String::as_str).collect();
+        let model = py.detach(|| self.model.feeding(&names)).or_raise()?;
+        Ok(Self {
+            model: Arc::new(model),
+        })
+    }
+
+    fn names_with_defaults(&self) -> PyResult<Vec<String>> {
+        let inputs = self.model.inputs_with_defaults().or_raise()?;
+        Ok(inputs.into_iter().map(|input| input.name).collect())
     }
 
     /// The fields of a `microtome.ModelMetadata`.

@@ -172,7 +172,7 @@ impl Emitter<'_> {
     }
 
     /// `[.., H, Q, K]` times `[.., G, K, N]`. The heads of a group are one long matrix.
-    fn grouped_product(&mut self, left: ValueId, right: ValueId) -> Result<ValueId> {
+    pub fn grouped_product(&mut self, left: ValueId, right: ValueId) -> Result<ValueId> {
         let (mut result, mut grouped) = (self.shape(left), self.shape(right));
         let rank = result.len();
         let size = self.group_size(&result[rank - 3], &grouped[rank - 3])?;

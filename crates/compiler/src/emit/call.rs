@@ -3,13 +3,14 @@
 use super::Emitter;
 use crate::error::{Result, bail, ensure};
 use crate::ir::{Length, MAX_ELEMENTS, ValueId};
-use crate::program::{Attributes, Step};
+use crate::program::{Attributes, Slot, Step};
 
 pub struct Call<'a> {
     pub step: &'a Step,
     pub attributes: &'a Attributes,
     pub opset: i64,
     pub inputs: Vec<Option<ValueId>>,
+    pub outputs: &'a [Option<Slot>],
 }
 
 impl<'a> Call<'a> {
@@ -19,6 +20,7 @@ impl<'a> Call<'a> {
             attributes: &step.attributes,
             opset: step.opset,
             inputs,
+            outputs: &step.outputs,
         }
     }
 
@@ -42,7 +44,7 @@ impl<'a> Call<'a> {
 
     /// Whether anything reads an output.
     pub fn wants(&self, output: usize) -> bool {
-        matches!(self.step.outputs.get(output), Some(Some(_)))
+        matches!(self.outputs.get(output), Some(Some(_)))
     }
 
     /// The attribute `axis`, as one of `rank` axes.

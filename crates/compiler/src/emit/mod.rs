@@ -2,12 +2,14 @@
 //! expressions, and folds those that follow from constants and lengths.
 
 mod attention;
+mod blocks;
 mod call;
 mod float8;
 mod lengths;
 mod norms;
 mod numeric;
 mod reshape;
+mod sub_byte;
 mod symbols;
 mod unsigned;
 
@@ -17,6 +19,7 @@ use std::rc::Rc;
 use microtome_convert::{Element, ElementType};
 
 pub use self::attention::Scoring;
+pub use self::blocks::BlockMatrix;
 pub use self::call::{Call, axis_among, length};
 pub use self::lengths::MAX_EXPRESSIONS;
 pub use self::reshape::strides_of;
@@ -213,6 +216,17 @@ impl<'a> Emitter<'a> {
         let (id, value) = (constant.id, self.constant(constant)?);
         self.literals.insert(id, value);
         Ok(value)
+    }
+
+    /// An `F32` weight whose elements `fill` writes when they are read. Imports with an equal `recipe` share it.
+    pub fn derived_weight(
+        &mut self,
+        recipe: impl std::hash::Hash,
+        shape: &[usize],
+        fill: impl Fn(&mut [f32]) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<ValueId> {
+        let weight = self.folder.derive(recipe, shape, fill)?;
+        self.constant(weight)
     }
 
     pub fn vector<T: Element>(&mut self, elements: &[T]) -> Result<ValueId> {

@@ -11,6 +11,13 @@ impl Emitter<'_> {
         if self.element_type(x) == to {
             return Ok(x);
         }
+        if self.element_type(x).is_sub_byte() {
+            let wide = self.widen_sub_byte(x)?;
+            return self.cast(wide, to);
+        }
+        if to.is_sub_byte() {
+            return self.narrow_to_sub_byte(x, to);
+        }
         if let Some(format) = Float8::of(self.element_type(x)) {
             let wide = self.decode_float8(x, format)?;
             return self.cast(wide, to);

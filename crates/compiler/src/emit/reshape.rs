@@ -134,6 +134,27 @@ impl Emitter<'_> {
         self.view(x, 0, shape, &strides)
     }
 
+    /// The first `length` entries of `axis`, once each has been repeated `times` over.
+    pub fn repeat_each(
+        &mut self,
+        x: ValueId,
+        axis: usize,
+        times: usize,
+        length: &Length,
+    ) -> Result<ValueId> {
+        let (mut shape, [outer, size, inner]) = (self.shape(x), self.around(x, axis));
+        shape[axis] = &size * times;
+        ensure!(
+            self.at_most(length, &shape[axis]),
+            InvalidShape,
+            "{size} blocks of {times} do not cover a length of {length}"
+        );
+        let once = self.reshape(x, &super::shape![&outer, &size, 1, &inner])?;
+        let repeated = self.expand(once, &super::shape![outer, size, times, inner])?;
+        let repeated = self.reshape(repeated, &shape)?;
+        self.narrow(repeated, axis, 0, length)
+    }
+
     pub fn check_broadcasts(&self, x: ValueId, shape: &[impl IntoLength]) -> Result<()> {
         let (own, shape) = (self.shape(x), to_shape(shape));
         let mut pairs = own.iter().rev().zip(shape.iter().rev());

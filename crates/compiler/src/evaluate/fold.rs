@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::atomic::AtomicBool;
 
 use microtome_convert::Element;
+use zerocopy::FromBytes;
 
 use super::{Cache, Evaluator, Stop};
 use crate::error::{Result, bail, ensure};
@@ -85,6 +86,27 @@ impl<'a> Folder<'a> {
         let id = ConstantId::of(("zeros", tensor_type.bytes()));
         self.share(id, tensor_type, |tensor_type| {
             Buffer::zeroed(tensor_type.bytes(), self.budget, "a constant").map(Into::into)
+        })
+    }
+
+    /// An `F32` weight that `recipe` determines, whose elements `fill` writes when they are read.
+    pub fn derive(
+        &self,
+        recipe: impl Hash,
+        shape: &[usize],
+        fill: impl Fn(&mut [f32]) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<Constant> {
+        let tensor_type = TensorType::checked(f32::TYPE, shape.to_vec())?;
+        let write = move |bytes: &mut [u8], _: &Budget| {
+            fill(FromBytes::mut_from_bytes(bytes).expect("a buffer is aligned"))
+        };
+        let id = ConstantId::of((recipe, shape));
+        self.share(id, tensor_type, |tensor_type| {
+            Ok(Contents::lazy(
+                tensor_type.bytes(),
+                self.budget,
+                Box::new(write),
+            ))
         })
     }
 

@@ -238,6 +238,7 @@ impl<'a> Frame<'a> {
                     inputs: &tensors,
                     budget: self.graph.budget,
                     cancelled: &false.into(),
+                    generators: self.source.generators,
                 })?;
                 let constant = |tensor: Tensor| self.graph.constant(tensor.elements);
                 return outputs.into_iter().map(constant).collect();

@@ -29,6 +29,7 @@ use crate::Budget;
 use crate::error::{Error, ErrorKind, Need};
 use crate::evaluate::Cache;
 use crate::ir::{Constant, Label};
+use crate::operators::Generators;
 use crate::program::{Program, Slot};
 
 /// What every import of one model shares.
@@ -39,6 +40,7 @@ pub struct Source<'a> {
     pub weights: &'a [Constant],
     pub cache: &'a Cache,
     pub budget: &'a Budget,
+    pub generators: &'a Generators,
 }
 
 /// What earlier attempts at one import have shown must be known.

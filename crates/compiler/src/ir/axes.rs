@@ -32,6 +32,7 @@ impl Op {
             Self::Standardize { .. }
             | Self::RmsNorm { .. }
             | Self::Dense(_)
+            | Self::BlockDense(_)
             | Self::QuantizedDense(_) => same_unless(output_rank - 1),
             Self::Attention(_) => (axis + 2 < output_rank).then_some(axis),
             Self::MatMul => same_unless(output_rank - 1 - index),

@@ -31,7 +31,7 @@ pub(crate) struct Contents {
 }
 
 /// Writes the bytes of a weight, and charges the budget for what it needs meanwhile.
-pub(super) type Restore = Box<dyn Fn(&mut [u8], &Budget) -> Result<()> + Send + Sync>;
+pub(crate) type Restore = Box<dyn Fn(&mut [u8], &Budget) -> Result<()> + Send + Sync>;
 
 /// Bytes that nobody has asked to keep.
 struct Pending {
@@ -47,7 +47,7 @@ enum Origin {
     },
     /// A large weight, as the file had it.
     Held(Arc<Buffer>),
-    /// Such a weight, of which only a back end has a copy.
+    /// Such a weight, of which only a back end has a copy, or one that is made when it is read.
     Entrusted(Restore),
 }
 
@@ -80,6 +80,19 @@ impl Contents {
             return buffer.into();
         }
         let origin = Origin::Held(Arc::new(buffer));
+        Self::waiting(
+            Pending {
+                origin,
+                length,
+                budget,
+            },
+            0,
+        )
+    }
+
+    /// Bytes that `write` makes whenever they are read.
+    pub fn lazy(length: usize, budget: &Budget, write: Restore) -> Self {
+        let (origin, budget) = (Origin::Entrusted(write), budget.clone());
         Self::waiting(
             Pending {
                 origin,

@@ -31,7 +31,9 @@ pub fn constant(
 
     let tensor_type = TensorType::new(stored.element_type, &stored.shape[..]);
     match lifted {
-        Some(buffer) => Ok(Constant::owning(tensor_type, buffer)),
-        None => Constant::unique(tensor_type, budget, |bytes| elements.copy_to(bytes)),
+        Some(buffer) if !stored.element_type.is_sub_byte() => {
+            Ok(Constant::owning(tensor_type, buffer))
+        }
+        _ => Constant::unique(tensor_type, budget, |bytes| elements.copy_to(bytes)),
     }
 }

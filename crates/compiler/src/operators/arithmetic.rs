@@ -20,6 +20,8 @@ pub const OPERATORS: &[Operator] = &[
     Operator::new("Cos", 1, |graph, call| unary(graph, call, Unary::Cos)),
     Operator::new("Div", 2, |graph, call| binary(graph, call, Binary::Div)),
     Operator::new("Erf", 1, |graph, call| unary(graph, call, Unary::Erf)),
+    // Keras writes this one, though the standard lacks it.
+    Operator::new("Erfc", 1, erf_complement),
     Operator::new("Exp", 1, |graph, call| unary(graph, call, Unary::Exp)),
     Operator::new("Floor", 1, |graph, call| unary(graph, call, Unary::Floor)),
     Operator::new("Log", 1, |graph, call| unary(graph, call, Unary::Log)),
@@ -70,6 +72,11 @@ fn mean(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
 
 fn reciprocal(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     Ok(vec![graph.number_with(Binary::Div, 1.0, call.input(0)?)?])
+}
+
+fn erf_complement(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    let erf = graph.unary(Unary::Erf, call.input(0)?)?;
+    Ok(vec![graph.number_with(Binary::Sub, 1.0, erf)?])
 }
 
 fn power(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {

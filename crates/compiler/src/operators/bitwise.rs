@@ -53,7 +53,7 @@ fn reinterpret(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let from = graph.element_type(x);
     let to = tensor::element_type(call.attributes.required_int("to")?)?;
     ensure!(
-        from.size() == to.size(),
+        from.size() == to.size() && !from.is_sub_byte() && !to.is_sub_byte(),
         InvalidModel,
         "{from} and {to} differ in size"
     );

@@ -1,5 +1,6 @@
 //! Convolutions.
 
+use super::patches;
 use super::prelude::*;
 use super::quantization::IntegerLayer;
 use super::window::{self, Padding};
@@ -25,7 +26,7 @@ pub const OPERATORS: &[Operator] = &[
 const DEEPEST_DIGIT_SUM: usize = 1 << 12;
 
 /// The number of groups, once the weights are known to have the input's rank and to divide by it.
-fn groups(graph: &Emitter, call: &Call, x: ValueId, weights: ValueId) -> Result<usize> {
+pub fn groups(graph: &Emitter, call: &Call, x: ValueId, weights: ValueId) -> Result<usize> {
     let (input, shape) = (graph.shape(x), graph.fixed_shape(weights)?);
     let groups = length(call.attributes.int_or("group", 1)?, "group")?;
     let fits = shape.len() == input.len() && !shape.contains(&0) && shape[0].is_multiple_of(groups);
@@ -76,6 +77,8 @@ pub fn convolve(
             groups,
         };
         graph.emit(op, &[layer.input], ElementType::F32, shape)?
+    } else if needs_patches(graph, weights) {
+        patches::convolve(graph, [x, weights], &windows, groups, &shape)?
     } else {
         let filter = graph.fixed_shape(weights)?;
         let weights = graph.weights(weights, &filter, "weight tensor")?;
@@ -91,8 +94,13 @@ pub fn convolve(
     finish(graph, y, bias, graph.element_type(x))
 }
 
+/// Whether the IR's layers, which hold constant `F32` weights, cannot take these.
+fn needs_patches(graph: &Emitter, weights: ValueId) -> bool {
+    graph.depends_on_data(weights) || graph.element_type(weights) == ElementType::F64
+}
+
 /// Adds the bias as a node of its own, which a later pass folds into the layer.
-fn finish(
+pub fn finish(
     graph: &mut Emitter,
     mut y: ValueId,
     bias: Option<ValueId>,
@@ -105,7 +113,7 @@ fn finish(
             InvalidShape,
             "its bias has {count} entries for {channels} channels"
         );
-        let bias = graph.single(bias)?;
+        let bias = graph.widen_float(bias)?;
         let bias = graph.along(bias, 1, graph.rank(y))?;
         y = graph.binary(Binary::Add, y, bias)?;
     }
@@ -220,6 +228,10 @@ fn transposed(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
         shape.push(size);
     }
 
+    if needs_patches(graph, weights) {
+        let y = patches::convolve_transposed(graph, [x, weights], &windows, groups, &shape)?;
+        return finish(graph, y, call.optional(2), graph.element_type(x));
+    }
     let weights = graph.weights(weights, &filter, "weight tensor")?;
     let op = Op::TransposedConvolution(Convolution {
         weights,

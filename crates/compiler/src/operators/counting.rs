@@ -1,7 +1,7 @@
 //! Operators whose output has a length that data decides. The host computes them between two stages.
 
 use super::prelude::*;
-use crate::ir::{Tensor, TensorType};
+use crate::ir::{Label, Tensor, TensorType};
 
 pub const OPERATORS: &[Operator] = &[
     Operator::new("Compress", 2, compressed_shape)
@@ -51,39 +51,82 @@ fn non_zero(call: &HostCall) -> Result<Vec<Tensor>> {
     Ok(vec![y.with_open_axis(1, call.label())])
 }
 
-fn compressed_shape(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
-    let (x, count) = (call.input(0)?, graph.unknown_length());
-    let mut shape = vec![count.clone()];
+/// In a survey, stands for `count` entries of the first input: see [`Entries`].
+pub fn stand_in_for_entries(graph: &mut Emitter, call: &Call, count: Length) -> Result<ValueId> {
+    let (x, mut shape) = (call.input(0)?, vec![count.clone()]);
     if call.attributes.has("axis") {
         shape = graph.shape(x);
         shape[call.axis(0, graph.rank(x))?] = count;
     }
-    Ok(vec![graph.unknown(graph.element_type(x), shape)?])
+    graph.unknown(graph.element_type(x), shape)
+}
+
+/// A node's first input as the slices along its attribute `axis` or, without one, as single elements.
+pub struct Entries<'a> {
+    x: &'a Tensor,
+    axis: Option<usize>,
+    /// The number of elements before, along and after the axis.
+    pub around: [usize; 3],
+}
+
+impl<'a> Entries<'a> {
+    pub fn of(call: &HostCall<'a>) -> Result<Self> {
+        let (x, axis) = (call.input(0)?, call.step.attributes.int("axis")?);
+        let axis = axis
+            .map(|axis| axis_among(axis, x.shape().len()))
+            .transpose()?;
+        let all = [1, x.tensor_type().elements(), 1];
+        let around = axis.map_or(all, |axis| x.tensor_type().around(axis));
+        Ok(Self { x, axis, around })
+    }
+
+    /// The label of their number.
+    pub fn label(&self, call: &HostCall) -> Label {
+        match (self.axis, &self.x.labels[..]) {
+            (Some(axis), labels) if let Some(label) = labels[axis] => label,
+            (None, &[Some(label)]) => label,
+            _ => Label::of(("entries", call.label())),
+        }
+    }
+
+    /// Those at the positions `picks`.
+    pub fn pick(
+        &self,
+        call: &HostCall,
+        picks: impl Iterator<Item = usize> + Clone,
+    ) -> Result<Tensor> {
+        let Self {
+            x,
+            around: [_, size, inner],
+            ..
+        } = *self;
+        let (mut shape, mut labels, axis) = match self.axis {
+            Some(axis) => (x.shape().to_vec(), x.labels.clone(), axis),
+            None => (vec![size], vec![None], 0),
+        };
+        (shape[axis], labels[axis]) = (picks.clone().count(), Some(call.label()));
+
+        let element_type = x.tensor_type().element_type;
+        let block = inner * element_type.size();
+        let y = Tensor::filled(TensorType::new(element_type, shape), call.budget, |bytes| {
+            let lines = x.elements.bytes().chunks_exact((size * block).max(1));
+            let picked =
+                lines.flat_map(|line| picks.clone().map(|pick| &line[pick * block..][..block]));
+            for (place, entry) in bytes.chunks_exact_mut(block.max(1)).zip(picked) {
+                place.copy_from_slice(entry);
+            }
+        })?;
+        Ok(Tensor { labels, ..y })
+    }
+}
+
+fn compressed_shape(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    let count = graph.unknown_length();
+    Ok(vec![stand_in_for_entries(graph, call, count)?])
 }
 
 fn compress(call: &HostCall) -> Result<Vec<Tensor>> {
-    let (x, picks) = (call.input(0)?, true_positions(call.input(1)?));
-    let element_type = x.tensor_type().element_type;
-    let (mut shape, mut labels, axis) = match call.step.attributes.int("axis")? {
-        Some(axis) => (
-            x.shape().to_vec(),
-            x.labels.clone(),
-            axis_among(axis, x.shape().len())?,
-        ),
-        None => (vec![x.tensor_type().elements()], vec![None], 0),
-    };
-    let [_, size, inner] = TensorType::new(element_type, &shape[..]).around(axis);
-    let picks = picks.take_while(|&pick| pick < size);
-    (shape[axis], labels[axis]) = (picks.clone().count(), Some(call.label()));
-
-    let block = inner * element_type.size();
-    let y = Tensor::filled(TensorType::new(element_type, shape), call.budget, |bytes| {
-        let lines = x.elements.bytes().chunks_exact((size * block).max(1));
-        let picked =
-            lines.flat_map(|line| picks.clone().map(|pick| &line[pick * block..][..block]));
-        for (place, entry) in bytes.chunks_exact_mut(block.max(1)).zip(picked) {
-            place.copy_from_slice(entry);
-        }
-    })?;
-    Ok(vec![Tensor { labels, ..y }])
+    let entries = Entries::of(call)?;
+    let picks = true_positions(call.input(1)?).take_while(|&pick| pick < entries.around[1]);
+    Ok(vec![entries.pick(call, picks)?])
 }

@@ -1,10 +1,12 @@
 //! Matrix products.
 
+use super::indexing::take_along;
 use super::prelude::*;
 use super::quantization::IntegerLayer;
 
 pub const OPERATORS: &[Operator] = &[
     Operator::new("Gemm", 3, gemm).with(&["alpha beta transA transB"]),
+    Operator::new("GroupedMatMul", 4, by_groups).with(&["transB"]),
     Operator::new("MatMul", 2, |graph, call| {
         Ok(vec![matmul(graph, call.input(0)?, call.input(1)?)?])
     }),
@@ -136,4 +138,40 @@ fn gemm(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
         bias.map_or(Ok(y), |bias| add_bias(graph, y, bias))?
     };
     Ok(vec![y])
+}
+
+/// Each row of `[M, K]` times each of the matrices that its `[M, S]` indices choose.
+fn by_groups(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
+    let (x, mut weights, chosen) = (call.input(0)?, call.input(1)?, call.input(2)?);
+    let shapes = [x, weights, chosen].map(|it| graph.shape(it));
+    let ([rows, depth], [groups, _, _], [_, picks]) =
+        (&shapes[0][..], &shapes[1][..], &shapes[2][..])
+    else {
+        bail!(InvalidShape, "its inputs cannot have the shapes {shapes:?}");
+    };
+    if call.attributes.int_or("transB", 0)? != 0 {
+        weights = graph.transpose(weights, &[0, 2, 1])?;
+    }
+    let result = shape![rows, picks, &graph.shape(weights)[2]];
+
+    // A few rows fetch their matrices, and many are multiplied by all.
+    let y = if graph.at_most(rows * picks, groups) {
+        let (matrices, x) = (
+            graph.gather(weights, chosen, 0)?,
+            graph.reshape(x, &shape![rows, 1, 1, depth])?,
+        );
+        let products = matmul(graph, x, matrices)?;
+        graph.reshape(products, &result)?
+    } else {
+        let products = matmul(graph, x, weights)?;
+        let products = graph.transpose(products, &[1, 0, 2])?;
+        let chosen = graph.reshape(chosen, &shape![rows, picks, 1])?;
+        let chosen = graph.expand(chosen, &result)?;
+        take_along(graph, products, chosen, 1)?
+    };
+    let bias = call
+        .optional(3)
+        .map(|bias| graph.gather(bias, chosen, 0))
+        .transpose()?;
+    Ok(vec![bias.map_or(Ok(y), |bias| add_bias(graph, y, bias))?])
 }

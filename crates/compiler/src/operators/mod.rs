@@ -15,17 +15,23 @@ mod counting;
 mod cumulative;
 mod einsum;
 mod functions;
+mod host;
 mod image;
 mod indexing;
 mod logic;
 mod loss;
 mod matmul;
+mod mel;
+mod microsoft;
 mod ml;
 mod movement;
 mod normalization;
+mod optional;
+mod patches;
 mod pool;
 mod quantization;
 mod quantization_by_formula;
+mod random;
 mod ranking;
 mod recurrent;
 mod reduce;
@@ -34,16 +40,22 @@ mod sampling;
 mod sequence;
 mod shape;
 mod signal;
+mod square;
+mod standard;
+mod stateful;
+mod suppression;
+mod unique;
 mod window;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::Budget;
+use self::host::Compute;
+pub use self::host::{Host, HostCall};
+pub use self::random::Generators;
 use crate::emit::{Call, Emitter};
-use crate::error::{Result, bail, ensure};
-use crate::ir::{Label, Tensor, ValueId};
+use crate::error::Result;
+use crate::ir::ValueId;
 use crate::program::{Domain, Schema, Step};
 
 const TABLES: &[&[Operator]] = &[
@@ -63,10 +75,14 @@ const TABLES: &[&[Operator]] = &[
     logic::OPERATORS,
     loss::OPERATORS,
     matmul::OPERATORS,
+    mel::OPERATORS,
     movement::OPERATORS,
     normalization::OPERATORS,
+    optional::OPERATORS,
+    patches::OPERATORS,
     pool::OPERATORS,
     quantization::OPERATORS,
+    random::OPERATORS,
     ranking::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,
@@ -75,6 +91,16 @@ const TABLES: &[&[Operator]] = &[
     sequence::OPERATORS,
     shape::OPERATORS,
     signal::OPERATORS,
+    square::OPERATORS,
+    stateful::OPERATORS,
+    suppression::OPERATORS,
+    unique::OPERATORS,
+    microsoft::attention::OPERATORS,
+    microsoft::blocks::OPERATORS,
+    microsoft::cached_attention::OPERATORS,
+    microsoft::fused::OPERATORS,
+    microsoft::normalization::OPERATORS,
+    microsoft::quantized::OPERATORS,
     ml::linear::OPERATORS,
     ml::preprocess::OPERATORS,
     ml::svm::OPERATORS,
@@ -119,9 +145,6 @@ pub fn catalogue(domain: Domain, name: &str) -> Option<&'static Schema> {
 /// Emits the outputs of a node.
 type Import = fn(&mut Emitter, &Call) -> Result<Vec<ValueId>>;
 
-/// Computes the outputs of a node on the host.
-type Compute = fn(&HostCall) -> Result<Vec<Tensor>>;
-
 pub struct Operator {
     schema: Schema,
     /// For an operator that runs on the host, it only gives stand-ins of the outputs' shapes.
@@ -130,46 +153,6 @@ pub struct Operator {
     pub host: Option<Host>,
     /// Whether it sees half precision as it is stored. Any other is given `F32`.
     pub takes_stored_types: bool,
-}
-
-#[derive(Clone, Copy)]
-pub struct Host {
-    pub compute: Compute,
-    /// Whether equal inputs give equal outputs, so that it can be folded.
-    pub is_pure: bool,
-}
-
-/// One node as an operator on the host sees it.
-pub struct HostCall<'a> {
-    pub step: &'a Step,
-    pub inputs: &'a [Option<&'a Tensor>],
-    pub budget: &'a Budget,
-    pub cancelled: &'a AtomicBool,
-}
-
-impl<'a> HostCall<'a> {
-    pub fn optional(&self, index: usize) -> Option<&'a Tensor> {
-        self.inputs.get(index).copied().flatten()
-    }
-
-    pub fn input(&self, index: usize) -> Result<&'a Tensor> {
-        match self.optional(index) {
-            Some(tensor) => Ok(tensor),
-            None => bail!(InvalidModel, "its input {index} is missing"),
-        }
-    }
-
-    /// An operator whose work can outgrow its memory calls this between steps.
-    pub fn check_cancelled(&self) -> Result<()> {
-        let is_cancelled = self.cancelled.load(Ordering::Relaxed);
-        ensure!(!is_cancelled, Cancelled, "the run was cancelled");
-        Ok(())
-    }
-
-    /// For the length that the node's data decides.
-    pub fn label(&self) -> Label {
-        Label::of(self.step.position)
-    }
 }
 
 impl Operator {
@@ -194,6 +177,10 @@ impl Operator {
 
     const fn ml(name: &'static str, max_inputs: usize, import: Import) -> Self {
         Self::new(name, max_inputs, import).in_domain(Domain::Ml)
+    }
+
+    const fn microsoft(name: &'static str, max_inputs: usize, import: Import) -> Self {
+        Self::new(name, max_inputs, import).in_domain(Domain::Microsoft)
     }
 
     const fn in_domain(mut self, domain: Domain) -> Self {
@@ -224,12 +211,22 @@ impl Operator {
         });
         self.on_stored_types()
     }
+
+    /// As [`Self::on_host`], for an operator that gives other numbers in each run.
+    const fn random(mut self, compute: Compute) -> Self {
+        self.host = Some(Host {
+            compute,
+            is_pure: false,
+        });
+        self.on_stored_types()
+    }
 }
 
 /// What nearly every operator module uses.
 mod prelude {
     pub(super) use microtome_convert::ElementType;
 
+    pub(super) use super::standard::Standard;
     pub(super) use super::{HostCall, Operator};
     pub(super) use crate::emit::{Call, Emitter, axis_among, length, shape, strides_of, to_shape};
     pub(super) use crate::error::{Result, bail, ensure};

@@ -242,6 +242,11 @@ pub fn pad_axis(
         graph.extent(after, "a pad")?,
     );
     let size = &shape[axis] - &cut_before - cut_after;
+    // One end may crop into the padding of the other.
+    if border.is_none() && !graph.at_most(0, &size) {
+        shape[axis] = graph.extent(size + before + after, "a padded length")?;
+        return graph.expand(filler, &shape);
+    }
     ensure!(
         graph.at_most(0, &size),
         InvalidShape,

@@ -79,16 +79,18 @@ fn instance(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
 }
 
 fn group(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
-    ensure!(
-        call.opset >= 21,
-        Unsupported,
-        "its form before opset 21 is deprecated and not supported"
-    );
-    by_groups(
-        graph,
-        call,
-        length(call.attributes.required_int("num_groups")?, "num_groups")?,
-    )
+    let groups = length(call.attributes.required_int("num_groups")?, "num_groups")?;
+    let mut inputs = call.inputs.clone();
+    // Before opset 21, the scale and the bias have an entry for each group.
+    if call.opset < 21 {
+        let [_, channels] = leading_axes(graph, call.input(0)?)?;
+        let size = graph.fixed(&channels)? / groups.max(1);
+        for vector in inputs.iter_mut().skip(1).flatten() {
+            let entries = graph.reshape(*vector, &[groups])?;
+            *vector = graph.repeat_each(entries, 0, size, &channels)?;
+        }
+    }
+    by_groups(graph, &Call { inputs, ..*call }, groups)
 }
 
 fn by_groups(graph: &mut Emitter, call: &Call, groups: usize) -> Result<Vec<ValueId>> {

@@ -1,5 +1,5 @@
-//! The forms of quantization that have no kernels of their own: by blocks, to 8-bit floats, and in
-//! half precision. They are spelled out as arithmetic, which folds away where the data is a weight.
+//! The forms of quantization that have no kernels of their own: by blocks, to 8-bit floats, to fewer
+//! than 8 bits, and in half precision. They are spelled out as arithmetic, which folds away where the data is a weight.
 
 use microtome_convert::Float8;
 
@@ -7,7 +7,7 @@ use super::prelude::*;
 use crate::evaluate::integer_range;
 
 pub fn is_needed(call: &Call, stored: ElementType) -> Result<bool> {
-    Ok(stored.is_float() || call.attributes.int_or("block_size", 0)? != 0)
+    Ok(stored.is_float() || stored.is_sub_byte() || call.attributes.int_or("block_size", 0)? != 0)
 }
 
 /// A scale or a zero point, shaped to broadcast against the node's first input.
@@ -31,9 +31,7 @@ fn spread(graph: &mut Emitter, call: &Call, parameter: ValueId) -> Result<ValueI
     if block == 0 {
         return graph.along(parameter, axis, shape.len());
     }
-    let positions = graph.iota(&[&shape[axis]])?;
-    let blocks = graph.with_number(Binary::Div, positions, block as f64)?;
-    graph.gather(parameter, blocks, axis)
+    graph.repeat_each(parameter, axis, block, &shape[axis])
 }
 
 /// The zero point as `F32`, which holds every one that the standard allows.
@@ -73,7 +71,7 @@ pub fn quantize(
             graph.encode_float8(y, format, call.attributes.flag("saturate", true)?)?
         }
         // A cast saturates.
-        (_, Some(_)) => graph.cast(y, to)?,
+        (_, range) if range.is_some() || to.is_sub_byte() => graph.cast(y, to)?,
         _ => bail!(Unsupported, "quantizing to {to} is not supported"),
     };
     Ok(vec![y])

@@ -35,8 +35,11 @@ pub fn target_shape(graph: &mut Emitter, value: ValueId) -> Result<Vec<Length>> 
 
 fn dropout(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     if let Some(training) = call.optional(2) {
+        let ratio = call
+            .optional(1)
+            .map_or(Ok(0.5), |ratio| graph.number(ratio, "ratio"))?;
         ensure!(
-            graph.number::<i64>(training, "training_mode")? == 0,
+            ratio == 0.0 || graph.number::<i64>(training, "training_mode")? == 0,
             Unsupported,
             "training mode is not supported"
         );

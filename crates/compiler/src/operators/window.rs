@@ -6,7 +6,7 @@ use crate::ir::Window;
 pub const ATTRIBUTES: &str = "auto_pad dilations kernel_shape pads strides";
 
 /// The greatest kernel, stride, dilation or pad. Products of these with lengths cannot overflow.
-const LARGEST: usize = 1 << 20;
+pub const LARGEST: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Padding {

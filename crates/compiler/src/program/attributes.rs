@@ -7,7 +7,8 @@ use crate::ir::Constant;
 use crate::onnx::proto::{self, kind};
 use crate::onnx::tensor;
 
-enum Value {
+#[derive(Clone)]
+pub enum Value {
     Int(i64),
     Float(f32),
     Text(Vec<u8>),
@@ -19,9 +20,33 @@ enum Value {
     Empty,
 }
 
+impl From<i64> for Value {
+    fn from(value: i64) -> Self {
+        Self::Int(value)
+    }
+}
+
+impl From<f32> for Value {
+    fn from(value: f32) -> Self {
+        Self::Float(value)
+    }
+}
+
+impl From<Vec<i64>> for Value {
+    fn from(list: Vec<i64>) -> Self {
+        Self::Ints(list)
+    }
+}
+
+impl From<&str> for Value {
+    fn from(value: &str) -> Self {
+        Self::Text(value.into())
+    }
+}
+
 /// A reader gives `None`, or an empty list, if the attribute is absent, and an error if it has
 /// another type.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Attributes(Vec<(&'static str, Value)>);
 
 macro_rules! readers {
@@ -64,6 +89,11 @@ impl Attributes {
 
     pub(super) fn of_int(name: &'static str, value: i64) -> Self {
         Self(vec![(name, Value::Int(value))])
+    }
+
+    pub fn set(&mut self, name: &'static str, value: Value) {
+        self.0.retain(|(known, _)| *known != name);
+        self.0.push((name, value));
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
-pub use attributes::Attributes;
+pub use attributes::{Attributes, Value as AttributeValue};
 pub use boundary::Boundary;
 pub use schema::{Catalogue, Domain, Schema};
 

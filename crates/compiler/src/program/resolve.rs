@@ -84,6 +84,14 @@ pub fn check_operators(
         }
     }
     ensure!(
+        !unknown
+            .iter()
+            .any(|(domain, _)| *domain == "com.microsoft.nchwc"),
+        Unsupported,
+        "ONNX Runtime saved this model with operators of com.microsoft.nchwc, whose weights are laid out \
+         for one processor; use the original, or save it at the level ORT_ENABLE_EXTENDED"
+    );
+    ensure!(
         unknown.is_empty(),
         Unsupported,
         "the model uses operators that are not supported: {}",

@@ -319,6 +319,7 @@ impl<'a> Run<'a> {
                 inputs: &Vec::from_iter(tensors.iter().map(Option::as_deref)),
                 budget: self.source.budget,
                 cancelled: self.cancelled,
+                generators: self.source.generators,
             })?;
             outputs.into_iter().map(Datum::from).collect()
         } else {

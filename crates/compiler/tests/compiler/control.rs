@@ -110,11 +110,11 @@ fn subgraphs_nest_only_so_deep() {
 
 #[test]
 fn an_unknown_operator_is_found_in_a_subgraph_and_in_a_function() {
-    let function = model(17, &[2]).op("y = Det x", &[]).output("y", F32);
-    let body = (empty().op("half = local.f state", &[])).op("next = Unique half", &[]);
+    let function = model(17, &[2]).op("y = Magic x", &[]).output("y", F32);
+    let body = (empty().op("half = local.f state", &[])).op("next = Unheard half", &[]);
     let file = repeated(model(17, &[1, 2]), 1, body).function("local.f", function);
 
-    assert_unsupported(&file.file(), "\"Det\", \"Unique\"");
+    assert_unsupported(&file.file(), "\"Magic\", \"Unheard\"");
 }
 
 #[test]

@@ -138,15 +138,15 @@ fn a_broken_tree_is_refused() {
 #[test]
 fn all_unknown_operators_are_listed_at_once() {
     let file = model(17, &[2])
-        .op("a = Det x", &[])
+        .op("a = Abracadabra x", &[])
         .op("b = com.example.Magic a", &[])
-        .op("y = Unique b", &[])
+        .op("y = Unheard b", &[])
         .file();
 
     let error = import(&file).unwrap_err();
 
     assert_eq!(error.kind(), ErrorKind::Unsupported);
-    for name in ["Det", "com.example.Magic", "Unique"] {
+    for name in ["Abracadabra", "com.example.Magic", "Unheard"] {
         assert_says(&error, name);
     }
 }

@@ -42,7 +42,9 @@ const BLOCK: usize = 256;
 
 /// Chooses the fusions, layouts and kernels of `graph`, or names what the GPU cannot run.
 pub fn lower(graph: &Graph, precision: Precision) -> Result<Schedule> {
-    let simpler = decompose(graph, |node| matches!(node.op, Op::Attention(_)))?;
+    let simpler = decompose(graph, |node| {
+        matches!(node.op, Op::Attention(_) | Op::BlockDense(_))
+    })?;
     let graph = simpler.as_ref().unwrap_or(graph);
     for value in graph.values() {
         require_small(value.tensor_type.elements(), "a tensor")?;

@@ -32,7 +32,8 @@ impl Prepared {
         counters: &Arc<ModelCounters>,
     ) -> Result<Self, Failure> {
         let shapes: Vec<_> = request.inputs.iter().map(Shape::to_vec).collect();
-        let binding = runtime.model.binding(&shapes).map_err(failure)?;
+        let skipped = Vec::from_iter(request.skipped_outputs.iter().map(|&it| it as usize));
+        let binding = (runtime.model.binding_without(&shapes, &skipped)).map_err(failure)?;
         let typed = |(port, shape): (&Port, _)| TensorType::new(port.element_type, shape);
         let inputs: Vec<_> = runtime
             .model

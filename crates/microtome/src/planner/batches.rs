@@ -116,6 +116,6 @@ impl Batches {
             let capacities = self.capacities.iter().map(|it| it.saturating_mul(count));
             (self.model).prepare_with_capacities(&shapes, &Vec::from_iter(capacities))
         };
-        Ok((self.wholes.get_or_prepare(&shapes, prepare)?, 1))
+        Ok((self.wholes.get_or_prepare(&shapes, &[], prepare)?, 1))
     }
 }

@@ -14,13 +14,14 @@ const CACHED_PLANS: usize = 32;
 pub(crate) struct PlanCache(Mutex<Vec<Plan>>);
 
 impl PlanCache {
-    /// The plan for these shapes. If the device has no room for a new one, the others make way.
+    /// The plan for these shapes and skipped outputs. If the device has no room for a new one, the others make way.
     pub(crate) fn get_or_prepare(
         &self,
         shapes: &[impl AsRef<[usize]>],
+        skipped: &[u32],
         mut prepare: impl FnMut() -> Result<Plan>,
     ) -> Result<Plan> {
-        if let Some(plan) = find(&mut lock(&self.0), shapes) {
+        if let Some(plan) = find(&mut lock(&self.0), shapes, skipped) {
             return Ok(plan);
         }
 
@@ -30,7 +31,7 @@ impl PlanCache {
         }?;
         let mut plans = lock(&self.0);
         // Another thread may have met the same shapes meanwhile.
-        let first = find(&mut plans, shapes);
+        let first = find(&mut plans, shapes, skipped);
         if first.is_none() {
             plans.push(plan.clone());
         }
@@ -48,10 +49,10 @@ impl PlanCache {
 }
 
 /// The plan for these shapes, which becomes the most recently used.
-fn find(plans: &mut [Plan], shapes: &[impl AsRef<[usize]>]) -> Option<Plan> {
+fn find(plans: &mut [Plan], shapes: &[impl AsRef<[usize]>], skipped: &[u32]) -> Option<Plan> {
     let fits = |plan: &Plan| {
         let own = plan.inputs().iter().map(|row| &row.shape[..]);
-        own.eq(shapes.iter().map(AsRef::as_ref))
+        own.eq(shapes.iter().map(AsRef::as_ref)) && plan.0.skipped_outputs == skipped
     };
     let position = plans.iter().rposition(fits)?;
     plans[position..].rotate_left(1);

@@ -108,7 +108,7 @@ impl Session {
         inputs: &[Tensor],
         progress: impl FnMut(usize, usize),
     ) -> Result<Vec<Tensor>> {
-        self.run_parts(inputs, progress, &mut Caller::default())
+        self.run_parts(inputs, &[], progress, &mut Caller::default())
     }
 
     /// As [`Self::run`], and fails once `keep_going` returns false.
@@ -121,32 +121,63 @@ impl Session {
         inputs: &[Tensor],
         mut keep_going: impl FnMut() -> bool,
     ) -> Result<Vec<Tensor>> {
-        self.run_parts(inputs, |_, _| {}, &mut Caller::asking(&mut keep_going))
+        self.run_parts(inputs, &[], |_, _| {}, &mut Caller::asking(&mut keep_going))
+    }
+
+    /// As [`Self::run_while`], and gives only the outputs at these positions, in this order.
+    ///
+    /// What only the others need is not computed, unless data decides a length or a branch.
+    pub fn run_for(
+        &self,
+        outputs: &[usize],
+        inputs: &[Tensor],
+        mut keep_going: impl FnMut() -> bool,
+    ) -> Result<Vec<Tensor>> {
+        let count = self.info().outputs.len();
+        if let Some(position) = outputs.iter().find(|&&position| position >= count) {
+            let message = format!("there is no output {position}: the model has {count}");
+            return Err(Error::invalid(message));
+        }
+        let others = (0..)
+            .take(count)
+            .filter(|&it| !outputs.contains(&(it as usize)));
+        let caller = &mut Caller::asking(&mut keep_going);
+        let all = self.run_parts(inputs, &Vec::from_iter(others), |_, _| {}, caller)?;
+
+        let mut all: Vec<_> = all.into_iter().map(Some).collect();
+        let take =
+            |(index, position): (usize, &usize)| match outputs[index + 1..].contains(position) {
+                true => all[*position].clone(),
+                false => all[*position].take(),
+            };
+        Ok(outputs.iter().enumerate().filter_map(take).collect())
     }
 
     fn run_parts(
         &self,
         inputs: &[Tensor],
+        skipped: &[u32],
         progress: impl FnMut(usize, usize),
         caller: &mut Caller<'_>,
     ) -> Result<Vec<Tensor>> {
         if self.vocabulary.is_needed() || self.text.is_some() {
             return self.run_with_strings(inputs, |inputs| {
-                self.run_on_device(inputs, progress, caller)
+                self.run_on_device(inputs, skipped, progress, caller)
             });
         }
-        self.run_on_device(inputs, progress, caller)
+        self.run_on_device(inputs, skipped, progress, caller)
     }
 
     fn run_on_device(
         &self,
         inputs: &[Tensor],
+        skipped: &[u32],
         mut progress: impl FnMut(usize, usize),
         caller: &mut Caller<'_>,
     ) -> Result<Vec<Tensor>> {
         self.device().check()?;
         check_types(&self.model.info().inputs, inputs, &self.vocabulary)?;
-        let (plan, batch) = self.planner.choose(inputs, caller)?;
+        let (plan, batch) = self.planner.choose(inputs, skipped, caller)?;
         if plan.has_lengths() {
             let count = batch.unwrap_or(1);
             let mut rows = Vec::new();

@@ -32,10 +32,11 @@ impl Planner {
     }
 
     /// A plan for one sample and how many samples there are, where that gives the model's answer.
-    /// Otherwise a plan for the inputs just as they are.
+    /// Otherwise a plan for the inputs just as they are. It need not compute the `skipped` outputs.
     pub(super) fn choose(
         &self,
         inputs: &[Tensor],
+        skipped: &[u32],
         caller: &mut Caller<'_>,
     ) -> Result<(Plan, Option<usize>)> {
         let first_axis = |input: &Tensor| input.shape().first().copied();
@@ -47,7 +48,11 @@ impl Planner {
             && let FirstAxes::Open | FirstAxes::FixedAtOne = self.first_axes
         {
             let sample = |input: &Tensor| [&[1], &input.shape()[1..]].concat();
-            match self.plan(&inputs.iter().map(sample).collect::<Vec<_>>(), caller) {
+            match self.plan(
+                &inputs.iter().map(sample).collect::<Vec<_>>(),
+                skipped,
+                caller,
+            ) {
                 // Only a run gives the shapes that data decides, and no rows make no run.
                 Ok(plan) if rows == 0 && plan.has_lengths() => {}
                 Ok(plan) => {
@@ -62,7 +67,7 @@ impl Planner {
             }
         }
         let shapes: Vec<_> = inputs.iter().map(Tensor::shape).collect();
-        Ok((self.plan(&shapes, caller)?, None))
+        Ok((self.plan(&shapes, skipped, caller)?, None))
     }
 
     fn check_batch(&self, rows: usize, caller: &mut Caller<'_>) -> Result<()> {
@@ -94,14 +99,21 @@ impl Planner {
         }
         self.plans.clear();
         let shapes: Vec<_> = plan.inputs().iter().map(|input| &input.shape).collect();
-        self.plan(&shapes, caller)
+        self.plan(&shapes, &plan.0.skipped_outputs, caller)
     }
 
-    fn plan(&self, shapes: &[impl AsRef<[usize]>], caller: &mut Caller<'_>) -> Result<Plan> {
-        self.plans.get_or_prepare(shapes, || {
+    fn plan(
+        &self,
+        shapes: &[impl AsRef<[usize]>],
+        skipped: &[u32],
+        caller: &mut Caller<'_>,
+    ) -> Result<Plan> {
+        self.plans.get_or_prepare(shapes, skipped, || {
             let shapes: Vec<_> = shapes.iter().map(|shape| shape.as_ref().to_vec()).collect();
             let (model, capacities) = (self.model.clone(), lock(&self.capacities).clone());
-            caller.wait_for(move || model.prepare_plan(&shapes, &capacities, Padding::None))
+            let skipped = skipped.to_vec();
+            caller
+                .wait_for(move || model.prepare_plan(&shapes, &capacities, &skipped, Padding::None))
         })
     }
 }

@@ -140,7 +140,7 @@ impl<'a> ExternalWeights<'a> {
             Some(Err(_)) => bail!(InvalidModel, "its {key} is not a number"),
         };
         let stored = Stored::of(tensor)?;
-        let size = stored.bytes() as u64;
+        let size = stored.raw_bytes() as u64;
         let (offset, length) = (number("offset", 0)?, number("length", size)?);
         ensure!(
             length == size || length == 0,
@@ -172,7 +172,7 @@ impl<'a> ExternalWeights<'a> {
         Ok(Piece::Weight {
             path,
             offset,
-            size: stored.bytes(),
+            size: stored.raw_bytes(),
         })
     }
 

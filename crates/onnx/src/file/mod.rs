@@ -1,5 +1,6 @@
 //! Model files on the client's side. The device never opens a path.
 
+mod defaults;
 mod external;
 mod open;
 mod shapes;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use prost::Message;
 
+pub use self::defaults::{inputs_with_defaults, without_defaults};
 use self::external::ExternalWeights;
 pub use self::open::OpenFile;
 pub use self::shapes::with_input_shapes;

@@ -1,5 +1,6 @@
 """The class that stands in for ONNX Runtime's."""
 
+import copy
 import os
 import threading
 import warnings
@@ -68,6 +69,8 @@ class InferenceSession:
         used = [CPU] if device["backend"].startswith("cpu") else [CUDA, CPU]
         self._providers = {name: dict(providers.get(name, {})) for name in used}
         self._attachment = attachment
+        self._defaults = frozenset(self._source.names_with_defaults())
+        self._variants: dict[frozenset[str], InferenceSession] = {}
         # Only a GPU that the providers chose may be left for the CPU.
         self._preferred_gpu = on_gpu
 
@@ -99,6 +102,9 @@ class InferenceSession:
         run_options: Terminable | None = None,
     ) -> list[Any]:
         """The named outputs, or all. Each is an array, or for a ZipMap a list of dictionaries."""
+        if self._defaults and (variant := self._variant_for(input_feed)):
+            return variant.run(output_names, input_feed, run_options)
+
         attachment = self._attachment
         try:
             # The usual case of `Attachment.use`, without the cost of its closure.
@@ -114,6 +120,20 @@ class InferenceSession:
             if (run_options and run_options.terminate) or not self._fall_back(attachment, error):
                 raise
         return self._run_patiently(output_names, input_feed, run_options)
+
+    def _variant_for(self, feed: object) -> "InferenceSession | None":
+        """The session for a feed that replaces initializers, in whose model those are inputs."""
+        fed = self._defaults.intersection(feed if isinstance(feed, Mapping) else ())
+        if fed and fed not in self._variants:
+            variant = copy.copy(self)
+            variant._source = self._source.feeding(sorted(fed))
+            # The others load again when next run, so weights are held twice only if need be.
+            for other in self, *self._variants.values():
+                other._attachment.session = None
+            variant._attach(self._providers)
+            variant._defaults = frozenset()
+            self._variants[fed] = variant
+        return self._variants.get(fed)
 
     def _run_patiently(self, *arguments: Any) -> list[Any]:
         return self._attachment.use(lambda session: self._run(session, *arguments))
@@ -153,8 +173,7 @@ class InferenceSession:
         return list(self._outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """None are: an input that has an initializer is a weight."""
-        return []
+        return self._source.inputs_with_defaults()
 
     def get_modelmeta(self) -> ModelMetadata:
         return ModelMetadata(**self._source.metadata())
