@@ -5,6 +5,7 @@ use crate::emit::Emitter;
 use crate::error::Result;
 use crate::evaluate::{Cache, Folder};
 use crate::ir::{Graph, Node, Op, ValueId};
+use crate::rewrite::compose_views;
 
 /// `graph`, with simpler nodes for each composite that is `unwanted`. `None` if there is none.
 pub fn decompose(graph: &Graph, unwanted: impl Fn(&Node) -> bool) -> Result<Option<Graph>> {
@@ -31,6 +32,11 @@ pub fn decompose(graph: &Graph, unwanted: impl Fn(&Node) -> bool) -> Result<Opti
             Op::BlockDense(layer) if unwanted(node) => {
                 emitter.spell_out_blocks(layer, inputs[0])?
             }
+            Op::Copy(view) => {
+                let strides = Vec::from_iter(view.strides.iter().map(|&stride| stride as i64));
+                let viewed = emitter.view(inputs[0], view.offset, &view.shape, &strides)?;
+                emitter.reshape(viewed, &graph.tensor_type(node.output).shape)?
+            }
             op => {
                 let tensor_type = graph.tensor_type(node.output).into();
                 (emitter.graph).add_node(op.clone(), inputs, tensor_type, node.origins.clone())?
@@ -38,5 +44,5 @@ pub fn decompose(graph: &Graph, unwanted: impl Fn(&Node) -> bool) -> Result<Opti
         };
     }
     emitter.graph.outputs = graph.outputs().iter().map(|it| copies[it.0]).collect();
-    bind(&emitter.graph, &[], Folder::new(&cache, budget)).map(Some)
+    bind(&compose_views(emitter)?, &[], Folder::new(&cache, budget)).map(Some)
 }

@@ -25,6 +25,9 @@ struct Heads {
     }
 };
 
+// Which queries give zeros where their weights are NaN.
+enum NanGuard : unsigned { GUARD_OFF, GUARD_NO_KEYS, GUARD_ALWAYS };
+
 struct Attention {
     Heads queries;
     Heads keys;
@@ -33,10 +36,11 @@ struct Attention {
     Heads mask;  // Float32. Its tokens are queries.
     unsigned mask_key_stride;
     unsigned heads;
+    unsigned group_size;  // The heads that share their keys and values.
     unsigned query_count;
     unsigned key_count;
     float scale;
-    unsigned zero_for_nan;  // Whether weights that are NaN count as zeros.
+    unsigned guard;  // A `NanGuard`.
 };
 
 // `sums += a b`, for 16 by 16 times 16 by 8.
@@ -98,6 +102,7 @@ template <int DEPTH> __device__ void attend(const Attention& p) {
 
     const unsigned tiles = (p.query_count + TILE - 1) / TILE;
     const unsigned head = blockIdx.x / tiles % p.heads, image = blockIdx.x / tiles / p.heads;
+    const unsigned shared_head = head / p.group_size;
     const unsigned lane = threadIdx.x % WARP, column = lane % 4 * 2;
     const unsigned upper = blockIdx.x % tiles * TILE + threadIdx.x / WARP * 16 + lane / 4;
     const Team quad(4);
@@ -122,7 +127,7 @@ template <int DEPTH> __device__ void attend(const Attention& p) {
             const unsigned pack = turn * ATTENTION_THREADS + threadIdx.x;
             const unsigned key = first + pack / (DEPTH / 8), at = pack % (DEPTH / 8) * 8;
             const auto from = [&](const Heads& source) {
-                const Half* token = source.token<Half>(image, head, key);
+                const Half* token = source.token<Half>(image, shared_head, key);
                 return key < p.key_count ? *reinterpret_cast<const uint4*>(token + at) : uint4{};
             };
             key_packs[turn] = from(p.keys);
@@ -228,15 +233,15 @@ template <int DEPTH> __device__ void attend(const Attention& p) {
         // If every key is masked out, the divisor is zero and the sums already have weights of zero.
         // If it is NaN, so are the sums, whatever the values were.
         const float divisor = quad.sum(total[half]);
-        const float factor = p.zero_for_nan && divisor == 0 ? 0 : 1 / divisor;
-        const bool needs_zeros = p.zero_for_nan && divisor != divisor;
+        const float factor = p.guard != GUARD_OFF && divisor == 0 ? 0 : 1 / divisor;
+        const bool needs_zeros = p.guard == GUARD_ALWAYS && divisor != divisor;
         if (upper + 8 * half >= p.query_count) continue;
 
         Half* token = p.output.token<Half>(image, head, query[half]) + column;
 #pragma unroll
         for (int group = 0; group < DEPTH / 8; group++) {
             const float first = sums[group][2 * half], second = sums[group][2 * half + 1];
-            const Half* columns = p.values.token<Half>(image, head, 0) + column + group * 8;
+            const Half* columns = p.values.token<Half>(image, shared_head, 0) + column + group * 8;
             *reinterpret_cast<unsigned*>(token + group * 8) =
                 needs_zeros ? weigh_by_zeros(columns, p.key_count, p.values.token_stride)
                             : pair_of(first * factor, second * factor);

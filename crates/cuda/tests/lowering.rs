@@ -89,6 +89,25 @@ fn heads_of_another_depth_run_as_separate_products() {
 }
 
 #[test]
+fn grouped_heads_and_an_rms_norm_are_one_launch_each() {
+    let launches = |name| {
+        let mut labels = zoo_labels(name, Precision::F16);
+        labels.retain(|label| label != "convert");
+        labels
+    };
+
+    assert_eq!(launches("grouped_attention"), ["attention"]);
+    assert_eq!(launches("rms_norm"), ["rms norm"]);
+}
+
+#[test]
+fn attention_that_is_spelled_out_moves_each_tensor_once() {
+    let labels = zoo_labels("eager_encoder", Precision::F32);
+
+    assert_eq!(labels.iter().filter(|&label| label == "copy").count(), 4);
+}
+
+#[test]
 fn a_value_with_two_readers_is_not_fused_away() {
     let graph = zoo::graph(|net| {
         let (x, _) = zoo::mlp(net, &[4, 4]);

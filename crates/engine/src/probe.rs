@@ -137,9 +137,14 @@ fn operations(graph: &Graph, node: &Node) -> u64 {
         Op::MatMul | Op::BlockDense(_) => {
             product(output.elements(), input.shape[input.shape.len() - 1])
         }
-        Op::Attention(_) => {
+        Op::Attention(attention) => {
             let keys = graph.tensor_type(node.inputs[1]).shape[input.shape.len() - 2];
+            let lines = (input.elements() / input.shape[input.shape.len() - 1]) as u64;
+            // The scale, each edit and the softmax count as the maps that they stand for.
+            let maps = (lines * (attention.edits.len() as u64 + 1)).saturating_mul(keys as u64);
             product(input.elements() + output.elements(), keys)
+                .saturating_add(maps)
+                .saturating_add(input.elements() as u64)
         }
         Op::Recurrent(layer) => {
             let weights = [&layer.input_weights, &layer.hidden_weights];

@@ -164,8 +164,8 @@ impl Emitter<'_> {
 
     /// How many heads share their keys, if the groups divide them.
     fn group_size(&self, heads: &Length, groups: &Length) -> Result<Option<usize>> {
-        if heads == groups {
-            return Ok(Some(1));
+        if let Some(size) = heads.exact_div(groups).and_then(|it| it.fixed()) {
+            return Ok(Some(size));
         }
         let (heads, groups) = (self.fixed(heads)?, self.fixed(groups)?);
         Ok((groups > 0 && heads.is_multiple_of(groups)).then(|| heads / groups))

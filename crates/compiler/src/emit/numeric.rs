@@ -164,6 +164,18 @@ impl Emitter<'_> {
         self.emit(Op::Compare(test), &inputs, ElementType::Bool, shape)
     }
 
+    /// The approximation of GELU by a hyperbolic tangent.
+    pub fn gelu_by_tanh(&mut self, x: ValueId) -> Result<ValueId> {
+        // (1 + tanh(u)) / 2 is sigmoid(2u), with u = sqrt(2 / pi) * x * (1 + 0.044715 x^2).
+        let factor = (8.0 / std::f64::consts::PI).sqrt();
+        let square = self.binary(Binary::Mul, x, x)?;
+        let term = self.with_number(Binary::Mul, square, 0.044715 * factor)?;
+        let slope = self.with_number(Binary::Add, term, factor)?;
+        let argument = self.binary(Binary::Mul, x, slope)?;
+        let gate = self.unary(Unary::Sigmoid, argument)?;
+        self.binary(Binary::Mul, x, gate)
+    }
+
     /// `x > limit`.
     pub fn exceeds(&mut self, x: ValueId, limit: impl Into<f64>) -> Result<ValueId> {
         let limit = self.scalar(limit, self.element_type(x))?;

@@ -26,11 +26,10 @@ pub(super) fn attention(
         }
 
         for (edit, input) in attention.edits() {
-            let at = |key: usize| {
-                let shape = &run.inputs[input].shape;
-                let (&own_keys, own_lines) = shape.split_last().expect("it has three axes");
-                broadcast_index(line, lines, own_lines) * own_keys + key % own_keys
-            };
+            let shape = run.inputs.get(input).map_or(&[1][..], |it| &it.shape);
+            let (&own_keys, own_lines) = shape.split_last().expect("it has three axes");
+            let first = broadcast_index(line, lines, own_lines) * own_keys;
+            let at = |key: usize| first + key % own_keys;
             for (key, score) in scores.iter_mut().enumerate() {
                 *score = match edit {
                     ScoreEdit::Cap(cap) => cap * (*score / cap).tanh(),

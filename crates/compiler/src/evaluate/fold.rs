@@ -21,18 +21,9 @@ struct Folding<'a>(&'a Op, &'a [&'a Constant], &'a TensorType);
 impl Hash for Folding<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         let Self(op, sources, output) = self;
-        (std::mem::discriminant(*op), sources.len(), output).hash(state);
+        (op.identity(), sources.len(), output).hash(state);
         for source in *sources {
             (source.id, &source.tensor_type).hash(state);
-        }
-        match op {
-            // These are folded most often.
-            Op::Cast | Op::Select => {}
-            Op::Copy(view) => view.hash(state),
-            Op::Concat { axis } | Op::Gather { axis } => axis.hash(state),
-            Op::Binary(function) => function.hash(state),
-            // The debug form spells out all parameters, and the ids of any weights.
-            _ => format!("{op:?}").hash(state),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The closed set of operations.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::{
@@ -160,6 +161,26 @@ pub enum Op {
     },
 }
 
+/// Hashes alike for ops that compute the same.
+pub(crate) struct Identity<'a>(&'a Op);
+
+impl Hash for Identity<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::mem::discriminant(self.0).hash(state);
+        match self.0 {
+            // These are the most common.
+            Op::Reshape | Op::Cast | Op::Select => {}
+            Op::Copy(view) => view.hash(state),
+            Op::View(view) => view.hash(state),
+            Op::Lengths(lengths) => lengths.hash(state),
+            Op::Concat { axis } | Op::Gather { axis } => axis.hash(state),
+            Op::Binary(function) => function.hash(state),
+            // The debug form spells out all parameters, and the ids of any weights.
+            op => format!("{op:?}").hash(state),
+        }
+    }
+}
+
 impl Op {
     /// The expressions among its parameters.
     pub(crate) fn lengths(&self) -> impl Iterator<Item = &Length> {
@@ -169,6 +190,10 @@ impl Op {
             _ => (&[], None),
         };
         list.iter().chain(offset)
+    }
+
+    pub(crate) fn identity(&self) -> Identity<'_> {
+        Identity(self)
     }
 
     /// A short name, for people to read.

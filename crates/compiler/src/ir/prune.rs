@@ -3,11 +3,6 @@
 use super::{Graph, ValueId};
 
 impl<L: Clone> Graph<L> {
-    pub(crate) fn drop_dead_nodes(&mut self) {
-        let live = self.live_values();
-        self.nodes.retain(|node| live[node.output.0]);
-    }
-
     /// As [`Self::drop_dead_values`], for a graph that is kept: it also gives back the memory.
     pub(crate) fn compact(&mut self) {
         let before = self.values.len() + std::mem::take(&mut self.prepaid);

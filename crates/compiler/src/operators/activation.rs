@@ -121,15 +121,9 @@ fn gelu(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     {
         return unary(graph, call, Unary::Gelu);
     }
-    // (1 + tanh(u)) / 2 is sigmoid(2u), with u = sqrt(2 / pi) * x * (1 + 0.044715 x^2).
-    let factor = (8.0 / std::f64::consts::PI).sqrt();
-    let x = call.input(0)?;
-    let square = graph.binary(Binary::Mul, x, x)?;
-    let term = graph.with_number(Binary::Mul, square, 0.044715 * factor)?;
-    let slope = graph.with_number(Binary::Add, term, factor)?;
-    let argument = graph.binary(Binary::Mul, x, slope)?;
-    let gate = graph.unary(Unary::Sigmoid, argument)?;
-    gated(graph, call, gate)
+    let x = graph.widen_float(call.input(0)?)?;
+    let y = graph.gelu_by_tanh(x)?;
+    Ok(vec![graph.cast(y, graph.element_type(call.input(0)?))?])
 }
 
 /// The activation of the first input, times the second.

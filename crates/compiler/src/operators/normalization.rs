@@ -110,6 +110,18 @@ fn by_groups(graph: &mut Emitter, call: &Call, groups: usize) -> Result<Vec<Valu
     let epsilon = epsilon(call)?;
     let y = graph.normalize(Op::Standardize { epsilon }, lines, 2)?;
     let y = graph.reshape(y, &graph.shape(x))?;
+
+    // PyTorch writes a group norm as an instance norm that neither scales nor shifts.
+    let is_all = |vector, number: f32| {
+        let constant = graph
+            .graph
+            .constant(vector)
+            .filter(|it| it.tensor_type().element_type == ElementType::F32);
+        constant.is_some_and(|it| it.elements::<f32>().iter().all(|&own| own == number))
+    };
+    if is_all(scale, 1.0) && is_all(bias, 0.0) {
+        return Ok(vec![graph.cast(y, graph.element_type(call.input(0)?))?]);
+    }
     Ok(vec![affine(graph, call, y, scale, Some(bias))?])
 }
 

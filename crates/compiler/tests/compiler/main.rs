@@ -11,5 +11,6 @@ mod models;
 mod operators;
 mod passes;
 mod rows;
+mod rules;
 mod staged;
 mod support;

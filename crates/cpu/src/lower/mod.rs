@@ -6,6 +6,7 @@ mod order;
 mod placement;
 mod schedule;
 mod search;
+mod stacks;
 mod store;
 
 use std::collections::HashMap;
@@ -59,7 +60,7 @@ pub fn lower(
     }
     for node in graph.nodes() {
         if !lowering.fused[node.output.0] {
-            steps::claim(&mut lowering, node)?;
+            steps::claim(&mut lowering, node);
         }
     }
     for group in group::group(graph, &lowering) {
@@ -90,8 +91,6 @@ pub struct Lowering<'a> {
     placed: Vec<Vec<Placement>>,
     /// For each value that is read just once, by a node, that node.
     sole_readers: Vec<Option<&'a Node>>,
-    /// How often each value is read.
-    pub uses: Vec<usize>,
     /// For each value that a node writes, that node.
     writers: Vec<Option<&'a Node>>,
     /// For each value, whether another node's step, or a claim's, does the work of its node.
@@ -136,7 +135,6 @@ impl<'a> Lowering<'a> {
             maps: Vec::new(),
             fused: vec![false; uses.len()],
             drafted: Vec::new(),
-            uses,
         }
     }
 

@@ -66,35 +66,6 @@ impl<'a> Lowering<'a> {
         self.elements(operand) == length && self.shape(node.output).ends_with(&shape[ones..])
     }
 
-    /// The value of a constant that is one float.
-    pub fn number(&self, value: ValueId) -> Option<f32> {
-        let is_one_float =
-            self.elements(value) == 1 && self.element_type(value) == ElementType::F32;
-        Some(
-            self.graph
-                .constant(value)
-                .filter(|_| is_one_float)?
-                .elements()[0],
-        )
-    }
-
-    /// If `node` is `function` of a tensor and a number, in either order: both of them.
-    pub fn with_number(&self, node: &Node, function: Binary) -> Option<(ValueId, f32)> {
-        let (&Op::Binary(own), &[a, b]) = (&node.op, &node.inputs[..]) else {
-            return None;
-        };
-        let swapped = || Some((b, self.number(a).filter(|_| function != Binary::Div)?));
-        let operands = self.number(b).map(|b| (a, b)).or_else(swapped);
-        operands.filter(|_| own == function)
-    }
-
-    /// If `node` multiplies or divides a tensor by a number: that tensor, and the factor.
-    pub fn scaling(&self, node: &Node) -> Option<(ValueId, f32)> {
-        let quotient = self.with_number(node, Binary::Div);
-        let quotient = quotient.map(|(value, divisor)| (value, divisor.recip()));
-        quotient.or_else(|| self.with_number(node, Binary::Mul))
-    }
-
     pub fn elements(&self, value: ValueId) -> usize {
         self.graph.tensor_type(value).elements()
     }

@@ -52,11 +52,6 @@ impl Avx512 {
 }
 
 impl<const VNNI: bool> Avx512<VNNI> {
-    #[inline(always)]
-    pub fn avx2(self) -> Avx2 {
-        self.avx2
-    }
-
     /// As [`super::Simd::vectorize`].
     #[inline(always)]
     pub fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
@@ -96,13 +91,10 @@ impl<const VNNI: bool> Avx512<VNNI> {
             .to_array()
     }
 
-    /// Left to itself, the compiler would move the upper half a lane at a time.
+    /// As [`super::Simd::evaluate`].
     #[inline(always)]
-    pub fn halves(self, floats: __m512) -> [__m256; 2] {
-        registers!([
-            _mm512_castps512_ps256(floats),
-            _mm512_extractf32x8_ps::<1>(floats)
-        ])
+    pub fn evaluate<O: rten_simd::SimdOp>(self, operation: O) -> O::Output {
+        operation.eval(self.isa)
     }
 }
 
@@ -144,7 +136,11 @@ impl<const VNNI: bool> Vectors for Avx512<VNNI> {
 
     #[inline(always)]
     fn piece(self, vector: __m512, index: usize) -> __m256 {
-        self.halves(vector)[index]
+        // Left to itself, the compiler would move the upper half a lane at a time.
+        registers!([
+            _mm512_castps512_ps256(vector),
+            _mm512_extractf32x8_ps::<1>(vector)
+        ])[index]
     }
 
     #[inline(always)]

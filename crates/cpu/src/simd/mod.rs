@@ -167,6 +167,12 @@ impl InstructionSet {
         }
     }
 
+    /// Runs an operation that is written for vectors of any length, on the longest.
+    #[inline]
+    pub fn evaluate<O: SimdOp>(self, operation: O) -> O::Output {
+        block::dispatch_blocks!(self, |simd| simd.evaluate(operation))
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Portable(_) => "portable",

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use microtome_compiler::ir::{Binary, Constant, Node, Op, Scales, Unary, ValueId};
+use microtome_compiler::ir::{Binary, Constant, Node, Op, Scales, ValueId};
 use microtome_convert::ElementType;
 
 use crate::batch::{Batch, Inputs, Step};
@@ -53,21 +53,6 @@ pub fn lower(lowering: &mut Lowering) {
     let layout = whole.find_map(|&operand| lowering.transposed_layout(operand));
     let chain = Chain::new(layout.unwrap_or_else(|| Layout::dense(elements)));
     chain.write(lowering, Vec::new(), last.output);
-}
-
-/// Adds a step that computes `output` as one function of `input`.
-pub(super) fn activate(
-    lowering: &mut Lowering,
-    (input, output): (ValueId, ValueId),
-    function: Unary,
-) {
-    let layout = lowering.transposed_layout(input);
-    let mut chain = Chain::new(layout.unwrap_or_else(|| Layout::dense(lowering.elements(input))));
-    let (op, element_type) = (Op::Unary(function), lowering.element_type(input));
-    let x = chain.operand(lowering.placement(input), element_type);
-    let y = chain.apply(&op, &[x], element_type);
-    chain.define(lowering, output, y);
-    chain.write(lowering, vec![name(&op)], output);
 }
 
 /// A program in the making, which goes through its output in the order in which that lies.

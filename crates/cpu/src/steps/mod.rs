@@ -6,9 +6,9 @@ mod fallback;
 mod forest;
 mod fourier;
 mod gather_elements;
-mod gelu;
 mod grid_sample;
 mod layer;
+mod matmul;
 mod movement;
 mod normalize;
 mod pool;
@@ -24,7 +24,7 @@ mod top;
 
 use microtome_compiler::Error;
 use microtome_compiler::group::Kind;
-use microtome_compiler::ir::{Binary, Node, Op, Unary};
+use microtome_compiler::ir::{Binary, Node, Op};
 
 pub use elementwise::{MAX_MAPS, lower as lower_maps};
 pub use layer::winograd::weight_bytes as winograd_bytes;
@@ -41,16 +41,10 @@ enum Lowered {
 
 /// Claims the group that `node` is the heart of, if there is one. This comes before any lowering,
 /// because a group may start with nodes that come earlier.
-pub fn claim<'a>(lowering: &mut Lowering<'a>, node: &'a Node) -> Result<(), Error> {
-    match node.op {
-        Op::MatMul => attention::claim(lowering, node),
-        Op::Binary(Binary::Div) => {
-            quantize::claim(lowering, node).or_else(|| normalize::claim(lowering, node));
-        }
-        Op::Unary(Unary::Erf) => _ = gelu::claim(lowering, node),
-        _ => {}
+pub fn claim<'a>(lowering: &mut Lowering<'a>, node: &'a Node) {
+    if let Op::Binary(Binary::Div) = node.op {
+        quantize::claim(lowering, node);
     }
-    Ok(())
 }
 
 /// Whether a program of maps can compute `node`, or read through it.
@@ -63,7 +57,8 @@ pub fn fuses(lowering: &Lowering, node: &Node) -> bool {
 
 /// Whether the step of `node` may take the maps that follow it.
 pub fn has_epilogue(node: &Node) -> bool {
-    Kind::of(&node.op) == Kind::Anchor || matches!(node.op, Op::Standardize { .. })
+    Kind::of(&node.op) == Kind::Anchor
+        || matches!(node.op, Op::Standardize { .. } | Op::RmsNorm { .. })
 }
 
 /// Adds the steps that compute `node`, which is no map that [`fuses`].
@@ -92,6 +87,9 @@ pub fn lower(lowering: &mut Lowering, node: &Node) -> Result<(), Error> {
         Op::Resize(resize) => resize::lower(lowering, node, resize)?,
         Op::GridSample(sample) => grid_sample::lower(lowering, node, sample),
         Op::RoiAlign(align) => roi_align::lower(lowering, node, align),
+        Op::RmsNorm { epsilon } => normalize::lower(lowering, node, *epsilon)?,
+        Op::Attention(op) => attention::lower(lowering, node, op),
+        Op::MatMul => matmul::lower(lowering, node),
         _ => Lowered::Declined,
     };
     if let Lowered::Declined = lowered {

@@ -1,6 +1,7 @@
 //! Whole plans, on both sets of kernels, against the compiler's reference run.
 
 mod allocator;
+mod attention;
 mod composites;
 mod convolutions;
 mod layers;

@@ -30,8 +30,12 @@ pub struct Network {
 
 impl Network {
     pub fn new(seed: u64) -> Self {
+        Self::with_opset(seed, 20)
+    }
+
+    pub fn with_opset(seed: u64, opset: i64) -> Self {
         Self {
-            builder: Some(ModelBuilder::new(20).opset("ai.onnx.ml", 3)),
+            builder: Some(ModelBuilder::new(opset).opset("ai.onnx.ml", 3)),
             names: 0,
             random: fastrand::Rng::with_seed(seed),
         }

@@ -114,6 +114,47 @@ fn a_layer_norm_is_one_step_in_either_spelling_and_a_mean_over_columns_is_not_on
 }
 
 #[test]
+fn an_rms_norm_is_one_step_at_any_length() {
+    for length in [2, 16, 37, 4100] {
+        let mut network = Network::with_opset(3, 23);
+        let (x, gain) = (network.input(&[5, length]), network.weights(&[length]));
+        let y = network.node("RMSNormalization", &[&x, &gain], &[]);
+
+        let mut case = network.finish(&[&y]);
+        case.check();
+        assert_eq!(case.kernels(), ["rms norm"]);
+    }
+}
+
+#[test]
+fn a_product_of_activations_takes_any_sizes_broadcasts_and_transposes() {
+    let sizes = [
+        [1, 300, 70],
+        [250, 9, 130],
+        [13, 64, 64],
+        [40, 33, 1],
+        [9, 1, 3],
+    ];
+    for (index, [lines, depth, columns]) in sizes.into_iter().enumerate() {
+        let mut network = Network::new(6);
+        let mut factor = |leading: usize, [height, width]: [usize; 2], is_transposed: bool| {
+            if !is_transposed {
+                return network.input(&[leading, height, width]);
+            }
+            let x = network.input(&[leading, width, height]);
+            network.transpose(&x, &[0, 2, 1])
+        };
+        let left = factor(2, [lines, depth], index % 2 == 1);
+        let right = factor(1 + index % 2, [depth, columns], index < 2);
+        let y = network.node("MatMul", &[&left, &right], &[]);
+
+        let mut case = network.finish(&[&y]);
+        case.check();
+        assert_eq!(case.kernels()[0], "matmul");
+    }
+}
+
+#[test]
 fn gelu_is_one_step_wherever_it_halves_and_nothing_else_is_taken_for_it() {
     for (place, half) in [(0, 0.5), (1, 0.5), (2, 0.5), (2, 0.4)] {
         let mut network = Network::new(4);

@@ -1,9 +1,11 @@
-//! Multi-head attention as exporters spell it, for one `float16` kernel.
+//! Attention, as one `float16` kernel.
 //!
 //! The kernel reads heads where the projections left them and writes them joined, so no transpose
 //! runs. Three projections of one input run as one product.
 
-use microtome_compiler::ir::{Binary, Comparison, Dense, Node, Op, ValueId, View, dense_strides};
+use microtome_compiler::ir::{
+    self, Dense, Graph, NanGuard, Node, Op, ScoreEdit, ValueId, View, dense_strides,
+};
 use microtome_convert::ElementType::{F16, F32};
 
 use super::patterns::{Finder, Match};
@@ -26,8 +28,7 @@ pub(super) struct Attention<'a> {
     /// Their common input and layers, if `sources` walk the result of the three side by side.
     projections: Option<(ValueId, [&'a Dense; 3])>,
     mask: Option<ValueId>,
-    scale: f32,
-    zero_for_nan: bool,
+    op: &'a ir::Attention,
     output: Source,
 }
 
@@ -45,70 +46,35 @@ impl Source {
     }
 }
 
-/// What has been gathered on the way from the softmax outward.
-struct Trail<'a> {
-    nodes: Vec<&'a Node>,
-    scale: f32,
+/// Whether the kernel cannot run an attention, which is then spelled out.
+pub(super) fn lacks_kernel(graph: &Graph, node: &Node, precision: Precision) -> bool {
+    let Op::Attention(op) = &node.op else {
+        return false;
+    };
+    let shape = &graph.tensor_type(node.output).shape;
+    let suits = |&input: &ValueId| {
+        graph.constant(input).is_none() && graph.tensor_type(input).shape.last() == shape.last()
+    };
+    let fits = precision == Precision::F16
+        && matches!(op.edits[..], [] | [ScoreEdit::Add])
+        && matches!(shape[..], [_, _, 32 | 64] | [_, _, _, 32 | 64])
+        && node.inputs[..3].iter().all(suits);
+    !fits
 }
 
 impl<'a> Finder<'a> {
-    pub(super) fn attention(&self, softmax: &'a Node) -> Match<'a, Box<Attention<'a>>> {
-        let scores = self.shape(softmax.output);
-        let is_last =
-            matches!(softmax.op, Op::Softmax { axis, log: false } if axis + 1 == scores.len());
-        if self.precision != Precision::F16 || !is_last || !self.is_f32(softmax.output) {
+    /// An attention, with the transposes and the projections that its launches absorb.
+    pub(super) fn attention(&self, node: &'a Node) -> Match<'a, Box<Attention<'a>>> {
+        let Op::Attention(op) = &node.op else {
             return None;
-        }
-
-        let mut trail = Trail {
-            nodes: vec![softmax],
-            scale: 1.0,
         };
-        let (first, mask) = self.scores(softmax.inputs[0], &mut trail)?;
-        let guarded = self.nan_guard(softmax.output, &mut trail);
-        let weights = guarded.unwrap_or(softmax.output);
-        let [second] = self.readers(weights)?;
-        if !matches!(second.op, Op::MatMul) || !self.same(second.inputs[0], weights) {
-            return None;
-        }
-        trail.nodes.push(second);
+        let mut nodes = vec![node];
+        let mut sources = [0, 1, 2].map(|index| self.source(node.inputs[index], &mut nodes));
 
-        // Reshapes on the way may cut the images and heads anew, which moves no element.
-        let [images, heads, queries, keys] = self.four_axes(softmax.output)?;
-        let depth = self.four_axes(second.output)?[3];
-        let operand = |value: ValueId, [height, width]: [usize; 2]| {
-            let [outer, inner, rest @ ..] = self.four_axes(value)?;
-            let fits = outer * inner == images * heads && rest == [height, width];
-            let walk = Walk::dense([images, heads, height, width]);
-            fits.then_some(Source { value, walk })
-        };
-        operand(first.output, [queries, keys])?;
-        operand(second.inputs[0], [queries, keys])?;
-        let mut output = operand(second.output, [queries, depth])?;
-        let mut key = operand(first.inputs[1], [depth, keys])?;
-        key.walk = key.walk.swap_axes(2, 3);
-
-        let mut sources = [
-            self.trace(
-                operand(first.inputs[0], [queries, depth])?,
-                true,
-                &mut trail,
-            ),
-            self.trace(key, true, &mut trail),
-            self.trace(operand(second.inputs[1], [keys, depth])?, false, &mut trail),
-        ];
-        let suits_kernel = |source: &Source| {
-            // Each row starts where the last one ends, and must start on a pack too.
-            let row_elements = self.graph.tensor_type(source.value).elements();
-            let is_computed = self.graph.constant(source.value).is_none();
-            source.suits_kernel() && is_computed && row_elements.is_multiple_of(PACK)
-        };
-        if !matches!(depth, 32 | 64) || !sources.iter().all(suits_kernel) {
-            return None;
-        }
-
+        let mut output = self.whole(node.output);
+        let [images, heads, queries, depth] = output.walk.shape;
         let joined = Walk::dense([images, queries, heads, depth]);
-        if let Some([copy]) = self.readers(second.output)
+        if let Some([copy]) = self.readers(node.output)
             && let Op::Copy(view) = &copy.op
             && self.graph.tensor_type(copy.output).elements() == joined.shape.iter().product()
             && joined.through(view) == Some(output.walk.swap_axes(1, 2))
@@ -117,105 +83,52 @@ impl<'a> Finder<'a> {
                 value: copy.output,
                 walk: joined.swap_axes(1, 2),
             };
-            trail.nodes.push(copy);
+            nodes.push(copy);
         }
 
         let attention = Attention {
-            projections: self.projections(&mut sources, &mut trail),
+            projections: self.projections(&mut sources, &mut nodes),
             sources,
-            mask,
-            scale: trail.scale,
-            zero_for_nan: guarded.is_some(),
+            mask: node.inputs.get(3).copied(),
+            op,
             output,
         };
-        Some((Box::new(attention), trail.nodes))
+        Some((Box::new(attention), nodes))
     }
 
-    fn four_axes(&self, value: ValueId) -> Option<[usize; 4]> {
-        match *self.shape(value) {
-            [heads, height, width] => Some([1, heads, height, width]),
-            ref shape => shape.try_into().ok(),
-        }
+    /// A row-major value of three or four axes.
+    fn whole(&self, value: ValueId) -> Source {
+        let (mut shape, own) = ([1; 4], self.shape(value));
+        shape[4 - own.len()..].copy_from_slice(own);
+        let walk = Walk::dense(shape);
+        Source { value, walk }
     }
 
-    /// The product of queries and keys behind the softmax's input, and the mask added to it.
-    fn scores(&self, input: ValueId, trail: &mut Trail<'a>) -> Option<(&'a Node, Option<ValueId>)> {
-        let last = self.previous(input)?;
-        if !matches!(last.op, Op::Binary(Binary::Add)) {
-            return Some((self.scaled_product(input, trail)?, None));
-        }
-        if self.shape(last.output) != self.shape(input) {
-            return None;
-        }
-
-        trail.nodes.push(last);
-        [[0, 1], [1, 0]].into_iter().find_map(|[scores, mask]| {
-            let scores =
-                Some(last.inputs[scores]).filter(|&it| self.shape(it) == self.shape(input));
-            Some((
-                self.scaled_product(scores?, trail)?,
-                Some(last.inputs[mask]),
-            ))
-        })
-    }
-
-    fn scaled_product(&self, value: ValueId, trail: &mut Trail<'a>) -> Option<&'a Node> {
-        let last = self.previous(value)?;
-        let (product, factor) = match self.scaling(last) {
-            Some((operand, factor)) => (self.previous(operand)?, factor),
-            None => (last, 1.0),
-        };
-        matches!(product.op, Op::MatMul).then(|| {
-            trail.nodes.extend([last, product]);
-            trail.scale *= factor;
-            product
-        })
-    }
-
-    /// The result of `where(isnan(weights), 0, weights)`, which PyTorch adds for masked queries.
-    fn nan_guard(&self, weights: ValueId, trail: &mut Trail<'a>) -> Option<ValueId> {
-        let [is_number, again, guard] = self.readers(weights)?;
-        let negation = self.next(is_number.output)?;
-        let truth = |value| Some(self.graph.constant(value)?.bytes());
-
-        let is_guard = matches!(is_number.op, Op::Compare(Comparison::Equal))
-            && is_number.output == again.output
-            && matches!((&negation.op, &guard.op), (Op::Select, Op::Select))
-            && [1, 2].map(|side| truth(negation.inputs[side])) == [Some(&[0][..]), Some(&[1][..])]
-            && self.next(negation.output)?.output == guard.output
-            && self.scalar(guard.inputs[1]) == Some(0.0)
-            && self.same(guard.inputs[2], weights)
-            && self.keeps_shape(is_number, weights)
-            && self.keeps_shape(guard, weights);
-        is_guard.then(|| {
-            trail.nodes.extend([is_number, negation, guard]);
-            guard.output
-        })
-    }
-
-    /// Follows `source` back through copies and, if it is a factor of the scores, scalings.
-    fn trace(&self, mut source: Source, is_factor: bool, trail: &mut Trail<'a>) -> Source {
-        while let Some(node) = self.previous(source.value) {
-            if let Op::Copy(view) = &node.op
-                && let Some(walk) = source.walk.through(view)
-            {
-                let value = node.inputs[0];
-                source = Source { value, walk };
-            } else if let Some((operand, factor)) = self.scaling(node).filter(|_| is_factor) {
-                source.value = operand;
-                trail.scale *= factor;
-            } else {
-                break;
+    /// Follows `value` back through as many copies as the kernel can do without.
+    fn source(&self, value: ValueId, nodes: &mut Vec<&'a Node>) -> Source {
+        let mut source = self.whole(value);
+        let (mut best, mut copies) = (source, Vec::new());
+        while let Some(node) = self.previous(source.value)
+            && let Op::Copy(view) = &node.op
+            && let Some(walk) = source.walk.through(view)
+        {
+            let value = node.inputs[0];
+            source = Source { value, walk };
+            copies.push(node);
+            // Each row starts where the last one ends, and must start on a pack too.
+            let row_elements = self.graph.tensor_type(value).elements();
+            if source.suits_kernel() && row_elements.is_multiple_of(PACK) {
+                best = source;
+                nodes.append(&mut copies);
             }
-            trail.nodes.push(node);
         }
-        source
+        best
     }
 
     fn projections(
         &self,
         sources: &mut [Source; 3],
-        trail: &mut Trail<'a>,
+        nodes: &mut Vec<&'a Node>,
     ) -> Option<(ValueId, [&'a Dense; 3])> {
         let found = sources.map(|source| match self.previous(source.value)? {
             node @ Node {
@@ -247,7 +160,7 @@ impl<'a> Finder<'a> {
         }
         merged.iter().all(Source::suits_kernel).then(|| {
             *sources = merged;
-            trail.nodes.extend(found.map(|(node, _)| node));
+            nodes.extend(found.map(|(node, _)| node));
             (input, found.map(|(_, dense)| dense))
         })
     }
@@ -256,7 +169,7 @@ impl<'a> Finder<'a> {
 impl Lowering<'_> {
     pub(super) fn attention(&mut self, attention: &Attention) -> Result {
         let [images, heads, queries, depth] = attention.output.walk.shape;
-        let keys = attention.sources[1].walk.shape[2];
+        let [_, groups, keys, _] = attention.sources[1].walk.shape;
         let projected = attention
             .projections
             .map(|(input, layers)| self.project(input, layers));
@@ -281,6 +194,13 @@ impl Lowering<'_> {
         let output = self.define(attention.output.value, F16, None);
 
         let arguments = heads_of(arguments, output, 0, &attention.output.walk.strides);
+        #[allow(clippy::cast_possible_truncation, reason = "the scores are `float32`")]
+        let scale = attention.op.scale as f32;
+        let guard = match attention.op.guard {
+            NanGuard::Off => 0,
+            NanGuard::NoKeys => 1,
+            NanGuard::Always => 2,
+        };
         let blocks = images * heads * queries.div_ceil(TILE);
         let call = Call {
             kernel: if depth == 32 {
@@ -289,9 +209,9 @@ impl Lowering<'_> {
                 Kernel::Attention64
             },
             arguments: heads_of(arguments, mask, 0, &mask_strides)
-                .counts([mask_strides[3], heads, queries, keys])
-                .value(attention.scale)
-                .counts([attention.zero_for_nan.into()]),
+                .counts([mask_strides[3], heads, heads / groups, queries, keys])
+                .value(scale)
+                .counts([guard]),
             blocks: narrow(blocks),
             threads: THREADS,
             live_threads: blocks * THREADS as usize,

@@ -38,16 +38,6 @@ enum Step {
 }
 
 impl<'a> Link<'a> {
-    pub(super) fn function(function: Unary, input: ValueId, output: ValueId) -> Self {
-        Self {
-            op: Step::Apply(function),
-            running: input,
-            swapped: false,
-            inputs: &[],
-            output,
-        }
-    }
-
     /// `node` as a link whose running value is the first operand that `is_running`.
     fn of(node: &'a Node, is_running: impl Fn(ValueId) -> bool) -> Option<Self> {
         let op = match node.op {

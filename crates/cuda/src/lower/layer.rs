@@ -56,9 +56,15 @@ impl<'a> Finder<'a> {
             Unary::Gelu => is_dense && self.precision == Precision::F16,
             function => function == Unary::Relu,
         };
-        let activation = self.activation(nodes[nodes.len() - 1].output);
-        let (activation, more) = activation.filter(|found| is_offered(found.0)).unzip();
-        nodes.extend(more.into_iter().flatten());
+        let activation = self
+            .next(nodes[nodes.len() - 1].output)
+            .and_then(|next| match next.op {
+                Op::Unary(function) if is_offered(function) => {
+                    nodes.push(next);
+                    Some(function)
+                }
+                _ => None,
+            });
 
         let layer = Layer {
             node,

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use microtome_compiler::Graph;
-use microtome_compiler::ir::{Binary, Node, Op, Unary, ValueId};
+use microtome_compiler::ir::{Binary, Node, Op, ValueId};
 use microtome_convert::ElementType;
 
 use super::attention::Attention;
@@ -36,7 +36,6 @@ pub(super) fn group(graph: &Graph, precision: Precision) -> Vec<(Group<'_>, Vec<
     finder.claim(|finder, node| lift(finder.attention(node), Group::Attention));
     finder.claim(|finder, node| lift(finder.layer(node), Group::Layer));
     finder.claim(|finder, node| lift(finder.layer_norm(node), Group::LayerNorm));
-    finder.claim(|finder, node| lift(finder.lone_gelu(node), Group::Chain));
     finder.claim(|finder, node| lift(finder.chain(node), Group::Chain));
     finder.claim(|_, node| Some((Group::Single(node), vec![node])));
     finder.groups.into_values().collect()
@@ -128,7 +127,7 @@ impl<'a> Finder<'a> {
         self.keeps_shape(node, value).then_some(node)
     }
 
-    pub(super) fn keeps_shape(&self, node: &Node, value: ValueId) -> bool {
+    fn keeps_shape(&self, node: &Node, value: ValueId) -> bool {
         let read = node.inputs.iter().filter(|&&input| self.same(input, value));
         let mut shapes = read.chain([&node.output]).map(|&it| self.shape(it));
         shapes.all(|shape| shape == self.shape(value))
@@ -148,91 +147,5 @@ impl<'a> Finder<'a> {
             (&Op::Binary(own), &[a, b]) if own == function && self.same(b, value) => Some(a),
             _ => None,
         }
-    }
-
-    pub(super) fn scalar(&self, value: ValueId) -> Option<f32> {
-        let constant = self.graph.constant(value).filter(|_| self.is_f32(value))?;
-        match constant.elements() {
-            &[scalar] => Some(scalar),
-            _ => None,
-        }
-    }
-
-    /// The operand and the factor, if `node` multiplies or divides by a `float32` scalar.
-    pub(super) fn scaling(&self, node: &Node) -> Option<(ValueId, f32)> {
-        match (&node.op, &node.inputs[..]) {
-            (Op::Binary(Binary::Div), &[x, divisor]) => Some((x, self.scalar(divisor)?.recip())),
-            (Op::Binary(Binary::Mul), &[a, b]) => {
-                let scaled = |x, factor| Some((x, self.scalar(factor)?));
-                scaled(a, b).or_else(|| scaled(b, a))
-            }
-            _ => None,
-        }
-    }
-
-    /// The function, if the only readers of `x` apply one. Its result is the last node's.
-    pub(super) fn activation(&self, x: ValueId) -> Match<'a, Unary> {
-        match self.next(x) {
-            Some(
-                node @ Node {
-                    op: Op::Unary(function),
-                    ..
-                },
-            ) => Some((*function, vec![node])),
-            _ => {
-                let [first, second] = self.readers(x)?;
-                let nodes = self.gelu(first, x).or_else(|| self.gelu(second, x))?;
-                Some((Unary::Gelu, nodes))
-            }
-        }
-    }
-
-    fn lone_gelu(&self, node: &'a Node) -> Match<'a, Vec<Link<'a>>> {
-        let (x, _) = self.scaling(node)?;
-        let nodes = self.gelu(node, x)?;
-        let link = Link::function(Unary::Gelu, x, nodes.last()?.output);
-        Some((vec![link], nodes))
-    }
-
-    /// `x * (1 + erf(x / sqrt(2))) / 2` as exporters spell it before opset 20, from its `start`.
-    fn gelu(&self, start: &'a Node, x: ValueId) -> Option<Vec<&'a Node>> {
-        let scales = |node: &Node, value: ValueId, by: f32| {
-            self.scaling(node).is_some_and(|(operand, factor)| {
-                self.same(operand, value) && (factor - by).abs() < 1e-6
-            }) && self.keeps_shape(node, value)
-        };
-        let times = |node: &Node, value: ValueId| {
-            let other = self.partner(node, Binary::Mul, value)?;
-            (self.shape(other) == self.shape(x)).then_some(other)
-        };
-
-        if !scales(start, x, std::f32::consts::FRAC_1_SQRT_2) {
-            return None;
-        }
-        let erf = self.next(start.output)?;
-        let sum = self.next(erf.output)?;
-        let addend = self.scalar(self.partner(sum, Binary::Add, erf.output)?);
-        if !matches!(erf.op, Op::Unary(Unary::Erf)) || addend != Some(1.0) {
-            return None;
-        }
-
-        // The halving may come first, last or between.
-        let after = self.next(sum.output)?;
-        let [first, second] = match times(after, sum.output) {
-            Some(other) if !self.same(other, x) => {
-                let half = self.previous(other).filter(|half| scales(half, x, 0.5))?;
-                [half, after]
-            }
-            Some(_) => {
-                let half = self.next(after.output);
-                [after, half.filter(|half| scales(half, after.output, 0.5))?]
-            }
-            None => {
-                let product = self.next(after.output)?;
-                let is_whole = self.same(times(product, after.output)?, x);
-                (is_whole && scales(after, sum.output, 0.5)).then_some([after, product])?
-            }
-        };
-        Some(vec![start, erf, sum, first, second])
     }
 }

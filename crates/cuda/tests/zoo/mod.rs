@@ -28,6 +28,8 @@ pub const ZOO: &[(&str, Recipe)] = &[
     ("eager_encoder", |net| encoder(net, [1, 70, 2, 32], false)),
     ("guarded_encoder", |net| encoder(net, [2, 130, 2, 64], true)),
     ("short_encoder", |net| encoder(net, [3, 5, 3, 32], true)),
+    ("grouped_attention", grouped_attention),
+    ("rms_norm", rms_norm),
     ("narrow_encoder", |net| encoder(net, [2, 40, 4, 12], false)),
     ("cross_attention", cross_attention),
     ("norm_with_outliers", norm_with_outliers),
@@ -249,6 +251,31 @@ fn cross_attention(net: &mut Network) -> (String, ElementType) {
     let scores = net.node("MatMul", &[&queries, &keys], &[]);
     let weights = net.apply("Softmax", &scores);
     (net.node("MatMul", &[&weights, &values], &[]), F32)
+}
+
+/// Three heads share each head of the keys and values.
+fn grouped_attention(net: &mut Network) -> (String, ElementType) {
+    let queries = net.input(&[2, 6, 9, 32]);
+    let repeats = net.constant(&[5], &[1_i64, 1, 3, 1, 1]);
+    let [keys, values] = [(); 2].map(|()| {
+        let shared = net.input(&[2, 2, 1, 70, 32]);
+        let repeated = net.node("Expand", &[&shared, &repeats], &[]);
+        net.reshape(&repeated, &[2, 6, 70, 32])
+    });
+    let keys = net.transpose(&keys, [0, 1, 3, 2]);
+    let scores = net.node("MatMul", &[&queries, &keys], &[]);
+    let weights = net.apply("Softmax", &scores);
+    (net.node("MatMul", &[&weights, &values], &[]), F32)
+}
+
+fn rms_norm(net: &mut Network) -> (String, ElementType) {
+    let (x, gain) = (net.input(&[5, 72]), net.weights(&[72], 1));
+    let squares = net.node("Mul", &[&x, &x], &[]);
+    let mean = net.node("ReduceMean", &[&squares], &[("axes", [-1_i64].into())]);
+    let mean = net.with_scalar("Add", &mean, 1e-5);
+    let size = net.apply("Sqrt", &mean);
+    let y = net.node("Div", &[&x, &size], &[]);
+    (net.node("Mul", &[&y, &gain], &[]), F32)
 }
 
 /// Takes 5 indices into a table of 11 entries.

@@ -130,45 +130,6 @@ impl Packed {
 }
 
 impl<'a> Panels<'a> {
-    /// Packs, into scratch of [`Packed::length`] words, a matrix of floats with these strides.
-    #[inline(always)]
-    pub fn of_matrix(
-        scratch: &'a mut [Word],
-        (depth, columns): (usize, usize),
-        (values, [down, across]): (&[f32], [usize; 2]),
-        factor: f32,
-    ) -> Self {
-        let mut packed = Packed::over(scratch, columns, depth);
-        let pitch = packed.pitch;
-        if !columns.is_multiple_of(pitch) {
-            packed.words[(columns - columns % pitch) * depth..].fill([0; WORD]);
-        }
-
-        if across == 1 {
-            for (panel, words) in packed.words.chunks_mut(pitch * depth).enumerate() {
-                let width = pitch.min(columns - panel * pitch);
-                for (index, line) in words.chunks_mut(pitch).enumerate() {
-                    let values = &values[index * down + panel * pitch..][..width];
-                    for (slot, value) in line.iter_mut().zip(values) {
-                        *slot = (value * factor).to_ne_bytes();
-                    }
-                }
-            }
-        } else {
-            packed.fill(|column, depth| {
-                (values[depth * down + column * across] * factor).to_ne_bytes()
-            });
-        }
-        Packed {
-            words: &*packed.words,
-            columns,
-            depth,
-            pitch,
-            skips_zeros: false,
-            is_large: packed.is_large,
-        }
-    }
-
     /// Weights that were just packed into the cache, so that none need be fetched ahead.
     #[inline(always)]
     pub fn cached(words: &'a [Word], columns: usize, depth: usize) -> Self {
