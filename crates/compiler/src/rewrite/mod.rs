@@ -10,6 +10,7 @@ mod attention;
 mod identities;
 mod layers;
 mod norms;
+mod padding;
 mod pattern;
 mod rewriter;
 pub mod rows;
@@ -27,7 +28,7 @@ static PASSES: LazyLock<[Vec<Rule>; 3]> = LazyLock::new(|| {
     [
         identities::rules(),
         [activations::rules(), norms::rules(), attention::rules()].concat(),
-        [views::rules(), layers::rules()].concat(),
+        [views::rules(), padding::rules(), layers::rules()].concat(),
     ]
 });
 

@@ -281,3 +281,44 @@ fn what_is_computed_twice_or_changes_nothing_goes() {
     assert_eq!(work(&graph), ["unary", "binary"]);
     assert_close(&result(&graph), &expected, lines);
 }
+
+#[test]
+fn a_convolution_takes_a_pad_of_zeros_and_no_other() {
+    for (filler, height, pads, is_taken) in [
+        (0.0_f32, 5, [0, 0, 0, 1, 0, 0, 1, 2], true),
+        (0.0, -1, [0, 0, 2, 1, 0, 0, 1, 0], true),
+        (1.0, 5, [0, 0, 0, 1, 0, 0, 1, 2], false),
+        (0.0, 5, [0, 0, 0, 3, 0, 0, 0, 0], false),
+    ] {
+        let padded = |output: &str| {
+            model(17, &[1, 2, height, 4])
+                .ints("pads", &pads)
+                .initializer("filler", &[], &[filler])
+                .op(&format!("{output} = Pad x pads filler"), &[])
+        };
+        let convolve = |model: ModelBuilder, input: &str| {
+            let model = model.weight("w", &[3, 2, 3, 3]).weight("b", &[3]);
+            model
+                .op(
+                    &format!("y = Conv {input} w b"),
+                    &[("strides", [2, 1].into())],
+                )
+                .file()
+        };
+        let [whole, pad] =
+            [convolve(padded("p"), "p"), padded("y").file()].map(|it| import(&it).unwrap());
+
+        for length in if height < 0 { vec![5, 0] } else { vec![5] } {
+            let [whole, pad] = [&whole, &pad].map(|it| it.bind(&[vec![1, 2, length, 4]]).unwrap());
+            assert!(length == 0 || (op_names(&whole) == ["convolution"]) == is_taken);
+
+            let shape: Vec<_> = pad.output_types()[0]
+                .shape
+                .iter()
+                .map(|&it| it as i64)
+                .collect();
+            let (x, alone) = (wave(8 * length), bind(&convolve(model(17, &shape), "x")));
+            assert_eq!(run(&whole, &x), run(&alone, &run(&pad, &x)));
+        }
+    }
+}
