@@ -5,7 +5,7 @@ use microtome_convert::ElementType::{self, I8, I32, U8};
 
 use super::Emitter;
 use crate::error::Result;
-use crate::ir::{Unary, ValueId};
+use crate::ir::{Comparison, Unary, ValueId};
 
 impl Emitter<'_> {
     /// `x`, as `I8` or `U8` if it is of fewer bits.
@@ -27,21 +27,25 @@ impl Emitter<'_> {
         self.extend_low_bits(bytes, from, to)
     }
 
-    /// Floats saturate and integers wrap, as in a cast to any other integer.
-    pub(super) fn narrow_to_sub_byte(
-        &mut self,
-        mut x: ValueId,
-        to: ElementType,
-    ) -> Result<ValueId> {
+    /// Floats `x`, clipped to the range of the narrow type `to`.
+    pub fn clip_to_sub_byte(&mut self, x: ValueId, to: ElementType) -> Result<ValueId> {
+        let values = (0..=u8::MAX).map(|byte| f32::from(to.extend(byte).cast_signed()));
+        let (min, max) = (
+            values.clone().fold(0.0, f32::min),
+            values.fold(0.0, f32::max),
+        );
+        self.unary(Unary::Clip { min, max }, x)
+    }
+
+    /// Integers wrap. A float out of range gives zero, as the standard's tests expect.
+    pub(super) fn narrow_to_sub_byte(&mut self, x: ValueId, to: ElementType) -> Result<ValueId> {
+        let mut integers = self.cast(x, I32)?;
         if self.element_type(x).is_float() {
-            let values = (0..=u8::MAX).map(|byte| f32::from(to.extend(byte).cast_signed()));
-            let (min, max) = (
-                values.clone().fold(0.0, f32::min),
-                values.fold(0.0, f32::max),
-            );
-            x = self.unary(Unary::Clip { min, max }, x)?;
+            let clipped = self.clip_to_sub_byte(x, to)?;
+            let clipped = self.cast(clipped, I32)?;
+            let fits = self.compare(Comparison::Equal, integers, clipped)?;
+            integers = self.keep(fits, integers, 0)?;
         }
-        let integers = self.cast(x, I32)?;
         let bytes = self.cast(integers, U8)?;
         self.extend_low_bits(bytes, to, to)
     }

@@ -70,8 +70,12 @@ pub fn quantize(
         (Some(format), _) => {
             graph.encode_float8(y, format, call.attributes.flag("saturate", true)?)?
         }
+        _ if to.is_sub_byte() => {
+            let clipped = graph.clip_to_sub_byte(y, to)?;
+            graph.cast(clipped, to)?
+        }
         // A cast saturates.
-        (_, range) if range.is_some() || to.is_sub_byte() => graph.cast(y, to)?,
+        (_, Some(_)) => graph.cast(y, to)?,
         _ => bail!(Unsupported, "quantizing to {to} is not supported"),
     };
     Ok(vec![y])

@@ -130,7 +130,7 @@ class InferenceSession:
             # The others load again when next run, so weights are held twice only if need be.
             for other in self, *self._variants.values():
                 other._attachment.session = None
-            variant._attach(self._providers)
+            variant._attach(dict(self._providers))
             variant._defaults = frozenset()
             self._variants[fed] = variant
         return self._variants.get(fed)
