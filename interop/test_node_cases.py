@@ -8,7 +8,7 @@ from node_cases import ROUNDINGS, Verdict, all_cases, run_case, run_case_in_onnx
 from program import ROOT, build
 
 # Of the tests that are not expanded and have only float32, integer and bool tensors.
-LEAST_PASSING = 1096
+LEAST_PASSING = 1194
 
 
 @pytest.fixture(scope="module")
