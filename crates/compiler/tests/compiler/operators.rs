@@ -24,7 +24,11 @@ fn every_family_gives_onnx_runtimes_answer() {
 fn the_documented_operators_are_the_supported_ones() {
     let page = include_str!("../../../../docs/operators.md");
     let rows = page.lines().filter(|line| line.starts_with("| `"));
-    let listed: Vec<_> = rows.filter_map(|row| row.split('`').nth(1)).collect();
+    let mut listed: Vec<_> = rows.filter_map(|row| row.split('`').nth(1)).collect();
+    // The client computes these.
+    let elsewhere = "DictVectorizer RegexFullMatch StringConcat StringNormalizer StringSplit \
+                     TfIdfVectorizer com.microsoft.MurmurHash3 com.microsoft.Tokenizer";
+    listed.retain(|name| !elsewhere.split(' ').any(|it| it == *name));
 
     assert_eq!(listed, supported_operators());
 }
