@@ -41,7 +41,7 @@ def sanitized(tool: str) -> Part:
     skipped += ["longest_serial_work", "failures::"]
     if tool == "racecheck":
         # It is slow, and looks only at shared memory.
-        under += ["--kernel-name", "regex=^(attention|forest|recurrent|resident)"]
+        under += ["--kernel-name", "regex=^(attention|forest|recurrent|resident|sums)"]
         skipped += [
             "non_finite::",
             "lanes::",

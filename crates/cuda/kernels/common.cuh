@@ -134,6 +134,20 @@ struct Tensor {
     }
 };
 
+// Divides numbers below 2^31 by a multiplication and a shift.
+struct Divisor {
+    unsigned value;
+    unsigned multiplier;
+    unsigned shift;
+
+    // Divides `number` in place, and returns the remainder.
+    __device__ unsigned take(unsigned& number) const {
+        const unsigned whole = number;
+        number = (__umulhi(number, multiplier) + number) >> shift;
+        return whole - number * value;
+    }
+};
+
 enum FaultKind : unsigned { NO_FAULT, INDEX_OUT_OF_RANGE, INVALID_VALUE };
 
 struct Fault {

@@ -126,6 +126,22 @@ KERNEL(convolution_f16, Convolution) {
     convolve<Half>(p);
 }
 
+struct Relu {
+    Pack<Half, 8>* packs;
+    u64 count;
+};
+
+// In place, after a library's layer whose own ReLU would turn NaN into zero.
+KERNEL(relu_f16, Relu) {
+    await_previous_kernel();
+    const u64 index = thread_in_long_row();
+    if (index >= p.count) return;
+
+    Pack<Half, 8> pack = p.packs[index];
+    for (Half& x : pack.at) x = relu(float(x));
+    p.packs[index] = pack;
+}
+
 struct QuantizedConvolution {
     Filters filters;
     Tensor row_zero_point;  // If present, it replaces input_zero_point.

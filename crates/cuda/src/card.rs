@@ -31,6 +31,8 @@ pub struct Card {
     pub(crate) images: Vec<Image>,
     /// That for which the kernels were compiled.
     pub(crate) capability: Capability,
+    /// Whether that is not the card's own, so that the driver must compile their PTX.
+    is_foreign: bool,
     /// After this long, a batch that is not done fails the card.
     pub(crate) deadline: Duration,
     #[cfg(feature = "internal-testing")]
@@ -80,6 +82,7 @@ impl Card {
             chip: OnceLock::new(),
             images: kernels::compile(capability)?,
             capability,
+            is_foreign: capability != device.capability()?,
             deadline: DEADLINE,
             #[cfg(feature = "internal-testing")]
             trapping_rows: None,
@@ -125,6 +128,14 @@ impl Card {
     /// anything: dropping waits for kernels that may never end. Only the first alarm is kept.
     pub fn on_failure(&self, alarm: fn(&str)) {
         self.health.set_alarm(alarm);
+    }
+
+    /// What the driver loads of a compiled program.
+    pub(crate) fn code(&self, compiled: &nvrtc::Output) -> Vec<u8> {
+        match self.is_foreign {
+            true => [compiled.assembly.as_bytes(), b"\0"].concat(),
+            false => compiled.binary.clone(),
+        }
     }
 
     pub(crate) fn has_failed(&self) -> bool {

@@ -1,5 +1,7 @@
 //! Our own kernels: their sources, their names, and their compilation.
 
+use std::sync::Arc;
+
 use crate::Capability;
 use crate::error::{Error, Result};
 use crate::nvidia::nvrtc::{Compiler, Output, Source};
@@ -13,7 +15,11 @@ macro_rules! source {
     };
 }
 
-const HEADERS: [Source; 2] = [source!("common.cuh"), source!("functions.cuh")];
+const HEADERS: [Source; 3] = [
+    source!("common.cuh"),
+    source!("functions.cuh"),
+    source!("maps.cuh"),
+];
 
 macro_rules! kernels {
     ($($(#[$condition:meta])? $file:literal: $($variant:ident = $name:literal),+;)*) => {
@@ -21,6 +27,8 @@ macro_rules! kernels {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Kernel {
             $($(#[doc = concat!("`", $name, "` in `", $file, "`.")] $variant,)+)*
+            /// One that the lowering writes, whose source is in its launch.
+            Generated,
         }
 
         impl Kernel {
@@ -28,6 +36,7 @@ macro_rules! kernels {
             pub fn name(self) -> &'static str {
                 match self {
                     $($(Self::$variant => $name,)+)*
+                    Self::Generated => "generated",
                 }
             }
         }
@@ -40,9 +49,8 @@ macro_rules! kernels {
 kernels! {
     "attention.cu": Attention32 = "attention_32", Attention64 = "attention_64";
     "commands.cu": Fill = "fill", Convert = "convert";
-    "elementwise.cu": ChainF32 = "chain_f32", ChainF64 = "chain_f64", ChainI32 = "chain_i32",
-        ChainI64 = "chain_i64", ChainU64 = "chain_u64", ReluF16 = "relu_f16",
-        Quantize = "quantize", Dequantize = "dequantize";
+    "concat.cu": Concat = "concat";
+    "coupling.cu": Couple = "couple";
     "forest.cu": ForestF32 = "forest_f32", ForestF64 = "forest_f64";
     "indexing.cu": Gather = "gather", GatherElements = "gather_elements", Scatter = "scatter",
         Lookup = "lookup";
@@ -51,16 +59,16 @@ kernels! {
     "lines.cu": ReduceFloat = "reduce_float", ReduceInteger = "reduce_integer",
         SoftmaxF32 = "softmax_f32", SoftmaxF64 = "softmax_f64", Standardize = "standardize";
     "product.cu": ProductFloat = "product_float", ProductInteger = "product_integer";
-    "rare.cu": RareFunction = "rare_function";
     "recurrent.cu": Recurrent = "recurrent";
     "resident.cu": Resident = "resident";
     "sampling.cu": Resize = "resize", GridSample = "grid_sample", RoiAlign = "roi_align";
     "sequences.cu": MergeRuns = "merge_runs", Scan = "scan", FourierPass = "fourier_pass";
     "staging.cu": Transfer = "transfer", Finish = "finish", Stamp = "stamp";
+    "sums.cu": SumsF16 = "sums_f16", SumsF32 = "sums_f32", SumsF64 = "sums_f64";
     "windows.cu": ConvolutionF32 = "convolution_f32", ConvolutionF16 = "convolution_f16",
         QuantizedConvolution = "quantized_convolution", PoolF32 = "pool_f32", PoolF16 = "pool_f16",
         PoolF16By8 = "pool_f16_by_8", InterleaveF32 = "interleave_f32",
-        InterleaveF16 = "interleave_f16";
+        InterleaveF16 = "interleave_f16", ReluF16 = "relu_f16";
     #[cfg(feature = "internal-testing")]
     "testing.cu": Census = "census", Trap = "trap";
 }
@@ -76,7 +84,7 @@ pub struct Image {
 /// Compiles every kernel for a compute capability. It needs NVRTC, and no card.
 pub fn compile(capability: Capability) -> Result<Vec<Image>> {
     let compiler = Compiler::get()?;
-    let start = |&(source, kernels): &(Source, &'static [Kernel])| {
+    let start = |&(source, kernels): &(Source<'static>, &'static [Kernel])| {
         let (sender, receiver) = std::sync::mpsc::channel();
         let compile = move || {
             let output = compiler.compile(source, &HEADERS, capability);
@@ -93,4 +101,24 @@ pub fn compile(capability: Capability) -> Result<Vec<Image>> {
         .map(|receiver| receiver?.recv().unwrap_or_else(|_| crashed()))
         .collect();
     finished.into_iter().collect()
+}
+
+/// What [`compile_generated`] calls the kernel of its source number `index`.
+pub fn generated_name(index: usize) -> String {
+    format!("generated_{index}")
+}
+
+/// Compiles the sources of some launches as one program. It needs NVRTC, and no card.
+pub fn compile_generated(sources: &[Arc<str>], capability: Capability) -> Result<Output> {
+    let mut text = String::from("#include \"maps.cuh\"\n");
+    for (index, source) in sources.iter().enumerate() {
+        let (name, scope) = (generated_name(index), format!("scope_{index}"));
+        text += &format!("\nnamespace {scope} {{\n{source}}}\n");
+        text += &format!("KERNEL({name}, {scope}::Parameters) {{ {scope}::run(p); }}\n");
+    }
+    let source = Source {
+        name: "generated.cu",
+        text: &text,
+    };
+    Compiler::get()?.compile(source, &HEADERS, capability)
 }

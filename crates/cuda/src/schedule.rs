@@ -1,6 +1,7 @@
 //! What a graph is lowered to: launches over numbered buffers and weights, with no address yet.
 
 use std::fmt;
+use std::sync::Arc;
 
 use microtome_compiler::arena::{self, Request};
 use microtome_compiler::ir::{ConstantId, Window};
@@ -35,6 +36,8 @@ pub struct Launch {
     pub label: String,
     /// How a kernel of ours computes it.
     pub call: Call,
+    /// The source of that kernel, if it is [`Kernel::Generated`].
+    pub source: Option<Arc<str>>,
     /// How NVIDIA's libraries may compute it instead.
     pub(crate) library: Option<LibraryCall>,
     /// Roughly its arithmetic operations for each row.
@@ -48,7 +51,7 @@ pub struct Launch {
 }
 
 /// A launch of one of our kernels. The grid's second axis is the row.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone)]
 pub struct Call {
     /// The kernel.
     pub kernel: Kernel,
@@ -220,7 +223,7 @@ impl Axis {
 }
 
 /// The bytes of a C struct, written field by field, with gaps for addresses.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default)]
 pub struct Arguments {
     bytes: Vec<u8>,
     addresses: Vec<(usize, Place)>,
@@ -237,6 +240,13 @@ impl Arguments {
     /// Fields of type `unsigned`.
     pub(crate) fn counts(self, counts: impl IntoIterator<Item = usize>) -> Self {
         counts.into_iter().map(narrow).fold(self, Self::value)
+    }
+
+    /// `Divisor` in `common.cuh`, by Granlund and Montgomery's method.
+    pub(crate) fn divisor(self, value: usize) -> Self {
+        let power = value.next_power_of_two();
+        let multiplier = ((power - value) << u32::BITS) / value + 1;
+        self.counts([value, multiplier, power.ilog2() as usize])
     }
 
     pub(crate) fn address(self, place: Place) -> Self {

@@ -18,7 +18,7 @@ use crate::{Card, Precision, lock};
 
 /// A green context and an arena, or the whole card and an arena.
 pub struct Slice {
-    /// Every thread that prepares a plan or a lane takes this, and the data path never does.
+    /// Every thread that prepares a plan or a lane takes this, and of the data path only stages do.
     pub(crate) builder: Mutex<GraphBuilder>,
     pub(crate) device_memory: Arc<Arena>,
     pub(crate) staging: Arc<Arena>,
@@ -46,7 +46,7 @@ impl Slice {
         let (mut modules, mut functions) = (Vec::new(), Vec::new());
         for image in &lease.card.images {
             // SAFETY: the compiler made it.
-            let module = unsafe { Module::load(&context, &image.output.binary) }?;
+            let module = unsafe { Module::load(&context, &lease.card.code(&image.output)) }?;
             for &kernel in image.kernels {
                 let shared =
                     (kernel == Kernel::Resident).then(|| lease.card.capability.max_shared_bytes());
@@ -150,7 +150,7 @@ impl Slice {
     }
 
     /// Zeroes the device and staging memory of every plan and lane that has been dropped, and
-    /// forgets which layers the slice has seen. If nothing of its tenant's is left, it comes back,
+    /// forgets which layers and kernels the slice has seen. If nothing of its tenant's is left, it comes back,
     /// fit for another.
     pub fn recycle(self: Arc<Self>) -> Result<Option<Arc<Self>>> {
         let mut builder = lock(&self.builder);

@@ -42,12 +42,6 @@ impl Overrides {
     pub fn open(self, ordinal: u32) -> Result<Arc<Card>> {
         let device = Device::open(ordinal)?;
         let mut card = Card::new(device, self.capability.unwrap_or(device.capability()?))?;
-        if self.capability.is_some() {
-            // Machine code runs only on its own generation, and the driver compiles PTX for any later one.
-            for image in &mut card.images {
-                image.output.binary = [image.output.assembly.as_bytes(), b"\0"].concat();
-            }
-        }
         card.deadline = self.deadline.unwrap_or(card.deadline);
         card.trapping_rows = self.trapping_rows;
         Ok(Arc::new(card))

@@ -40,7 +40,7 @@ fn a_convolution_takes_its_residual_and_relu_and_stays_channels_last() {
 fn an_encoder_layer_is_seven_launches_in_f16_however_it_was_exported() {
     for name in ["eager_encoder", "guarded_encoder", "short_encoder"] {
         assert_eq!(
-            zoo_labels(name, Precision::F16)[3..10],
+            zoo_labels(name, Precision::F16)[2..9],
             [
                 "three dense",
                 "attention",
@@ -116,6 +116,41 @@ fn a_value_with_two_readers_is_not_fused_away() {
     });
 
     assert_eq!(labels(&graph, Precision::F32), ["dense", "relu + sub"]);
+}
+
+#[test]
+fn a_depthwise_convolution_takes_any_activation() {
+    let labels = zoo_labels("mobile_block", Precision::F16);
+
+    assert!(
+        labels.contains(&"convolution + sigmoid + mul".to_owned()),
+        "{labels:?}"
+    );
+}
+
+#[test]
+fn transposes_to_and_from_channels_last_are_no_launches() {
+    let labels = zoo_labels("next_block", Precision::F16);
+
+    assert!(!labels.contains(&"copy".to_owned()), "{labels:?}");
+    assert_eq!(labels.iter().filter(|&it| it == "convert").count(), 1);
+}
+
+#[test]
+fn lengths_and_constants_are_not_in_a_kernels_source() {
+    let sources = |tokens: usize, factor: f32| {
+        let graph = zoo::graph(|net| {
+            let (x, gain) = (net.input(&[tokens, 3, 5, 8]), net.weights(&[8], 1));
+            let x = net.transpose(&x, [1, 0, 2, 3]);
+            let x = net.with_scalar("Sub", &x, factor);
+            (net.node("Mul", &[&x, &gain], &[]), F32)
+        });
+        let launches = lower(&graph, Precision::F16).unwrap().launches;
+        Vec::from_iter(launches.into_iter().map(|it| it.source.unwrap()))
+    };
+
+    assert_eq!(sources(7, 0.5).len(), 1);
+    assert_eq!(sources(7, 0.5), sources(1000, 3.0));
 }
 
 #[test]

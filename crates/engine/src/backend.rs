@@ -40,6 +40,11 @@ pub trait Backend: Send + Sync {
     /// A lane for every plan whose [`Plan::lane_bytes`] is at most `bytes`.
     fn lane(&self, bytes: usize, budget: &Budget) -> Result<Box<dyn Lane>, Error>;
 
+    /// The same for the plans of [`Program::prepare_stage`], which must be [admitted](Lane::admit).
+    fn stage_lane(&self, bytes: usize, budget: &Budget) -> Result<Box<dyn Lane>, Error> {
+        self.lane(bytes, budget)
+    }
+
     /// `bytes` zeroed bytes of device memory, at least 1. By default they are this process's own.
     fn allocate(&self, bytes: usize, budget: &Budget) -> Result<Arc<dyn Memory>, Error> {
         Ok(Arc::new(PlainMemory::new(bytes, budget)?))
@@ -65,6 +70,11 @@ pub trait Backend: Send + Sync {
 pub trait Program: Send {
     /// Fuses, packs and lays out the model at one shape. It runs off the data path.
     fn prepare(&mut self, graph: Graph) -> Result<Arc<dyn Plan>, Error>;
+
+    /// The same for one stage of a model, which runs a row at a time. An op waits for this.
+    fn prepare_stage(&mut self, graph: Graph) -> Result<Arc<dyn Plan>, Error> {
+        self.prepare(graph)
+    }
 }
 
 /// A fixed list of kernel launches, which any number of lanes may run at once.
@@ -102,6 +112,12 @@ pub struct Flow {
 ///
 /// Plans take turns in a lane, so none may rely on what it left there.
 pub trait Lane: Send {
+    /// Comes before each run of a stage. Unlike the other calls, the first for a plan may block,
+    /// allocate and lock.
+    fn admit(&mut self, _stage: &Arc<dyn Plan>) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Room for [`Plan::max_rows`] rows of one input, row after row with no padding.
     fn input(&mut self, plan: &dyn Plan, index: usize) -> &mut [u8];
 

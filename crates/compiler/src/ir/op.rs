@@ -260,7 +260,7 @@ pub struct View {
 
 impl View {
     /// The walk over an output of `shape`, with its axes merged where they can be.
-    pub(crate) fn merged(offset: usize, shape: &[usize], strides: &[isize]) -> Self {
+    pub fn merged(offset: usize, shape: &[usize], strides: &[isize]) -> Self {
         let mut view = Self {
             offset,
             shape: Vec::new(),

@@ -3,7 +3,7 @@
 use microtome_compiler::ir::{Binary, Constant, Node};
 use microtome_convert::ElementType;
 
-use super::strides::Strided;
+use super::tensors::Form;
 use super::{Lowering, spread};
 use crate::kernels::Kernel;
 use crate::schedule::{Arguments, Place, Tensor};
@@ -68,8 +68,11 @@ impl Lowering<'_> {
         let [data, positions] = [0, 1].map(|input| self.plain_as_stored(node.inputs[input]));
         let updates = self.plain(node.inputs[2], stored);
         let output = self.define(node.output, stored, None);
-        let [from, to] = [data, output].map(|tensor| Strided::new(tensor, &[1]));
-        self.move_elements("copy", &[output.row_elements], from, to);
+        let [from, to] = [data, output].map(|tensor| Form {
+            tensor,
+            order: None,
+        });
+        self.convert("copy", from, to);
 
         let [size, width, _] = self.graph.tensor_type(node.output).around(1);
         let count = self.elements(node.inputs[1]);

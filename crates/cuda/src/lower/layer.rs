@@ -3,7 +3,7 @@
 use microtome_compiler::ir::{self, Binary, Constant, Node, Op, Unary, ValueId};
 use microtome_convert::ElementType;
 
-use super::chain::name_of;
+use super::maps::name_of;
 use super::patterns::{Finder, Match};
 use super::weights::{encode, key};
 use super::windows::Geometry;
@@ -20,7 +20,7 @@ pub(super) const LIBRARY_WORK: usize = 1 << 16;
 const CUDNN_WORK: usize = 1 << 19;
 
 /// `WIDTH` in `interleave`.
-const PADDED_CHANNELS: usize = 4;
+pub(super) const PADDED_CHANNELS: usize = 4;
 
 pub(super) struct Layer<'a> {
     node: &'a Node,
@@ -32,6 +32,7 @@ pub(super) struct Layer<'a> {
 impl<'a> Finder<'a> {
     pub(super) fn layer(&self, node: &'a Node) -> Match<'a, Layer<'a>> {
         let is_dense = match node.op {
+            _ if self.is_depthwise(node) => return None,
             Op::Dense(_) => true,
             Op::Convolution(_) | Op::TransposedConvolution(_) => false,
             _ => return None,

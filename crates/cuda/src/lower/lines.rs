@@ -3,8 +3,9 @@
 use microtome_compiler::ir::{Binary, Constant, Node, Op, Reduction, ValueId};
 use microtome_convert::ElementType;
 
-use super::chain::name_of;
+use super::maps::name_of;
 use super::patterns::{Finder, Match};
+use super::sums::{Lines, Moments};
 use super::tensors::ChannelsLast;
 use super::{Lowering, WARP, spread, team_for};
 use crate::kernels::Kernel;
@@ -122,6 +123,10 @@ impl Lowering<'_> {
                 around = [images, pixels, channels];
                 form.tensor
             }
+            Some(ChannelsLast(own @ [images, channels, pixels])) if around == own => {
+                around = [images * pixels, channels, 1];
+                form.tensor
+            }
             _ => self.plain_as_stored(node.inputs[0]),
         };
 
@@ -130,6 +135,24 @@ impl Lowering<'_> {
             _ => self.result_type(node.output, &node.inputs),
         };
         let output = self.define(node.output, stored, None);
+        if matches!(reduction, Reduction::Sum | Reduction::Mean)
+            && input.element_type.is_float()
+            && around[1] >= WARP
+        {
+            let to = Moments {
+                mean: output,
+                factor: Tensor::ABSENT,
+                divisor: if reduction == Reduction::Mean {
+                    around[1]
+                } else {
+                    1
+                },
+                epsilon: 0.0,
+            };
+            let inputs = [input, Tensor::ABSENT];
+            return self.sums(&name_of(reduction), inputs, Lines::around(around), to);
+        }
+
         let kernel = match input.element_type.is_float() {
             true => Kernel::ReduceFloat,
             false => Kernel::ReduceInteger,

@@ -4,12 +4,15 @@
 //! and asks `tensors` for its inputs in the type and order that its kernel reads.
 
 mod attention;
-mod chain;
+mod concat;
+mod coupling;
 mod credit;
+mod demands;
 mod forest;
 mod indexing;
 mod layer;
 mod lines;
+mod maps;
 mod patterns;
 mod product;
 mod quantized;
@@ -18,11 +21,13 @@ mod resident;
 mod sampling;
 mod sequences;
 mod strides;
+mod sums;
 mod tensors;
 mod weights;
 mod windows;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use microtome_compiler::ir::{Node, Op, ValueId};
 use microtome_compiler::{Error, Graph, decompose};
@@ -30,6 +35,7 @@ use microtome_compiler::{Error, Graph, decompose};
 use crate::Precision;
 use crate::kernels::Kernel;
 use crate::schedule::{Arguments, Call, Launch, Place, Schedule, Tensor, WeightKey, narrow};
+use demands::{Demand, demands};
 use patterns::Group;
 use tensors::Form;
 
@@ -37,6 +43,8 @@ type Result<T = ()> = std::result::Result<T, Error>;
 
 /// Kernels index one row of a tensor with 32 bits, and may round its size up to a whole block.
 const MAX_ELEMENTS: usize = 1 << 30;
+/// Bounds the time for which a model keeps the compiler busy. Large models have fewer than 100.
+const MAX_GENERATED_KERNELS: usize = 1024;
 const WARP: usize = 32;
 const BLOCK: usize = 256;
 
@@ -55,7 +63,8 @@ pub fn lower(graph: &Graph, precision: Precision) -> Result<Schedule> {
         precision,
         forms: HashMap::new(),
         known_weights: HashMap::new(),
-        known_chains: HashMap::new(),
+        demands: demands(graph, precision),
+        sources: HashSet::new(),
         schedule: Schedule {
             launches: Vec::new(),
             buffers: Vec::new(),
@@ -79,6 +88,14 @@ pub fn lower(graph: &Graph, precision: Precision) -> Result<Schedule> {
     for &output in graph.outputs() {
         let tensor = lowering.plain(output, graph.tensor_type(output).element_type);
         lowering.schedule.outputs.push(buffer_of(tensor));
+    }
+
+    if lowering.sources.len() > MAX_GENERATED_KERNELS {
+        return Err(Error::unsupported(format!(
+            "the model needs {} different kernels, and the GPU back end compiles at most \
+             {MAX_GENERATED_KERNELS}",
+            lowering.sources.len()
+        )));
     }
 
     lowering.count_bytes();
@@ -108,8 +125,10 @@ struct Lowering<'a> {
     /// By storage: first as it was computed, then as it has been converted.
     forms: HashMap<ValueId, Vec<Form>>,
     known_weights: HashMap<WeightKey, usize>,
-    /// The result of each chain, by its call without an output.
-    known_chains: HashMap<Call, Tensor>,
+    /// By storage.
+    demands: Vec<Demand>,
+    /// Of the generated kernels so far.
+    sources: HashSet<Arc<str>>,
     schedule: Schedule,
 }
 
@@ -119,7 +138,7 @@ impl<'a> Lowering<'a> {
             Group::Attention(attention) => self.attention(attention)?,
             Group::Layer(layer) => self.layer(layer)?,
             Group::LayerNorm(norm) => self.layer_norm(norm),
-            Group::Chain(links) => self.chain(links),
+            Group::Maps(maps) => self.maps(maps)?,
             Group::Single(node) => self.single(node)?,
         }
         Ok(())
@@ -127,13 +146,10 @@ impl<'a> Lowering<'a> {
 
     fn single(&mut self, node: &Node) -> Result {
         match &node.op {
-            Op::Copy(view) => self.copy(node, view),
             &Op::Concat { axis } => self.concat(node, axis),
             &Op::Gather { axis } => self.gather(node, axis),
             &Op::GatherElements { axis } => self.gather_elements(node, axis),
             &Op::Scatter { combine } => self.scatter(node, combine),
-            Op::Reinterpret => self.reinterpret(node),
-            &Op::Function(function) => self.rare_function(node, function),
             &Op::TopK { axis, largest } => self.top(node, axis, largest),
             Op::Scan(scan) => self.scan(node, scan),
             &Op::Fourier(fourier) => self.fourier(node, fourier)?,
@@ -146,11 +162,11 @@ impl<'a> Lowering<'a> {
             &Op::Standardize { epsilon } | &Op::RmsNorm { epsilon } => {
                 self.standardize(node, epsilon)
             }
+            Op::Couple => self.couple(node),
             Op::MatMul => self.product(node),
             Op::Pool(pool) => self.pool(node, pool)?,
             Op::Recurrent(layer) => self.recurrent(node, layer)?,
             Op::Forest(forest) => self.forest(node, forest)?,
-            Op::Quantize(scales) | Op::Dequantize(scales) => self.rescale(node, scales),
             Op::QuantizedDense(weights) => self.quantized_layer(node, weights, &[], 1)?,
             Op::QuantizedConvolution {
                 weights,
@@ -178,6 +194,10 @@ impl<'a> Lowering<'a> {
         self.graph.tensor_type(value).elements()
     }
 
+    fn demand(&self, value: ValueId) -> Demand {
+        self.demands[self.graph.storage(value).0]
+    }
+
     /// Adds a launch of about `work` operations for each row, which its live threads share.
     fn launch(&mut self, label: impl Into<String>, call: Call, work: usize) -> &mut Launch {
         self.schedule.work = self.schedule.work.saturating_add(work);
@@ -185,6 +205,7 @@ impl<'a> Lowering<'a> {
             label: label.into(),
             turns: work.div_ceil(call.live_threads.max(1)),
             call,
+            source: None,
             library: None,
             work,
             layer: Default::default(),

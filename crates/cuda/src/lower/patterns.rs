@@ -6,20 +6,21 @@
 use std::collections::{BTreeMap, HashMap};
 
 use microtome_compiler::Graph;
+use microtome_compiler::group::{self, Kernels};
 use microtome_compiler::ir::{Binary, Node, Op, ValueId};
 use microtome_convert::ElementType;
 
 use super::attention::Attention;
-use super::chain::Link;
 use super::layer::Layer;
 use super::lines::LayerNorm;
+use super::maps::Maps;
 use crate::Precision;
 
 pub(super) enum Group<'a> {
     Attention(Box<Attention<'a>>),
     Layer(Layer<'a>),
     LayerNorm(LayerNorm<'a>),
-    Chain(Vec<Link<'a>>),
+    Maps(Maps<'a>),
     Single(&'a Node),
 }
 
@@ -36,8 +37,7 @@ pub(super) fn group(graph: &Graph, precision: Precision) -> Vec<(Group<'_>, Vec<
     finder.claim(|finder, node| lift(finder.attention(node), Group::Attention));
     finder.claim(|finder, node| lift(finder.layer(node), Group::Layer));
     finder.claim(|finder, node| lift(finder.layer_norm(node), Group::LayerNorm));
-    finder.claim(|finder, node| lift(finder.chain(node), Group::Chain));
-    finder.claim(|_, node| Some((Group::Single(node), vec![node])));
+    finder.claim_the_rest();
     finder.groups.into_values().collect()
 }
 
@@ -94,7 +94,28 @@ impl<'a> Finder<'a> {
         }
     }
 
-    fn is_free(&self, node: &Node) -> bool {
+    /// Leaves the unclaimed nodes to the compiler's grouping.
+    fn claim_the_rest(&mut self) {
+        let nodes = self.graph.nodes();
+        let at = |positions: &[usize]| Vec::from_iter(positions.iter().map(|&it| &nodes[it]));
+        for found in group::group(self.graph, self) {
+            let mut positions = [found.head.as_slice(), &found.moves, &found.maps].concat();
+            positions.sort_unstable();
+            let group = match found.head.map(|it| &nodes[it]) {
+                Some(head) if !self.is_free(head) => continue,
+                Some(head) if !self.fuses(head) && !self.has_epilogue(head) => Group::Single(head),
+                head => Group::Maps(Maps {
+                    head,
+                    moves: at(&found.moves),
+                    maps: at(&found.maps),
+                }),
+            };
+            self.groups
+                .insert(positions[positions.len() - 1], (group, at(&positions)));
+        }
+    }
+
+    pub(super) fn is_free(&self, node: &Node) -> bool {
         self.writers.contains_key(&node.output)
     }
 

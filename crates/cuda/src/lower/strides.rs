@@ -2,26 +2,6 @@
 
 use microtome_compiler::ir::{View, dense_strides};
 
-use crate::schedule::Tensor;
-
-/// A tensor, and the element of it that each step of a walk touches.
-#[derive(Clone)]
-pub(super) struct Strided {
-    pub tensor: Tensor,
-    pub offset: usize,
-    pub strides: Vec<isize>,
-}
-
-impl Strided {
-    pub(super) fn new(tensor: Tensor, strides: &[usize]) -> Self {
-        Self {
-            tensor,
-            offset: 0,
-            strides: strides.iter().map(|stride| stride.cast_signed()).collect(),
-        }
-    }
-}
-
 /// The strides of a tensor of `shape` and `strides` when it is broadcast to `rank` axes.
 pub(super) fn broadcast(shape: &[usize], strides: &[usize], rank: usize) -> Vec<usize> {
     let own = shape.iter().zip(strides);
@@ -29,31 +9,6 @@ pub(super) fn broadcast(shape: &[usize], strides: &[usize], rank: usize) -> Vec<
     std::iter::repeat_n(0, rank - shape.len())
         .chain(own)
         .collect()
-}
-
-/// Joins the axes that every operand walks as one, and returns the shape that is left, with the
-/// innermost axis first. The operands' strides are rewritten to match.
-pub(super) fn merge_axes(shape: &[usize], operands: &mut [Strided]) -> Vec<usize> {
-    let mut merged: Vec<usize> = Vec::new();
-    let mut kept: Vec<usize> = Vec::new();
-    for axis in (0..shape.len()).rev().filter(|&axis| shape[axis] > 1) {
-        let continues = |inner: usize, length: usize| {
-            let mut strides = operands.iter().map(|operand| &operand.strides);
-            strides.all(|strides| strides[axis] == strides[inner] * length.cast_signed())
-        };
-        match (kept.last(), merged.last_mut()) {
-            (Some(&inner), Some(length)) if continues(inner, *length) => *length *= shape[axis],
-            _ => {
-                merged.push(shape[axis]);
-                kept.push(axis);
-            }
-        }
-    }
-
-    for operand in operands {
-        operand.strides = kept.iter().map(|&axis| operand.strides[axis]).collect();
-    }
-    if merged.is_empty() { vec![1] } else { merged }
 }
 
 /// A walk of four axes that only goes forward. An axis of length 1 has a stride of 0.
@@ -133,14 +88,5 @@ mod tests {
         let transpose = view(&[3, 4], &[1, 3]);
 
         assert_eq!(Walk::dense([1, 1, 2, 6]).through(&transpose), None);
-    }
-
-    #[test]
-    fn axes_merge_only_where_every_operand_agrees() {
-        let strided = |strides: &[usize]| Strided::new(Tensor::ABSENT, strides);
-        let mut operands = [strided(&[12, 4, 1]), strided(&[0, 0, 1])];
-
-        assert_eq!(merge_axes(&[2, 3, 4], &mut operands), [4, 6]);
-        assert_eq!(operands.map(|operand| operand.strides), [[1, 4], [1, 0]]);
     }
 }

@@ -1,10 +1,9 @@
 //! Where each value is, in which type and in which order.
 
-use microtome_compiler::ir::{Constant, ValueId, dense_strides};
+use microtome_compiler::ir::{Constant, ValueId};
 use microtome_convert::ElementType;
 
 use super::Lowering;
-use super::strides::Strided;
 use crate::Precision;
 use crate::schedule::{Place, Tensor};
 
@@ -107,28 +106,16 @@ impl Lowering<'_> {
             return form.tensor;
         }
 
-        let (from, shape, strides) = match (source.order, order) {
-            (from, to) if from == to => (source.tensor, vec![self.elements(value)], vec![1]),
-            (Some(ChannelsLast([images, channels, pixels])), None) => {
-                let strides = vec![channels * pixels, 1, channels];
-                (source.tensor, vec![images, channels, pixels], strides)
-            }
-            (_, to) => {
-                let ChannelsLast([images, channels, pixels]) = to.expect("the orders differ");
-                let (plain, strides) =
-                    (self.plain_as_stored(value), [channels * pixels, 1, pixels]);
-                (plain, vec![images, pixels, channels], strides.to_vec())
-            }
+        let source = match (source.order, order) {
+            (Some(from), Some(to)) if from != to => Form {
+                tensor: self.plain_as_stored(value),
+                order: None,
+            },
+            _ => source,
         };
-
-        let target = self.define(value, element_type, order);
-        self.move_elements(
-            "convert",
-            &shape,
-            Strided::new(from, &strides),
-            Strided::new(target, &dense_strides(&shape)),
-        );
-        target
+        let tensor = self.define(value, element_type, order);
+        self.convert("convert", source, Form { tensor, order });
+        tensor
     }
 
     /// Whether a `float32` result of `inputs` may be stored as `float16`: the activations among

@@ -36,7 +36,7 @@ impl Lowering<'_> {
 
     /// A constant as it is.
     pub(super) fn constant(&mut self, constant: &Constant) -> Tensor {
-        // Exporters write a scalar anew for each use. Known by its value, equal chains look equal.
+        // Exporters write a scalar anew for each use. Known by its value, it is stored once.
         let key = match constant.bytes() {
             bytes if bytes.len() <= 8 => key("scalar", [], bytes.iter().map(|&byte| byte.into())),
             _ => key("unchanged", [constant], []),
@@ -63,6 +63,17 @@ impl Lowering<'_> {
         self.weight(key, size, move || {
             let packed = |part| taps_first::<f32>(part, padded_depth);
             encode(&parts, element_type, parts.iter().flat_map(packed))
+        })
+    }
+
+    /// Filters `[channels, 1, taps]` as `[taps, channels]`, in the type of layers.
+    pub(super) fn depthwise_filters(&mut self, filters: &Constant) -> Tensor {
+        let [channels, _, taps] = filters.tensor_type().around(1);
+        let key = key("depthwise filters", [filters], [taps]);
+        let (filters, element_type) = (filters.clone(), self.layer_type());
+        self.weight(key, (element_type, channels * taps), move || {
+            let value = |index| filters.elements()[index % channels * taps + index / channels];
+            encode([&filters], element_type, (0..channels * taps).map(value))
         })
     }
 

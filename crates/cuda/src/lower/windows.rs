@@ -36,7 +36,7 @@ impl Geometry {
         self.images * self.axes.iter().map(|axis| axis.output).product::<usize>()
     }
 
-    fn taps(&self) -> usize {
+    pub(super) fn taps(&self) -> usize {
         (self.axes.iter()).fold(1, |taps, axis| axis.kernel.saturating_mul(taps))
     }
 

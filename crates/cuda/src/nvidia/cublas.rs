@@ -11,7 +11,7 @@ use microtome_convert::ElementType;
 use super::driver::Context;
 use super::loader::Wanted;
 use super::stream::Stream;
-use super::{CANDIDATES, Handle, Request, call, functions, status_name};
+use super::{Handle, Request, call, functions, status_name};
 use crate::Precision;
 use crate::error::{Error, Result};
 use crate::schedule::{Activation, Operands, Problem, Product, narrow};
@@ -238,7 +238,7 @@ impl Cublas {
         preference.set(set, PREFERENCE_WORKSPACE_BYTES, request.workspace_bytes)?;
         preference.set(set, PREFERENCE_REDUCTION_SCHEMES, REDUCTION_IN_COMPUTE_TYPE)?;
 
-        let (mut suggestions, mut count) = (vec![Suggestion::default(); CANDIDATES], 0);
+        let (mut suggestions, mut count) = (vec![Suggestion::default(); request.candidates], 0);
         let [weights, input, output] = description.layouts.each_ref().map(|layout| layout.0);
         // SAFETY: every object is alive, and there is room for as many as are asked for.
         unsafe {

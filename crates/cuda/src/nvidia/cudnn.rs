@@ -9,7 +9,7 @@ use microtome_convert::ElementType;
 use super::driver::Context;
 use super::loader::Wanted;
 use super::stream::Stream;
-use super::{CANDIDATES, Handle, Request, call, functions, status_name};
+use super::{Handle, Request, call, functions, status_name};
 use crate::Precision;
 use crate::error::Result;
 use crate::schedule::{Activation, Axis, Convolution, Operands};
@@ -349,9 +349,9 @@ impl Cudnn {
                 .into_iter()
                 .filter_map(|config| self.in_context(|| build(config)).ok()?);
             let count = if request.sm_limit.is_some() {
-                2 * CANDIDATES
+                2 * request.candidates
             } else {
-                CANDIDATES
+                request.candidates
             };
             built.take(count).collect::<Vec<_>>()
         };

@@ -25,10 +25,9 @@ pub(crate) struct Request {
     /// The SMs of the slice, unless it is the whole card.
     pub sm_limit: Option<usize>,
     pub workspace_bytes: usize,
+    /// How many suggestions are wanted.
+    pub candidates: usize,
 }
-
-/// How many of a library's suggestions are timed.
-const CANDIDATES: usize = 8;
 
 /// An opaque pointer. Each library lets any thread use its handles, one thread at a time.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -33,9 +33,9 @@ functions! {
 pub(crate) type Compiler = Api;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Source {
+pub(crate) struct Source<'a> {
     pub name: &'static str,
-    pub text: &'static str,
+    pub text: &'a str,
 }
 
 /// A compiled source file.
@@ -59,7 +59,7 @@ impl Api {
     pub(crate) fn compile(
         &'static self,
         source: Source,
-        headers: &[Source; 2],
+        headers: &[Source; 3],
         capability: Capability,
     ) -> Result<Output> {
         let string = |text: &str| CString::new(text).expect("no source holds a NUL");
@@ -79,11 +79,11 @@ impl Api {
         let [names, texts] = [&names, &texts].map(|list| list.each_ref().map(|it| it.as_ptr()));
         let (text, name, texts, names) =
             (text.as_ptr(), name.as_ptr(), texts.as_ptr(), names.as_ptr());
-        // SAFETY: every string outlives the call, and there are two headers.
+        // SAFETY: every string outlives the call, and there are three headers.
         unsafe {
             call!(
                 self,
-                nvrtcCreateProgram(&mut handle, text, name, 2, texts, names)
+                nvrtcCreateProgram(&mut handle, text, name, 3, texts, names)
             )
         }?;
         let program = Program(self, handle);

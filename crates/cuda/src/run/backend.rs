@@ -13,7 +13,7 @@ use super::estimate::Estimate;
 use super::lane::GpuLane;
 use super::plan::GpuPlan;
 use super::recording::GpuRecording;
-use super::sizing::{Sizes, split_lane};
+use super::sizing::{Role, Sizes, split_lane};
 use crate::memory::Block;
 use crate::nvidia::stream::Stream;
 use crate::schedule::{Weight, WeightKey};
@@ -23,6 +23,20 @@ use crate::{Precision, Slice, lock, lower};
 pub(crate) struct GpuBackend {
     pub slice: Arc<Slice>,
     pub precision: Precision,
+}
+
+impl GpuBackend {
+    fn new_lane(&self, role: Role, bytes: usize, budget: &Budget) -> Result<Box<dyn Lane>, Error> {
+        self.slice.checking_for_fault(|| {
+            let mut builder = lock(&self.slice.builder);
+            let memory = BatchMemory::new(&self.slice, split_lane(bytes), budget, &builder.stream)?;
+            let memory = Arc::new(memory);
+            if role == Role::Model {
+                builder.add_lane(&self.slice, &memory)?;
+            }
+            Ok(Box::new(GpuLane::new(self.slice.clone(), memory)?) as _)
+        })
+    }
 }
 
 impl Backend for GpuBackend {
@@ -49,13 +63,11 @@ impl Backend for GpuBackend {
     }
 
     fn lane(&self, bytes: usize, budget: &Budget) -> Result<Box<dyn Lane>, Error> {
-        self.slice.checking_for_fault(|| {
-            let mut builder = lock(&self.slice.builder);
-            let memory = BatchMemory::new(&self.slice, split_lane(bytes), budget, &builder.stream)?;
-            let memory = Arc::new(memory);
-            builder.add_lane(&self.slice, &memory)?;
-            Ok(Box::new(GpuLane::new(self.slice.clone(), memory)?) as _)
-        })
+        self.new_lane(Role::Model, bytes, budget)
+    }
+
+    fn stage_lane(&self, bytes: usize, budget: &Budget) -> Result<Box<dyn Lane>, Error> {
+        self.new_lane(Role::Stage, bytes, budget)
     }
 
     fn allocate(&self, bytes: usize, budget: &Budget) -> Result<Arc<dyn Memory>, Error> {
@@ -102,7 +114,7 @@ pub fn rehearse(
         let _charge = budget.charge(weight.bytes, "packing the model's weights")?;
         (weight.pack)()?;
     }
-    Sizes::new(&schedule, sms, budget.limit());
+    Sizes::new(&schedule, Role::Model, sms, budget.limit());
     Ok(())
 }
 
@@ -143,7 +155,7 @@ impl GpuProgram {
         Ok(block)
     }
 
-    fn build(&mut self, graph: &Graph) -> Result<Arc<GpuPlan>, Error> {
+    fn build(&mut self, graph: &Graph, role: Role) -> Result<Arc<GpuPlan>, Error> {
         let GpuBackend { slice, precision } = self.backend.clone();
         slice.check_abandoned()?;
         let schedule = lower(graph, precision)?;
@@ -161,11 +173,13 @@ impl GpuProgram {
             (&slice, &mut builder),
             schedule,
             blocks,
-            precision,
+            (role, precision),
             &self.budget,
         )?;
         let plan = Arc::new(plan);
-        builder.add_plan(&slice, &plan)?;
+        if role == Role::Model {
+            builder.add_plan(&slice, &plan)?;
+        }
         Ok(plan)
     }
 }
@@ -173,6 +187,11 @@ impl GpuProgram {
 impl Program for GpuProgram {
     fn prepare(&mut self, graph: Graph) -> Result<Arc<dyn Plan>, Error> {
         let slice = self.backend.slice.clone();
-        Ok(slice.checking_for_fault(|| self.build(&graph))?)
+        Ok(slice.checking_for_fault(|| self.build(&graph, Role::Model))?)
+    }
+
+    fn prepare_stage(&mut self, graph: Graph) -> Result<Arc<dyn Plan>, Error> {
+        let slice = self.backend.slice.clone();
+        Ok(slice.checking_for_fault(|| self.build(&graph, Role::Stage))?)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use microtome_compiler::Error;
 
 use super::batch_memory::BatchMemory;
+use super::modules::Modules;
 use super::plan::GpuPlan;
 use super::tune::Tuner;
 use super::weak_list::WeakList;
@@ -12,10 +13,12 @@ use crate::Slice;
 use crate::nvidia::stream::Stream;
 
 /// Gives every plan its graphs for every lane that is large enough, whichever of the two is made first.
+/// Stages and their lanes are not among these: a stage gets its graph when a lane first runs it.
 /// It owns the stream on which weights are uploaded, algorithms timed and graphs captured.
 pub(crate) struct GraphBuilder {
     pub stream: Stream,
     pub(super) tuner: Tuner,
+    pub(super) modules: Modules,
     plans: WeakList<GpuPlan>,
     lanes: WeakList<BatchMemory>,
 }
@@ -25,6 +28,7 @@ impl GraphBuilder {
         Self {
             stream,
             tuner: Tuner::default(),
+            modules: Modules::default(),
             plans: WeakList::default(),
             lanes: WeakList::default(),
         }
@@ -37,6 +41,7 @@ impl GraphBuilder {
 
     pub(crate) fn forget(&mut self) {
         self.tuner.forget();
+        self.modules.forget();
     }
 
     pub(super) fn add_plan(&mut self, slice: &Slice, plan: &Arc<GpuPlan>) -> Result<(), Error> {

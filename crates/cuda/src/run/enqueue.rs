@@ -7,6 +7,7 @@ use super::tune::Choice;
 use crate::Slice;
 use crate::error::Result;
 use crate::kernels::Kernel;
+use crate::nvidia::driver::Function;
 use crate::nvidia::stream::{Grid, Stream};
 use crate::schedule::{Arguments, Launch, Operands, Place, Tensor, narrow};
 
@@ -68,7 +69,7 @@ impl<'a> Enqueuer<'a> {
 
     unsafe fn kernel(
         &mut self,
-        kernel: Kernel,
+        function: Function,
         blocks: [u32; 2],
         threads: u32,
         shared_bytes: u32,
@@ -82,10 +83,7 @@ impl<'a> Enqueuer<'a> {
                 && self.slice.card().capability.has_dependent_launch(),
         };
         // SAFETY: the caller's promise.
-        unsafe {
-            self.stream
-                .launch(self.slice.function(kernel), grid, parameter)
-        }
+        unsafe { self.stream.launch(function, grid, parameter) }
     }
 
     /// Runs a kernel that has a thread for each of `items`.
@@ -98,7 +96,15 @@ impl<'a> Enqueuer<'a> {
         let blocks = [narrow(items.div_ceil(THREADS).max(1)), 1];
         let threads = narrow(items.clamp(1, THREADS));
         // SAFETY: the caller's promise.
-        unsafe { self.kernel(kernel, blocks, threads, 0, &arguments.resolve(|_| 0)) }
+        unsafe {
+            self.kernel(
+                self.slice.function(kernel),
+                blocks,
+                threads,
+                0,
+                &arguments.resolve(|_| 0),
+            )
+        }
     }
 
     /// Our kernels compute `rows` rows, and a library as many as its algorithm was chosen for.
@@ -131,8 +137,12 @@ impl<'a> Enqueuer<'a> {
                     let call = &launch.call;
                     let parameter = call.arguments.resolve(|place| at.of(place));
                     let blocks = [call.blocks, narrow(rows)];
+                    let function = match choice {
+                        Choice::Generated(loaded) => loaded.function,
+                        _ => self.slice.function(call.kernel),
+                    };
                     self.kernel(
-                        call.kernel,
+                        function,
                         blocks,
                         call.threads,
                         call.shared_bytes,
@@ -168,7 +178,15 @@ impl<'a> Enqueuer<'a> {
             let blocks = [bytes.div_ceil(THREADS * BYTES_PER_THREAD), segments.len()].map(narrow);
             let parameter = Arguments::default().value(fields).resolve(|_| 0);
             // SAFETY: the caller's promise.
-            unsafe { self.kernel(Kernel::Transfer, blocks, narrow(THREADS), 0, &parameter) }?;
+            unsafe {
+                self.kernel(
+                    self.slice.function(Kernel::Transfer),
+                    blocks,
+                    narrow(THREADS),
+                    0,
+                    &parameter,
+                )
+            }?;
         }
         Ok(())
     }
@@ -198,6 +216,14 @@ impl<'a> Enqueuer<'a> {
             .resolve(|_| 0);
         let threads = narrow(rows.next_multiple_of(32).min(THREADS));
         // SAFETY: the caller's promise.
-        unsafe { self.kernel(Kernel::Finish, [1, 1], threads, 0, &parameter) }
+        unsafe {
+            self.kernel(
+                self.slice.function(Kernel::Finish),
+                [1, 1],
+                threads,
+                0,
+                &parameter,
+            )
+        }
     }
 }

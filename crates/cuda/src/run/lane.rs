@@ -2,11 +2,12 @@
 //!
 //! A batch ends when its last kernel writes a word of host memory, so waiting calls no driver.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use microtome_compiler::Fault;
+use microtome_compiler::{Error, Fault};
 use microtome_engine::backend::{Extents, Lane, Outcome, Plan};
 use microtome_engine::probe::{Observer, Probe};
 
@@ -16,9 +17,9 @@ use super::ports::{PortSet, Side};
 use super::probe::Probed;
 use super::resident::{LaneRefs, ResidentKernel};
 use super::watchdog::{Watchdog, fail_card};
-use crate::Slice;
 use crate::error::Result;
 use crate::nvidia::stream::Stream;
+use crate::{Slice, lock};
 
 pub(super) struct GpuLane {
     /// Dropped first, which waits until no kernel uses the batch memory.
@@ -185,6 +186,21 @@ impl GpuLane {
 }
 
 impl Lane for GpuLane {
+    fn admit(&mut self, stage: &Arc<dyn Plan>) -> Result<(), Error> {
+        let stage: Arc<dyn Any + Send + Sync> = stage.clone();
+        let plan: Arc<GpuPlan> = stage
+            .downcast()
+            .expect("a back end is given only its own plans");
+        if plan.is_resident_for(1) || plan.is_recorded(&self.memory) {
+            return Ok(());
+        }
+        self.slice.checking_for_fault(|| {
+            let builder = lock(&self.slice.builder);
+            plan.record(&self.slice, &builder, &self.memory)?;
+            Ok(builder.stream.synchronize()?)
+        })
+    }
+
     fn input(&mut self, plan: &dyn Plan, index: usize) -> &mut [u8] {
         // SAFETY: it lies in the batch memory, and kernels read it only during a batch.
         unsafe {

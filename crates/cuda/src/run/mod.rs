@@ -14,6 +14,7 @@ mod capture;
 mod enqueue;
 mod estimate;
 mod lane;
+mod modules;
 mod plan;
 mod ports;
 mod probe;

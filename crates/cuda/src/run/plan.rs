@@ -15,7 +15,7 @@ use super::enqueue::{Addresses, Enqueuer};
 use super::estimate::{Estimate, longest_copy};
 use super::ports::{Port, Side, is_large};
 use super::resident::Network;
-use super::sizing::{Sizes, split_lane};
+use super::sizing::{Role, Sizes, split_lane};
 use super::tune::{Choice, Trial};
 use crate::memory::Block;
 use crate::nvidia::stream::{Graph, Stream};
@@ -63,13 +63,14 @@ impl GpuPlan {
         (slice, builder): (&Slice, &mut GraphBuilder),
         schedule: Schedule,
         blocks: Vec<Arc<Block>>,
-        precision: Precision,
+        (role, precision): (Role, Precision),
         budget: &Budget,
     ) -> Result<Self, Error> {
         let (launches, sms) = (&schedule.launches, slice.worst_case_sms());
         Estimate::untimed(launches, 1, sms).require_in_time()?;
+        builder.modules.load(slice, launches)?;
 
-        let sizes = Sizes::new(&schedule, slice.sm_count(), budget.limit());
+        let sizes = Sizes::new(&schedule, role, slice.sm_count(), budget.limit());
         let weights: Vec<_> = blocks.iter().map(|block| block.range.start).collect();
         let trial_bytes = if sizes.workspace.is_empty() {
             0
@@ -99,11 +100,13 @@ impl GpuPlan {
                     stream: &builder.stream,
                     launch,
                     rows,
+                    role,
                     addresses: &addresses,
                 };
                 // SAFETY: only a library's launch is tried, and then the scratch holds every bucket.
                 let (choice, time) = unsafe { builder.tuner.choose(&trial, precision) }?;
-                choices.push(choice);
+                let generated = builder.modules.get(launch).map(Choice::Generated);
+                choices.push(generated.map_or(choice, Arc::new));
                 estimate.add(launch, time);
 
                 // Too many rows end the plan's buckets, and one row that is too slow refuses it.
@@ -219,6 +222,12 @@ impl GpuPlan {
     pub(super) fn longest_time(&self, rows: usize) -> Duration {
         let copies = (self.ports.iter().flatten()).map(|&(_, bytes)| longest_copy(rows * bytes));
         copies.fold(self.bucket(rows).longest_time, Duration::saturating_add)
+    }
+
+    /// Whether it has graphs for a lane.
+    pub(super) fn is_recorded(&self, memory: &BatchMemory) -> bool {
+        let graphs = self.graphs.read().unwrap_or_else(PoisonError::into_inner);
+        (graphs.iter()).any(|it| std::ptr::eq(it.memory.as_ptr(), memory))
     }
 
     /// Drops the graphs of a lane.

@@ -25,6 +25,15 @@ const WORKSPACE_BYTES: Range<usize> = 1 << 20..32 << 20;
 const IDLE_WORK_PER_SM: usize = 1 << 20;
 const IDLE_STAGING_BYTES: usize = 64 << 10;
 
+/// What a plan runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// A whole model, in batches.
+    Model,
+    /// One stage of a model whose data decides what follows, a row at a time.
+    Stage,
+}
+
 pub(super) struct Sizes {
     /// The numbers of rows that have a graph, ascending.
     pub buckets: Vec<usize>,
@@ -44,7 +53,7 @@ pub(super) fn split_lane(bytes: usize) -> [usize; 2] {
 }
 
 impl Sizes {
-    pub(super) fn new(schedule: &Schedule, sms: usize, quota: usize) -> Self {
+    pub(super) fn new(schedule: &Schedule, role: Role, sms: usize, quota: usize) -> Self {
         let ports = schedule.inputs.iter().chain(&schedule.outputs);
         let staged: usize = ports.map(|&buffer| schedule.buffers[buffer]).sum();
         let fitting = |limit: usize, row: usize| limit / row.max(1);
@@ -54,7 +63,10 @@ impl Sizes {
                 BATCH_SCRATCH_BYTES.min(quota / QUOTA_SHARE),
                 schedule.layout(1).bytes,
             ));
-        let max_rows = 1 << most.clamp(1, MAX_ROWS).ilog2();
+        let max_rows = match role {
+            Role::Model => 1 << most.clamp(1, MAX_ROWS).ilog2(),
+            Role::Stage => 1,
+        };
 
         let idle_rows =
             fitting(sms * IDLE_WORK_PER_SM, schedule.work).min(fitting(IDLE_STAGING_BYTES, staged));
@@ -124,7 +136,7 @@ mod tests {
     fn a_lane_holds_every_bucket_of_its_plan() {
         for (side, sms, quota) in [(1, 8, 1 << 20), (50, 16, 1 << 28), (3000, 132, 1 << 34)] {
             let schedule = square(side);
-            let sizes = Sizes::new(&schedule, sms, quota);
+            let sizes = Sizes::new(&schedule, Role::Model, sms, quota);
             let [host, device] = split_lane(sizes.lane_bytes);
 
             assert_eq!(sizes.buckets[0], 1);
@@ -139,8 +151,20 @@ mod tests {
     }
 
     #[test]
+    fn a_stage_has_room_for_one_row() {
+        let sizes = Sizes::new(&square(32), Role::Stage, 8, 1 << 30);
+
+        assert_eq!(sizes.buckets, [1]);
+    }
+
+    #[test]
     fn a_smaller_quota_takes_fewer_rows_at_once() {
-        let max_rows = |quota| Sizes::new(&square(32), 8, quota).buckets.pop().unwrap();
+        let max_rows = |quota| {
+            Sizes::new(&square(32), Role::Model, 8, quota)
+                .buckets
+                .pop()
+                .unwrap()
+        };
 
         assert!(max_rows(1 << 20) < max_rows(1 << 30));
         assert_eq!(max_rows(1), 1);

@@ -9,6 +9,8 @@ use zerocopy::IntoBytes;
 
 use super::enqueue::{Addresses, Enqueuer};
 use super::estimate::{even_time, longest_time};
+use super::modules::Loaded;
+use super::sizing::Role;
 use crate::error::Result;
 use crate::kernels::Kernel;
 use crate::nvidia::Request;
@@ -20,6 +22,10 @@ use crate::{Precision, Slice};
 
 /// Bounds what a tenant can make a slice remember.
 const MAX_CHOICES: usize = 4096;
+/// How many of a library's suggestions are timed.
+const CANDIDATES: usize = 8;
+/// A stage is planned while its op waits, and perhaps for lengths that never come again.
+const STAGE_CANDIDATES: usize = 2;
 /// Our kernel is slow on large layers, and timing it there would only waste time.
 const WORTH_TIMING: Duration = Duration::from_micros(200);
 /// A candidate is timed in a graph, as it will run, and repeated there unless it is this slow.
@@ -37,6 +43,7 @@ const NAN_SAMPLE: usize = 4096;
 
 pub(super) enum Choice {
     Ours,
+    Generated(Loaded),
     Cublas(cublas::Algorithm),
     Cudnn(cudnn::Algorithm),
     /// A library's `float16` layer without its ReLU, and then our own.
@@ -45,12 +52,12 @@ pub(super) enum Choice {
 
 impl Choice {
     pub(super) fn is_library(&self) -> bool {
-        !matches!(self, Self::Ours)
+        !matches!(self, Self::Ours | Self::Generated(_))
     }
 
     pub(super) fn name(&self, launch: &Launch) -> String {
         match self {
-            Self::Ours => launch.call.kernel.name().into(),
+            Self::Ours | Self::Generated(_) => launch.call.kernel.name().into(),
             Self::Cublas(_) => "cuBLASLt".into(),
             Self::Cudnn(_) => "cuDNN".into(),
             Self::ThenRelu(layer) => format!("{}, {}", layer.name(launch), Kernel::ReluF16.name()),
@@ -74,6 +81,7 @@ pub(super) struct Trial<'a> {
     pub stream: &'a Stream,
     pub launch: &'a Launch,
     pub rows: usize,
+    pub role: Role,
     pub addresses: &'a Addresses<'a>,
 }
 
@@ -119,6 +127,10 @@ impl Tuner {
             precision,
             sm_limit: Some(sms).filter(|&sms| sms < trial.slice.card().sm_count()),
             workspace_bytes: trial.addresses.workspace.len(),
+            candidates: match trial.role {
+                Role::Model => CANDIDATES,
+                Role::Stage => STAGE_CANDIDATES,
+            },
         };
         if let Some(known) = self.choices.get(&request) {
             return Ok(known.clone());

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test program uses its own part")]
 
 mod composites;
+mod groups;
 mod network;
 pub mod serial;
 pub mod skipping;
@@ -40,6 +41,7 @@ pub const ZOO: &[(&str, Recipe)] = &[
     ("quantized", quantized),
     ("tree", tree),
     ("float64_forest", float64_forest),
+    ("class_probabilities", class_probabilities),
     ("categories", categories),
     ("integers", integers),
     ("doubles", doubles),
@@ -52,6 +54,14 @@ pub const ZOO: &[(&str, Recipe)] = &[
     ("scatters", composites::scatters),
     ("rare_functions", composites::rare_functions),
     ("bits", composites::bits),
+    ("mobile_block", groups::mobile_block),
+    ("odd_depthwise", groups::odd_depthwise),
+    ("next_block", groups::next_block),
+    ("split_and_joined", groups::split_and_joined),
+    ("many_pieces", groups::many_pieces),
+    ("long_norms", groups::long_norms),
+    ("crossed_axes", groups::crossed_axes),
+    ("every_function", groups::every_function),
 ];
 
 pub fn bind(file: &[u8], shapes: &[Vec<usize>]) -> Graph {
@@ -341,6 +351,27 @@ fn tree(net: &mut Network) -> (String, ElementType) {
     )
 }
 
+fn class_probabilities(net: &mut Network) -> (String, ElementType) {
+    let x = net.input(&[5, 2]);
+    let attributes = [
+        ("classlabels_ints", [0_i64, 1, 2].into()),
+        ("kernel_type", "LINEAR".into()),
+        ("vectors_per_class", [1_i64; 3].into()),
+        (
+            "support_vectors",
+            [1.0_f32, 0.0, 0.0, 1.0, -1.0, -1.0].into(),
+        ),
+        ("coefficients", [0.5_f32, -0.5, -0.3, 0.3, 0.7, -0.7].into()),
+        ("rho", [0.1_f32, -0.2, 0.0].into()),
+        ("prob_a", [-2.0_f32, -3.0, -1.0].into()),
+        ("prob_b", [0.1_f32, 0.0, -0.1].into()),
+    ];
+    (
+        net.second_output("ai.onnx.ml.SVMClassifier", &x, &attributes),
+        F32,
+    )
+}
+
 /// One leaf votes 2³¹, a thousand 30 each, and the last takes the 2³¹ back. In `float32`, whose
 /// numbers are 256 apart up there, the small votes would vanish.
 fn float64_forest(net: &mut Network) -> (String, ElementType) {
@@ -407,6 +438,8 @@ fn doubles(net: &mut Network) -> (String, ElementType) {
     let (x, flags) = (net.typed_input(F64, &[3, 70]), net.typed_input(Bool, &[70]));
     let y = net.apply("LogSoftmax", &x);
     let y = net.node("Where", &[&flags, &x, &y], &[]);
+    let gain = net.constant(&[70], &[0.5_f64; 70]);
+    let y = net.node("LayerNormalization", &[&y, &gain], &[]);
     let turned = net.node("Transpose", &[&x], &[]);
     (net.node("MatMul", &[&y, &turned], &[]), F64)
 }

@@ -243,9 +243,26 @@ struct Stager<'a> {
     has_failed: bool,
 }
 
+impl Stager<'_> {
+    /// The op's lane, ready for `stage`.
+    fn lane_for(&mut self, stage: &Arc<dyn Plan>) -> Result<&mut dyn Lane, Error> {
+        let Runtime {
+            backend, budget, ..
+        } = self.runtime;
+        let needed = stage.lane_bytes();
+        self.lane.take_if(|(bytes, _)| *bytes < needed);
+        let (_, lane) = match &mut self.lane {
+            Some(lane) => lane,
+            none => none.insert((needed, backend.stage_lane(needed, budget)?)),
+        };
+        lane.admit(stage)?;
+        Ok(&mut **lane)
+    }
+}
+
 impl Device for Stager<'_> {
     fn prepare(&mut self, graph: Graph) -> Result<StagePlan, Error> {
-        let plan = lock(&self.runtime.program).prepare(graph);
+        let plan = lock(&self.runtime.program).prepare_stage(graph);
         self.has_failed = self.runtime.backend.failure().is_some();
         Ok(Arc::new(plan?))
     }
@@ -256,38 +273,37 @@ impl Device for Stager<'_> {
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
     ) -> Result<(), Error> {
-        let plan = &**plan
+        let stage = plan
             .downcast_ref::<Arc<dyn Plan>>()
             .expect("it is from `prepare`");
-        let Runtime {
-            backend, budget, ..
-        } = self.runtime;
-        let needed = plan.lane_bytes();
-        self.lane.take_if(|(bytes, _)| *bytes < needed);
-        let (_, lane) = match &mut self.lane {
-            Some(lane) => lane,
-            none => none.insert((needed, backend.lane(needed, budget)?)),
+        let (plan, cancelled) = (&**stage, self.cancelled);
+        let lane = match self.lane_for(stage) {
+            Ok(lane) => lane,
+            Err(error) => {
+                self.has_failed = self.runtime.backend.failure().is_some();
+                return Err(error);
+            }
         };
 
         for (index, input) in inputs.iter().enumerate() {
             lane.input(plan, index)[..input.len()].copy_from_slice(input);
         }
-        lane.submit(plan, 1, self.cancelled);
+        lane.submit(plan, 1, cancelled);
         let mut backoff = Backoff::default();
         let outcome = loop {
             match lane.poll() {
                 Some(outcome) => break outcome,
-                None if self.cancelled.load(Ordering::Relaxed) => lane.cancel(),
+                None if cancelled.load(Ordering::Relaxed) => lane.cancel(),
                 None => {}
             }
             backoff.pause_awake();
         };
 
-        self.has_failed = outcome == Outcome::DeviceFailed;
         if outcome != Outcome::Done {
             let fault = (outcome == Outcome::RowsFaulted)
                 .then(|| lane.fault(0))
                 .flatten();
+            self.has_failed = outcome == Outcome::DeviceFailed;
             let kind = fault.map_or(ErrorKind::Cancelled, ErrorKind::Fault);
             return Err(Error::new(kind, "a stage has no result"));
         }

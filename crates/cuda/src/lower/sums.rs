@@ -1,0 +1,91 @@
+//! Sums and moments of lines, by as many blocks as the lines can keep busy.
+
+use microtome_convert::ElementType;
+
+use super::{Lowering, WARP};
+use crate::kernels::Kernel;
+use crate::schedule::{Arguments, Call, Tensor, narrow};
+
+const MAX_THREADS: usize = 512;
+/// Where each thread of one block would add more elements than this, a line is cut into parts.
+const MAX_TURNS: usize = 64;
+const TURNS_IN_A_PART: usize = 16;
+
+/// A tensor `[outer, size, groups, run]`. A line is all of one `outer` and one group.
+#[derive(Clone, Copy)]
+pub(super) struct Lines {
+    pub outer: usize,
+    pub size: usize,
+    pub groups: usize,
+    pub run: usize,
+}
+
+impl Lines {
+    /// Those along the middle axis.
+    pub(super) fn around([outer, size, groups]: [usize; 3]) -> Self {
+        Self {
+            outer,
+            size,
+            groups,
+            run: 1,
+        }
+    }
+}
+
+/// What becomes of each line.
+#[derive(Clone, Copy)]
+pub(super) struct Moments {
+    /// Its sum over `divisor`. If this is absent, the deviation is from zero.
+    pub mean: Tensor,
+    /// `1 / sqrt(variance + epsilon)`. It may be absent.
+    pub factor: Tensor,
+    pub divisor: usize,
+    pub epsilon: f32,
+}
+
+impl Lowering<'_> {
+    /// `inputs` are the elements, and their squares if an earlier launch has summed those.
+    pub(super) fn sums(&mut self, label: &str, inputs: [Tensor; 2], lines: Lines, to: Moments) {
+        let Lines {
+            outer,
+            size,
+            groups,
+            run,
+        } = lines;
+        let lanes = groups.next_power_of_two().min(WARP);
+        let threads =
+            (lanes * (size * run / 4).min(size).next_power_of_two()).clamp(WARP, MAX_THREADS);
+        let steps = size.div_ceil(threads / lanes);
+        let parts = match steps * run {
+            ..=MAX_TURNS => 1,
+            turns => (turns / TURNS_IN_A_PART).min(steps),
+        };
+
+        let outputs = match parts {
+            1 => [to.mean, to.factor],
+            _ => [true, to.factor != Tensor::ABSENT].map(|is_needed| match is_needed {
+                true => self.buffer(ElementType::F64, outer * parts * groups),
+                false => Tensor::ABSENT,
+            }),
+        };
+        let blocks = outer * parts * groups.div_ceil(lanes);
+        let call = Call {
+            kernel: match inputs[0].element_type {
+                ElementType::F16 => Kernel::SumsF16,
+                ElementType::F32 => Kernel::SumsF32,
+                _ => Kernel::SumsF64,
+            },
+            arguments: (Arguments::default().tensors(inputs).tensors(outputs))
+                .counts([size, groups, run, parts, lanes, to.divisor])
+                .value(to.epsilon),
+            blocks: narrow(blocks),
+            threads: narrow(threads),
+            live_threads: outer * parts * groups * (threads / lanes).min(size),
+            shared_bytes: narrow(threads * 2 * size_of::<f64>()),
+        };
+        self.launch(label, call, 2 * outer * size * groups * run);
+        if parts > 1 {
+            self.sums(label, outputs, Lines::around([outer, parts, groups]), to);
+        }
+    }
+}
