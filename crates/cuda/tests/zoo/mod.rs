@@ -367,7 +367,7 @@ fn class_probabilities(net: &mut Network) -> (String, ElementType) {
         ("prob_b", [0.1_f32, 0.0, -0.1].into()),
     ];
     (
-        net.second_output("ai.onnx.ml.SVMClassifier", &x, &attributes),
+        net.second_output("ai.onnx.ml.SVMClassifier", &[&x], &attributes),
         F32,
     )
 }

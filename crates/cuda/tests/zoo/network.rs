@@ -68,22 +68,6 @@ impl Network {
         self.add(|builder, name| builder.node(operator, inputs, &["", name], attributes))
     }
 
-    pub fn second_output(
-        &mut self,
-        operator: &str,
-        x: &str,
-        attributes: &[(&str, Attribute)],
-    ) -> String {
-        self.add(|builder, name| {
-            builder.node(
-                operator,
-                &[x],
-                &[&format!("before_{name}"), name],
-                attributes,
-            )
-        })
-    }
-
     pub fn apply(&mut self, operator: &str, x: &str) -> String {
         self.node(operator, &[x], &[])
     }
