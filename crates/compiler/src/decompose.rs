@@ -29,9 +29,6 @@ pub fn decompose(graph: &Graph, unwanted: impl Fn(&Node) -> bool) -> Result<Opti
         emitter.origin = node.origins.first().cloned();
         copies[node.output.0] = match &node.op {
             Op::Attention(op) if unwanted(node) => emitter.spell_out_attention(op, &inputs)?,
-            Op::BlockDense(layer) if unwanted(node) => {
-                emitter.spell_out_blocks(layer, inputs[0])?
-            }
             Op::Copy(view) => {
                 let strides = Vec::from_iter(view.strides.iter().map(|&stride| stride as i64));
                 let viewed = emitter.view(inputs[0], view.offset, &view.shape, &strides)?;

@@ -104,7 +104,9 @@ fn grouped_heads_and_an_rms_norm_are_one_launch_each() {
 fn attention_that_is_spelled_out_moves_each_tensor_once() {
     let labels = zoo_labels("eager_encoder", Precision::F32);
 
-    assert_eq!(labels.iter().filter(|&label| label == "copy").count(), 4);
+    // The queries are moved by the launch that scales them.
+    let moves = labels.iter().filter(|&label| label == "copy");
+    assert_eq!(moves.count(), 3, "{labels:?}");
 }
 
 #[test]

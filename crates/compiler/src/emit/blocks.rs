@@ -5,7 +5,7 @@ use microtome_convert::ElementType;
 use super::Emitter;
 use crate::error::Result;
 use crate::evaluate::block_code;
-use crate::ir::{Binary, BlockWeights, Constant, ValueId};
+use crate::ir::{BlockWeights, Constant, ValueId};
 
 /// A matrix `[rows, depth]` whose element is `(code - zero_point) * scale`.
 pub struct BlockMatrix {
@@ -113,25 +113,5 @@ impl Emitter<'_> {
         let weights =
             self.derived_weight(recipe, &shape, move |floats| matrix.dequantize(floats))?;
         self.dense(x, weights)
-    }
-
-    /// The decomposition of [`Op::BlockDense`](crate::ir::Op::BlockDense).
-    pub fn spell_out_blocks(&mut self, layer: &BlockWeights, x: ValueId) -> Result<ValueId> {
-        let matrix = BlockMatrix {
-            depth: self.fixed(&self.shape(x)[self.rank(x) - 1])?,
-            bits: layer.bits,
-            block: layer.block,
-            codes: layer.codes.clone(),
-            scales: layer.scales.clone(),
-            zero_points: layer.zero_points.clone(),
-            groups: None,
-        };
-        let y = self.dense_of_dequantized(x, matrix)?;
-        let bias = layer
-            .bias
-            .clone()
-            .map(|bias| self.constant(bias))
-            .transpose()?;
-        bias.map_or(Ok(y), |bias| self.binary(Binary::Add, y, bias))
     }
 }

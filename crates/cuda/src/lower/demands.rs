@@ -58,7 +58,7 @@ fn of_reader(graph: &Graph, node: &Node, input: ValueId, of_output: Demand) -> D
     let shape = &graph.tensor_type(input).shape;
     let (plain, channels_last) = (Some(None), Some(ChannelsLast::of(shape)));
     let (order, is_half) = match &node.op {
-        Op::Dense(_) => (plain, true),
+        Op::Dense(_) | Op::BlockDense(_) => (plain, true),
         Op::Attention(_) => (plain, !node.inputs[3..].contains(&input)),
         Op::Convolution(layer) if layer.groups == 1 && shape[1] < PADDED_CHANNELS => (plain, true),
         Op::Convolution(_) | Op::TransposedConvolution(_) => (channels_last, true),

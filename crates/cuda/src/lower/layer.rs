@@ -33,7 +33,7 @@ impl<'a> Finder<'a> {
     pub(super) fn layer(&self, node: &'a Node) -> Match<'a, Layer<'a>> {
         let is_dense = match node.op {
             _ if self.is_depthwise(node) => return None,
-            Op::Dense(_) => true,
+            Op::Dense(_) | Op::BlockDense(_) => true,
             Op::Convolution(_) | Op::TransposedConvolution(_) => false,
             _ => return None,
         };
@@ -82,6 +82,7 @@ impl Lowering<'_> {
         let (node, element_type) = (layer.node, self.layer_type());
         let (weights, bias, windows, groups) = match &node.op {
             Op::Dense(dense) => (&dense.weights, &dense.bias, &[][..], 1),
+            Op::BlockDense(dense) => (&dense.codes, &dense.bias, &[][..], 1),
             Op::Convolution(it) | Op::TransposedConvolution(it) => {
                 (&it.weights, &it.bias, &it.windows[..], it.groups)
             }
@@ -101,6 +102,7 @@ impl Lowering<'_> {
             input,
             weights: match &node.op {
                 Op::TransposedConvolution(layer) => self.transposed_filters(layer),
+                Op::BlockDense(layer) => self.block_filters(layer, geometry.input_channels),
                 _ => self.filters(&[weights], geometry.input_channels / groups),
             },
             bias: self.biases(&[(bias.as_ref(), geometry.output_channels)]),

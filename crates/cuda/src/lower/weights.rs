@@ -2,7 +2,8 @@
 
 use half::f16;
 use microtome_compiler::Error;
-use microtome_compiler::ir::Constant;
+use microtome_compiler::evaluate::block_code;
+use microtome_compiler::ir::{BlockWeights, Constant};
 use microtome_convert::ElementType;
 use zerocopy::IntoBytes;
 
@@ -74,6 +75,42 @@ impl Lowering<'_> {
         self.weight(key, (element_type, channels * taps), move || {
             let value = |index| filters.elements()[index % channels * taps + index / channels];
             encode([&filters], element_type, (0..channels * taps).map(value))
+        })
+    }
+
+    /// The weights `[outputs, depth]` that blocks of small integers stand for, in the type of layers.
+    pub(super) fn block_filters(&mut self, layer: &BlockWeights, depth: usize) -> Tensor {
+        let [outputs, blocks, _] = layer.scales.tensor_type().around(1);
+        let sources = [&layer.codes, &layer.scales]
+            .into_iter()
+            .chain(&layer.zero_points);
+        let key = key("block filters", sources, [layer.bits, layer.block, depth]);
+
+        let (layer, element_type) = (layer.clone(), self.layer_type());
+        self.weight(key, (element_type, outputs * depth), move || {
+            let (codes, scales, bits) = (
+                layer.codes.bytes(),
+                layer.scales.elements::<f32>(),
+                layer.bits,
+            );
+            let value = |index: usize| {
+                let (output, at) = (index / depth, index % depth);
+                let zero_point = layer
+                    .zero_points
+                    .as_ref()
+                    .map_or(1 << (bits - 1), |points| {
+                        let points = &points.bytes()[output * (blocks * bits).div_ceil(8)..];
+                        block_code(points, at / layer.block, bits)
+                    });
+                let code = block_code(codes, output * blocks * layer.block + at, bits);
+                (f32::from(code) - f32::from(zero_point))
+                    * scales[output * blocks + at / layer.block]
+            };
+            encode(
+                [&layer.scales],
+                element_type,
+                (0..outputs * depth).map(value),
+            )
         })
     }
 

@@ -39,6 +39,7 @@ pub const ZOO: &[(&str, Recipe)] = &[
     ("lstm", |net| recurrent(net, "LSTM", 4)),
     ("gru", |net| recurrent(net, "GRU", 3)),
     ("quantized", quantized),
+    ("four_bit_weights", four_bit_weights),
     ("tree", tree),
     ("float64_forest", float64_forest),
     ("class_probabilities", class_probabilities),
@@ -325,6 +326,23 @@ fn quantized(net: &mut Network) -> (String, ElementType) {
     let y = net.node("QuantizeLinear", &[&y, &coarse, &middle], &[]);
     (
         net.node("DequantizeLinear", &[&y, &coarse, &middle], &[]),
+        F32,
+    )
+}
+
+/// Its last block overhangs, and the three zero points of each output end in half a byte.
+fn four_bit_weights(net: &mut Network) -> (String, ElementType) {
+    let mut random = fastrand::Rng::with_seed(1);
+    let [codes, zero_points] = [vec![20, 3, 16], vec![20, 2]].map(|shape| {
+        let bytes = Vec::from_iter((0..shape.iter().product()).map(|_| random.u8(..)));
+        net.constant(&shape, &bytes)
+    });
+    let (x, scales) = (net.input(&[5, 80]), net.weights(&[20, 3], 4000));
+    let attributes = [("K", 80_i64), ("N", 20), ("bits", 4), ("block_size", 32)];
+    let attributes = attributes.map(|(name, value)| (name, value.into()));
+    let inputs = [&*x, &codes, &scales, &zero_points];
+    (
+        net.node("com.microsoft.MatMulNBits", &inputs, &attributes),
         F32,
     )
 }

@@ -13,7 +13,11 @@ pub struct Network {
 impl Network {
     pub fn new() -> Self {
         Self {
-            builder: Some(ModelBuilder::new(17).opset("ai.onnx.ml", 3)),
+            builder: Some(
+                ModelBuilder::new(17)
+                    .opset("ai.onnx.ml", 3)
+                    .opset("com.microsoft", 1),
+            ),
             random: fastrand::Rng::with_seed(7),
             names: 0,
             shapes: Vec::new(),
