@@ -48,6 +48,7 @@ pub fn run(input: &[u8]) -> bool {
     let words = Words {
         column_names: vec!["colour", "size"],
         is_value: &|text| matches!(text, "red" | "green"),
+        is_free_text: false,
     };
     let mut is_read = false;
     for (name, words) in [("x.pb", None), ("x", None), ("x.csv", Some(&words))] {

@@ -69,6 +69,7 @@ fn read_file(path: &Path, inputs: &[Input]) -> Result<Contents> {
     let words = Words {
         column_names: inputs.iter().map(|input| input.name.as_str()).collect(),
         is_value: &|text| takes_text || strings.is_some_and(|strings| strings.code(text).is_some()),
+        is_free_text: takes_text,
     };
     let contents = files::read(path, strings.and(Some(&words)))?;
 

@@ -87,7 +87,8 @@ impl Layout {
         let is_value = |cell: &str| is_number(cell) || (words.is_value)(cell);
         let is_name = |cell: &str| {
             let mut names = words.column_names.iter();
-            !is_value(cell) && names.any(|name| loosely(name).eq(loosely(cell)))
+            (words.is_free_text || !is_value(cell))
+                && names.any(|name| loosely(name).eq(loosely(cell)))
         };
         let holds = |record: Record, is_wanted: &dyn Fn(&str) -> bool| {
             let mut cells = (0..record.len()).map(|column| record.word(column, words.is_value));

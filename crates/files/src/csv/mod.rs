@@ -45,6 +45,8 @@ pub struct Words<'a> {
     pub column_names: Vec<&'a str>,
     /// Whether the model knows this word.
     pub is_value: &'a dyn Fn(&str) -> bool,
+    /// The model knows every word, so a column's name is a header although it is a value too.
+    pub is_free_text: bool,
 }
 
 impl Table {

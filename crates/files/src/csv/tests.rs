@@ -196,6 +196,7 @@ fn strings(text: &str, known: &[&str]) -> Result<Vec<String>> {
     let words = Words {
         column_names: vec!["job"],
         is_value: &|text| known.contains(&text),
+        is_free_text: false,
     };
     let table = Table::parse(text, Some(&words))?;
     let texts = table.to_texts(table.columns(), words.is_value)?;
