@@ -4,6 +4,8 @@
 //! Internal to Microtome. It knows nothing of models or of the device interface.
 
 mod allocation;
+#[cfg(target_arch = "x86_64")]
+mod amx;
 mod cache;
 mod cgroup;
 pub mod clock;
@@ -18,6 +20,8 @@ pub mod topology;
 pub mod wait;
 
 pub use allocation::Allocation;
+#[cfg(target_arch = "x86_64")]
+pub use amx::request_amx;
 pub use cache::{PREFETCH_BYTES, prefetch};
 pub use hardware::Hardware;
 pub use mapped_file::MappedFile;

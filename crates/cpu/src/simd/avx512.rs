@@ -18,6 +18,18 @@ pub struct Avx512<const VNNI: bool = false> {
     avx2: Avx2,
     isa: Avx512Isa,
     offers_vnni: bool,
+    offers_amx: bool,
+}
+
+/// Proof that this process may use the tile registers of AMX, and all that VNNI needs.
+#[derive(Clone, Copy)]
+pub struct Amx(Avx512<true>);
+
+impl Amx {
+    #[inline(always)]
+    pub fn vectors(self) -> Avx512<true> {
+        self.0
+    }
 }
 
 impl Avx512 {
@@ -30,6 +42,7 @@ impl Avx512 {
             avx2,
             isa: Avx512Isa::new()?,
             offers_vnni: is_x86_feature_detected!("avx512vnni"),
+            offers_amx: has_all && microtome_os::request_amx(),
         })
     }
 
@@ -40,14 +53,22 @@ impl Avx512 {
             avx2: self.avx2,
             isa: self.isa,
             offers_vnni: true,
+            offers_amx: self.offers_amx,
         })
     }
 
-    pub fn without_vnni(self) -> Self {
-        Self {
-            offers_vnni: false,
+    #[inline(always)]
+    pub fn amx(self) -> Option<Amx> {
+        self.vnni().filter(|_| self.offers_amx).map(Amx)
+    }
+
+    /// Itself without its newest extension, if it has any.
+    pub fn lesser(self) -> Option<Self> {
+        self.offers_vnni.then_some(Self {
+            offers_vnni: self.offers_amx,
+            offers_amx: false,
             ..self
-        }
+        })
     }
 }
 

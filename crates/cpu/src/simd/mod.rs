@@ -13,7 +13,7 @@ use rten_simd::{SimdOp, SimdUnaryOp};
 #[cfg(target_arch = "x86_64")]
 pub use avx2::Avx2;
 #[cfg(target_arch = "x86_64")]
-pub use avx512::Avx512;
+pub use avx512::{Amx, Avx512};
 pub use portable::Portable;
 pub(crate) use vectors::dispatch_vectors;
 pub use vectors::{Narrow, Vectors, Word};
@@ -144,9 +144,7 @@ impl InstructionSet {
     fn lesser(&self) -> Option<Self> {
         match *self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2(avx2, Some(wide)) => {
-                Some(Self::Avx2(avx2, wide.vnni().map(|_| wide.without_vnni())))
-            }
+            Self::Avx2(avx2, Some(wide)) => Some(Self::Avx2(avx2, wide.lesser())),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_, None) => Some(Self::PORTABLE),
             Self::Portable(_) => None,
@@ -178,6 +176,8 @@ impl InstructionSet {
             Self::Portable(_) => "portable",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_, None) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_, Some(wide)) if wide.amx().is_some() => "amx",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_, Some(wide)) => wide.vnni().map_or("avx512", |_| "avx512vnni"),
         }

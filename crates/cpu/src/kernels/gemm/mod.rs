@@ -4,6 +4,8 @@
 //! convolution the same product as a dense layer. Every sum starts at zero and runs through the
 //! depth in order, whatever the shape of its tile, so a row's bits do not depend on its neighbours.
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 mod arithmetic;
 mod epilogue;
 mod layout;
@@ -56,6 +58,15 @@ pub fn work(rows: usize, columns: usize, depth: usize) -> Work {
             per_row: depth as f32,
             per_column: depth as f32,
         },
+    }
+}
+
+/// What [`Product::run_quads`] needs for rows of `depth` words.
+#[allow(unused_variables, reason = "only AMX needs any")]
+pub fn quads_scratch_bytes(depth: usize) -> usize {
+    cfg_select! {
+        target_arch = "x86_64" => amx::scratch_bytes(depth),
+        _ => 0,
     }
 }
 
@@ -114,6 +125,25 @@ impl Product<'_> {
         }
         // SAFETY: the product is checked, and the epilogue is borrowed exclusively.
         unsafe { self.block::<A, E>(set, epilogue, 0..self.rows, 0..columns) }
+    }
+
+    /// As [`Self::run_whole`] for [`Quads`], with AMX where that pays.
+    #[inline]
+    #[allow(unused_variables, reason = "only AMX needs scratch")]
+    pub fn run_quads<E: Epilogue>(
+        &self,
+        set: InstructionSet,
+        scratch: &mut [u8],
+        epilogue: &mut E,
+    ) {
+        #[cfg(target_arch = "x86_64")]
+        if let InstructionSet::Avx2(_, Some(wide)) = set
+            && let Some(amx) = wide.amx()
+            && self.suits_tiles()
+        {
+            return self.run_in_tiles(amx, scratch, epilogue);
+        }
+        self.run_whole::<Quads, E>(set, epilogue);
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ use crate::buffer::{LINE, view, view_mut};
 use crate::kernels::depthwise::depthwise;
 use crate::kernels::gemm::{
     self, Addend, Float, FloatOutput, IntegerOutput, IntegerTarget, Pairs, Panels, Patches,
-    Product, Quads, STRIP, WORD,
+    Product, STRIP, WORD,
 };
 use crate::kernels::grid::{Cycles, Work};
 use crate::kernels::walk::Tile;
@@ -125,7 +125,10 @@ impl Pass {
 
         let kernel_bytes = match &filters.matrices {
             Matrices::Narrow(weights) => weights.scratch_bytes(rows),
-            Matrices::Groups(_) => filters.zero_points.as_ref().map_or(0, |_| rows * WORD),
+            Matrices::Groups(groups) if filters.format == Format::Quads => {
+                (rows * WORD).next_multiple_of(LINE) + gemm::quads_scratch_bytes(groups[0].depth())
+            }
+            Matrices::Groups(_) => 0,
         };
         let lines = |bytes: usize| bytes.div_ceil(LINE).saturating_mul(LINE);
         Self {
@@ -328,8 +331,10 @@ impl Sums<'_> {
             }
         };
 
+        let sum_bytes = (rows * WORD).next_multiple_of(LINE).min(self.scratch.len());
+        let (sums, scratch) = self.scratch.split_at_mut(sum_bytes);
         let weight_term = filters.zero_points.as_ref().map(|zero_points| {
-            let sums = &mut view_mut(self.scratch)[..rows];
+            let sums = &mut view_mut(sums)[..rows];
             // A lone matrix has the same rows for every tile of a part.
             if pass.geometry().groups > 1 || self.is_first {
                 sum_rows(set, &product, pass.geometry().run_length(), sums);
@@ -354,7 +359,7 @@ impl Sums<'_> {
         };
         match filters.format {
             Format::Singles => depthwise::<Pairs, _>(set, product, &mut output),
-            Format::Quads => product.run_whole::<Quads, _>(set, &mut output),
+            Format::Quads => product.run_quads(set, scratch, &mut output),
             _ => product.run_whole::<Pairs, _>(set, &mut output),
         }
     }
