@@ -11,8 +11,8 @@ const POSITIONS: usize = 8;
 
 /// Computes `output[row][channel]` as the sum of `input[row][tap][channel] * weights[channel][tap]`.
 ///
-/// A channel of the input is one word. The runs of the patches and the panels of the weights must be
-/// multiples of [`WIDE_COLUMNS`]. A row may be stored twice.
+/// A channel of the input is a float or, for integers, a byte. The runs of the patches and the panels
+/// of the weights must have a multiple of [`WIDE_COLUMNS`] channels. A row may be stored twice.
 pub fn depthwise<A: Arithmetic, E: Epilogue>(
     set: InstructionSet,
     product: Product,
@@ -26,7 +26,8 @@ pub fn depthwise<A: Arithmetic, E: Epilogue>(
         ..
     } = product;
     assert_eq!(patches.taps().len(), weights.depth());
-    assert!(patches.run() >= weights.columns().next_multiple_of(WIDE_COLUMNS));
+    let channels = weights.columns().next_multiple_of(WIDE_COLUMNS);
+    assert!(patches.run() * WORD >= channels * channel_bytes::<A>() && patches.mask().is_none());
     assert!(weights.pitch().is_multiple_of(WIDE_COLUMNS));
     assert!(patches.extent(rows) <= input.len());
     assert!(epilogue.holds(rows, weights.columns()));
@@ -41,6 +42,10 @@ pub fn depthwise<A: Arithmetic, E: Epilogue>(
             dispatch_vectors!(set, |vectors| all::<_, A, E>(vectors, product, epilogue));
         }
     }
+}
+
+const fn channel_bytes<A: Arithmetic>() -> usize {
+    if A::ELEMENTS == 1 { WORD } else { 1 }
 }
 
 /// # Safety
@@ -87,12 +92,17 @@ unsafe fn positions<V: Vectors, A: Arithmetic, E: Epilogue, const HEIGHT: usize>
             .as_ptr()
             .wrapping_add(weights.offset(channel));
         for &tap in patches.taps() {
-            let words = input.as_ptr().wrapping_add(tap + channel * WORD);
+            let words = input
+                .as_ptr()
+                .wrapping_add(tap + channel * channel_bytes::<A>());
             // SAFETY: the panel has a line for each tap, and the runs lie within the rows' extent.
             unsafe {
                 let factors = vectors.load(line);
                 for row in 0..HEIGHT {
-                    let values = vectors.load(words.add(starts[row]));
+                    let values = match A::ELEMENTS {
+                        1 => vectors.load(words.add(starts[row])),
+                        _ => vectors.load_bytes(words.add(starts[row])),
+                    };
                     sums[row][0] = A::multiply_add(vectors, values, factors, sums[row][0]);
                 }
             }

@@ -196,6 +196,13 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn widen_u8(self, lanes: [u8; LANES]) -> __m256i {
+        registers!(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(i64::from_ne_bytes(
+            lanes
+        ))))
+    }
+
+    #[inline(always)]
     fn widen_u16(self, lanes: [u16; LANES]) -> __m256i {
         registers!(_mm256_cvtepu16_epi32(transmute!(lanes)))
     }

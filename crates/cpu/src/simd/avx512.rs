@@ -183,6 +183,12 @@ impl<const VNNI: bool> Vectors for Avx512<VNNI> {
     }
 
     #[inline(always)]
+    unsafe fn load_bytes(self, bytes: *const u8) -> __m512 {
+        // SAFETY: the CPU has AVX-512, and the caller vouches for the memory.
+        unsafe { _mm512_castsi512_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(bytes.cast()))) }
+    }
+
+    #[inline(always)]
     unsafe fn load_shorts(self, shorts: *const u16) -> __m512 {
         // SAFETY: the CPU has AVX-512, and the caller vouches for the memory.
         unsafe { _mm512_castsi512_ps(_mm512_cvtepu16_epi32(_mm256_loadu_si256(shorts.cast()))) }

@@ -79,6 +79,7 @@ pub trait Simd: Copy + Sync {
     fn bits(self, vector: Self::Floats) -> Self::Integers;
     /// The floats that have these bits.
     fn reinterpret(self, bits: Self::Integers) -> Self::Floats;
+    fn widen_u8(self, lanes: [u8; LANES]) -> Self::Integers;
     fn widen_u16(self, lanes: [u16; LANES]) -> Self::Integers;
     fn widen_f16(self, bits: [u16; LANES]) -> Self::Floats;
     /// In each lane, the dot product of two pairs of `i16`.

@@ -185,6 +185,11 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn widen_u8(self, lanes: [u8; LANES]) -> Integers {
+        lanes!(|lane| i32::from(lanes[lane]))
+    }
+
+    #[inline(always)]
     fn widen_u16(self, lanes: [u16; LANES]) -> Integers {
         lanes!(|lane| i32::from(lanes[lane]))
     }

@@ -37,6 +37,8 @@ pub trait Vectors: Copy + Sync {
     unsafe fn load_first<T>(self, words: *const T, lanes: usize) -> Self::Vector;
     /// Widens `f16` to floats.
     unsafe fn load_halves(self, bits: *const u16) -> Self::Vector;
+    /// Widens `u8` to integers.
+    unsafe fn load_bytes(self, bytes: *const u8) -> Self::Vector;
     /// Widens `u16` to integers.
     unsafe fn load_shorts(self, shorts: *const u16) -> Self::Vector;
     unsafe fn store<T>(self, vector: Self::Vector, words: *mut T);
@@ -152,6 +154,13 @@ impl<S: Simd> Vectors for Narrow<S> {
         // SAFETY: the caller vouches for the halves.
         self.0
             .widen_f16(unsafe { bits.cast::<[u16; LANES]>().read_unaligned() })
+    }
+
+    #[inline(always)]
+    unsafe fn load_bytes(self, bytes: *const u8) -> S::Floats {
+        // SAFETY: the caller vouches for the bytes.
+        let bytes = unsafe { bytes.cast::<[u8; LANES]>().read() };
+        self.0.reinterpret(self.0.widen_u8(bytes))
     }
 
     #[inline(always)]

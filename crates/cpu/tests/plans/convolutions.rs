@@ -177,3 +177,24 @@ fn padding_that_dwarfs_the_image_takes_no_memory() {
     assert_eq!(case.kernels()[0], "convolution");
     assert!(prepare(&CpuBackend::new(), case.graph()).lane_bytes() < 1 << 20);
 }
+
+#[test]
+fn dilated_filters_read_their_input_in_place_however_much_of_them_overhangs_it() {
+    for (lengths, groups, dilation) in [
+        (&[7, 9][..], 1, 4_i64),
+        (&[5, 3], 2, 6),
+        (&[70], 1, 3),
+        (&[3, 2, 4], 1, 2),
+    ] {
+        let (mut network, axes) = (Network::new(7), lengths.len());
+        let x = network.input(&[&[1, 1], lengths].concat());
+        let x = network.convolution(&x, &[vec![48 * groups, 1], vec![1; axes]].concat(), &[]);
+        let attributes = [
+            ("group", signed(&[groups])[0].into()),
+            ("dilations", vec![dilation; axes].into()),
+            ("pads", vec![dilation; 2 * axes].into()),
+        ];
+        let y = network.convolution(&x, &[vec![10, 48], vec![3; axes]].concat(), &attributes);
+        network.finish(&[&y]).check();
+    }
+}

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 
 use zerocopy::FromZeros;
 
-use super::{Epilogue, PANEL, Product, WORD};
+use super::{Epilogue, PANEL, Product, Quads, WORD};
 use crate::buffer::LINE;
 use crate::simd::Amx;
 
@@ -51,9 +51,9 @@ impl Product<'_> {
         self.rows >= MIN_ROWS && self.weights.depth() >= SIDE && self.weights.pitch() == PANEL
     }
 
-    /// As [`Self::run_whole`] for [`Quads`](super::Quads), if it [`Self::suits_tiles`].
+    /// As [`Self::run_whole`] for [`Quads`], if it [`Self::suits_tiles`].
     pub(super) fn run_in_tiles(&self, amx: Amx, scratch: &mut [u8], epilogue: &mut impl Epilogue) {
-        self.check(epilogue);
+        self.check::<Quads>(epilogue);
         let (weights, depth) = (self.weights, self.weights.depth());
         assert!(self.suits_tiles() && scratch.len() >= scratch_bytes(depth));
         let (mut sums, pitch) = (<[[__m512; 2]; ROWS]>::new_zeroed(), pitch(depth));

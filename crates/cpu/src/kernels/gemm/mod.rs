@@ -22,7 +22,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 pub use arithmetic::{Arithmetic, Float, Pairs, Quads};
 pub use epilogue::{Addend, Epilogue, FloatOutput, IntegerOutput, IntegerTarget};
 pub use layout::{PANEL, Packed, Panels, WIDE_COLUMNS, WORD};
-pub use patches::Patches;
+pub use patches::{Mask, Patches};
 
 use super::grid::{Cycles, Work};
 use super::walk::Tile;
@@ -93,7 +93,7 @@ impl Product<'_> {
         if self.rows == 1 && !self.weights.is_large() {
             return self.run_whole::<A, E>(set, epilogue);
         }
-        self.check(epilogue);
+        self.check::<A>(epilogue);
         let grid = work(self.rows, self.weights.columns(), self.weights.depth()).grid(team);
         let part = |part: usize| {
             let Tile { lines, columns } = grid.part(part);
@@ -109,7 +109,7 @@ impl Product<'_> {
     /// The same as one block, for a caller that has cut its work itself.
     #[inline]
     pub fn run_whole<A: Arithmetic, E: Epilogue>(&self, set: InstructionSet, epilogue: &mut E) {
-        self.check(epilogue);
+        self.check::<A>(epilogue);
         let columns = self.weights.columns();
 
         // A lone row through a small layer takes a few hundred cycles, so it skips the other choices.
@@ -147,7 +147,8 @@ impl Product<'_> {
     }
 
     #[inline(always)]
-    fn check(&self, epilogue: &impl Epilogue) {
+    fn check<A: Arithmetic>(&self, epilogue: &impl Epilogue) {
+        assert!(A::ELEMENTS == 1 || self.patches.mask().is_none());
         assert_eq!(self.patches.depth(), self.weights.depth());
         assert!(self.patches.extent(self.rows) <= self.input.len());
         assert!(epilogue.holds(self.rows, self.weights.columns()));

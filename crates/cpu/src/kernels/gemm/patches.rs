@@ -14,6 +14,39 @@ pub struct Patches<'a> {
     run: usize,
     /// Bytes to the end of the furthest run: of any listed row, or else of the first.
     reach: usize,
+    mask: Option<Mask<'a>>,
+}
+
+/// Says which taps of rows of floats lie in the input. The others are zeros, and a tile leaves out a tap
+/// that is so for all its rows. That needs what [`skip_zeros`](super::Packed::skip_zeros) needs.
+#[derive(Clone, Copy)]
+pub struct Mask<'a> {
+    /// For each row, a bit for each tap.
+    pub inside: &'a [u64],
+    /// One run.
+    pub zeros: &'a [u8],
+}
+
+impl Mask<'_> {
+    pub const MAX_TAPS: usize = u64::BITS as usize;
+
+    /// Points the runs of a tap that are outside at the zeros, and says whether any is inside.
+    #[inline(always)]
+    pub(super) fn apply<T, const HEIGHT: usize>(
+        &self,
+        first: usize,
+        tap: usize,
+        runs: &mut [*const T; HEIGHT],
+    ) -> bool {
+        let (inside, mut any) = (&self.inside[first..][..HEIGHT], 0);
+        for (run, bits) in runs.iter_mut().zip(inside) {
+            any |= bits;
+            if bits >> tap & 1 == 0 {
+                *run = self.zeros.as_ptr().cast();
+            }
+        }
+        any >> tap & 1 == 1
+    }
 }
 
 impl<'a> Patches<'a> {
@@ -26,8 +59,33 @@ impl<'a> Patches<'a> {
             stride: 0,
             taps,
             run,
+            mask: None,
             reach: last_run.saturating_add(run.saturating_mul(WORD)),
         }
+    }
+
+    /// Rows with several taps, whose starts may have wrapped below zero.
+    pub fn masked(starts: &'a [usize], taps: &'a [usize], run: usize, mask: Mask<'a>) -> Self {
+        assert!((2..=Mask::MAX_TAPS).contains(&taps.len()));
+        assert!(mask.inside.len() == starts.len() && mask.zeros.len() >= run * WORD);
+        let mut last_run = 0;
+        for (start, inside) in starts.iter().zip(mask.inside) {
+            for (index, &tap) in taps.iter().enumerate() {
+                if inside >> index & 1 == 1 {
+                    last_run = start.wrapping_add(tap).max(last_run);
+                }
+            }
+        }
+        Self {
+            reach: last_run.saturating_add(run * WORD),
+            mask: Some(mask),
+            ..Self::new(starts, taps, run)
+        }
+    }
+
+    #[inline(always)]
+    pub fn mask(&self) -> Option<&Mask<'a>> {
+        self.mask.as_ref()
     }
 
     /// A plain matrix whose rows are `stride` bytes apart and `depth` words long.
@@ -38,6 +96,7 @@ impl<'a> Patches<'a> {
             stride,
             taps: &[0],
             run: depth,
+            mask: None,
             reach: depth.saturating_mul(WORD),
         }
     }

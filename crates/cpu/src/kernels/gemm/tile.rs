@@ -98,10 +98,14 @@ let starts = patches.starts::<HEIGHT>(row);
                         }
 
                         let mut line = first_line;
-                        for &tap in taps {
+                        for (index, &tap) in taps.iter().enumerate() {
                             let mut runs = [input.as_ptr().cast::<Word>(); HEIGHT];
                             for row in 0..HEIGHT {
-                                runs[row] = runs[row].wrapping_byte_add(starts[row] + tap);
+                                runs[row] = runs[row].wrapping_byte_add(starts[row].wrapping_add(tap));
+                            }
+                            if const { A::ELEMENTS == 1 } && let Some(mask) = patches.mask() && !mask.apply(row, index, &mut runs) {
+                                line = line.wrapping_add(run * pitch);
+                                continue;
                             }
                             macro_rules! words {
                                 ($streams:literal) => {

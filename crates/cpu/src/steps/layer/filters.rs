@@ -50,7 +50,7 @@ pub enum Format {
     Quads,
     /// `i16`, less their zero points.
     Pairs,
-    /// As [`Self::Pairs`], with one element to a word. The other half of a weight's word is zero.
+    /// For a depthwise layer: the input of [`Self::Quads`], and a weight of [`Self::Pairs`] in each word.
     Singles,
 }
 
@@ -58,9 +58,9 @@ impl Format {
     #[inline]
     pub fn element_size(self) -> usize {
         match self {
-            Self::Quads => 1,
+            Self::Quads | Self::Singles => 1,
             Self::Pairs => 2,
-            Self::Floats | Self::Singles => WORD,
+            Self::Floats => WORD,
         }
     }
 }
@@ -74,6 +74,8 @@ pub struct Filters {
     pub totals: Option<Buffer<i32>>,
     /// Each filter's zero point, negated, if its packed weights still have it.
     pub zero_points: Option<Buffer<i32>>,
+    /// Whether a tap over the padding may be left out. That is known only where a run is one pixel.
+    pub skips_padding: bool,
     _charge: Charge,
 }
 
@@ -237,7 +239,17 @@ impl Packing {
             })?
         };
         groups.iter_mut().for_each(Packed::skip_zeros);
-        self.of_floats(Matrices::Groups(groups), bias)
+        let is_finite = || {
+            values
+                .iter()
+                .fold(true, |all, value| all & value.is_finite())
+        };
+        Ok(Filters {
+            skips_padding: self.geometry.run_pixels() == 1
+                && self.geometry.taps() > 1
+                && is_finite(),
+            ..self.of_floats(Matrices::Groups(groups), bias)?
+        })
     }
 
     fn blocks(&self, layer: &BlockWeights) -> Result<Filters, Error> {
@@ -286,6 +298,7 @@ impl Packing {
             bias: self.per_filter(bias)?,
             totals: None,
             zero_points: None,
+            skips_padding: false,
             _charge: self.budget.charge(bytes, "packed weights")?,
         })
     }

@@ -84,7 +84,7 @@ impl Pass {
         finish: Finish,
         images: usize,
     ) -> Self {
-        let stage = Stage::new(geometry, filters.format, form);
+        let stage = Stage::new(geometry, &filters, form);
         let (pixels, columns) = (geometry.output_pixels(), geometry.filters);
         let group = [columns, geometry.channels].map(|count| count / geometry.groups);
         let depth =
@@ -98,8 +98,9 @@ impl Pass {
             let [_, down, across] = geometry.axes;
             let halo = (down.kernel - 1) * across.output;
             work.cycles = Cycles {
-                per_element: (depth as f32 + 12.0) / 8.0,
-                per_row: 30.0,
+                per_element: (geometry.kernel_pixels() as f32 + 12.0) / 8.0,
+                // Threads that share a pixel read it in short pieces, and may write the same cache line.
+                per_row: 150.0,
                 per_column: halo as f32 / 4.0,
             };
             if down.output > 1 && across.output <= work.max_rows {
@@ -341,7 +342,7 @@ impl Sums<'_> {
             }
             (&zero_points[first..], &*sums)
         });
-        let zero_point = if filters.format == Format::Quads {
+        let zero_point = if filters.format.element_size() == 1 {
             self.zero_point
         } else {
             0

@@ -3,11 +3,14 @@
 
 use std::ops::Range;
 
-use super::filters::Format;
+use super::filters::{Filters, Format};
 use super::geometry::{Axis, Geometry};
 use crate::buffer::{LINE, Plain, view, view_mut};
-use crate::kernels::gemm::{Patches, WIDE_COLUMNS, WORD};
+use crate::kernels::gemm::{Mask, Patches, WIDE_COLUMNS, WORD};
 use crate::simd::{InstructionSet, dispatch_vectors};
+
+/// With shorter runs, asking whether each tap lies over the padding costs more than a padded copy.
+const MIN_MASKED_RUN: usize = 48;
 
 /// How a layer's input lies.
 #[derive(Clone, Copy)]
@@ -34,6 +37,8 @@ pub struct Stage {
     /// How many filters of a depthwise layer read each channel, which is copied for each.
     repeats: usize,
     copies: bool,
+    /// Whether each row says which of its taps lie over the padding, so that none is copied.
+    masks: bool,
     is_matrix: bool,
     /// Words in a run of a product.
     run: usize,
@@ -104,7 +109,8 @@ struct Slot {
 }
 
 impl Stage {
-    pub fn new(geometry: Geometry, format: Format, form: Form) -> Self {
+    pub fn new(geometry: Geometry, filters: &Filters, form: Form) -> Self {
+        let format = filters.format;
         let run_bytes = geometry.run_length() * format.element_size();
         let (repeats, overhangs) = match geometry.is_depthwise() {
             true => (
@@ -113,15 +119,22 @@ impl Stage {
             ),
             false => (1, !run_bytes.is_multiple_of(WORD)),
         };
-        let has_format = format == Format::Floats || (format == Format::Quads && form.flip == 0);
+        let has_format = format == Format::Floats || (format.element_size() == 1 && form.flip == 0);
         let is_readable = has_format && !form.is_planar && !overhangs && repeats == 1;
-        let copies = !is_readable || geometry.axes.iter().any(Axis::has_padding);
+        let has_padding = geometry.axes.iter().any(Axis::has_padding);
+        let masks = is_readable
+            && has_padding
+            && filters.skips_padding
+            && geometry.run_length() >= MIN_MASKED_RUN
+            && geometry.taps() <= Mask::MAX_TAPS;
+        let copies = !is_readable || (has_padding && !masks);
         Self {
             geometry,
             format,
             form,
             repeats,
             copies,
+            masks,
             is_matrix: !copies && geometry.is_matrix(),
             run: run_bytes.div_ceil(WORD),
             taps: geometry.taps(),
@@ -151,6 +164,9 @@ impl Stage {
     pub fn scratch_bytes(&self, pixels: usize, images: usize) -> usize {
         if self.is_matrix {
             return 0;
+        }
+        if self.masks {
+            return self.list_bytes(pixels) + pixels * size_of::<u64>() + self.run * WORD;
         }
         let [planes, down, across] = self.geometry.axes;
         let copy_bytes = |pixels: usize| {
@@ -296,10 +312,14 @@ impl Stage {
                     (down, line),
                     (across, window.columns.start),
                 ];
+                // Over the padding, a row starts ahead of the input.
                 let pixel = first.iter().fold(image, |before, (axis, output)| {
-                    before * axis.input + axis.position(*output, 0).cast_unsigned()
+                    before
+                        .wrapping_mul(axis.input)
+                        .wrapping_add_signed(axis.position(*output, 0))
                 });
-                corner = (pixel * self.geometry.channels + channels.start) * size;
+                corner = (pixel.wrapping_mul(self.geometry.channels * size))
+                    .wrapping_add(channels.start * size);
             }
 
             for _ in window.lines.clone() {
@@ -308,9 +328,9 @@ impl Stage {
                     .iter_mut()
                     .zip(column - window.columns.start..)
                 {
-                    *start = corner + step * steps[2][0];
+                    *start = corner.wrapping_add(step * steps[2][0]);
                 }
-                (listed, column, corner) = (listed + count, 0, corner + steps[1][0]);
+                (listed, column, corner) = (listed + count, 0, corner.wrapping_add(steps[1][0]));
             }
 
             line = window.lines.end;
@@ -323,11 +343,40 @@ impl Stage {
         }
 
         let run = match self.geometry.is_depthwise() {
-            true => channels.len().next_multiple_of(WIDE_COLUMNS),
+            true => channels.len().next_multiple_of(WIDE_COLUMNS) * size / WORD,
             false => self.run,
         };
+        if self.masks {
+            let mask = self.mask(pixels, copy);
+            return (
+                images.bytes,
+                Patches::masked(starts, &taps[..count], run, mask),
+            );
+        }
         let input = if self.copies { copy } else { images.bytes };
         (input, Patches::new(starts, &taps[..count], run))
+    }
+
+    fn mask<'a>(&self, pixels: Range<usize>, scratch: &'a mut [u8]) -> Mask<'a> {
+        let (inside, zeros) = scratch.split_at_mut(pixels.len() * size_of::<u64>());
+        let (inside, zeros) = (view_mut::<u64>(inside), &mut zeros[..self.run * WORD]);
+        zeros.fill(0);
+
+        for (bits, mut pixel) in inside.iter_mut().zip(pixels) {
+            // Each axis repeats the bits of the later ones for each of its taps that is inside.
+            let mut width = 1;
+            *bits = 1;
+            for axis in self.geometry.axes.iter().rev() {
+                let is_inside = |&tap: &usize| {
+                    axis.position(pixel % axis.output, tap).cast_unsigned() < axis.input
+                };
+                *bits = (0..axis.kernel)
+                    .filter(is_inside)
+                    .fold(0, |all, tap| all | *bits << (tap * width));
+                (width, pixel) = (width * axis.kernel, pixel / axis.output);
+            }
+        }
+        Mask { inside, zeros }
     }
 
     fn copy(
@@ -343,11 +392,9 @@ impl Stage {
         let sides = (input, target);
         dispatch_vectors!(set, |_vectors| match self.format {
             Format::Floats => self.convert(sides, part, slot, 0.0, |value: f32| value),
-            Format::Quads => self.convert(sides, part, slot, zero_point, |byte: u8| byte ^ flip),
+            Format::Quads | Format::Singles =>
+                self.convert(sides, part, slot, zero_point, |byte: u8| byte ^ flip),
             Format::Pairs => self.convert(sides, part, slot, 0, centred),
-            Format::Singles =>
-                self.convert(sides, part, slot, 0, |byte: u8| i32::from(byte ^ flip)
-                    - i32::from(zero_point)),
         });
     }
 
