@@ -28,6 +28,10 @@ pub fn decompose(graph: &Graph, unwanted: impl Fn(&Node) -> bool) -> Result<Opti
         let inputs: Vec<_> = node.inputs.iter().map(|input| copies[input.0]).collect();
         emitter.origin = node.origins.first().cloned();
         copies[node.output.0] = match &node.op {
+            Op::DynamicScale if unwanted(node) => emitter.spell_out_dynamic_scale(inputs[0])?,
+            Op::DynamicQuantize if unwanted(node) => {
+                emitter.spell_out_dynamic_quantize(inputs[0], inputs[1])?
+            }
             Op::Attention(op) if unwanted(node) => emitter.spell_out_attention(op, &inputs)?,
             Op::Copy(view) => {
                 let strides = Vec::from_iter(view.strides.iter().map(|&stride| stride as i64));

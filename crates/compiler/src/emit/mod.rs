@@ -8,6 +8,7 @@ mod float8;
 mod lengths;
 mod norms;
 mod numeric;
+mod quantized;
 mod reshape;
 mod sub_byte;
 mod symbols;

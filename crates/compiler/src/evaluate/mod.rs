@@ -36,6 +36,7 @@ use crate::{Error, Fault};
 pub use self::blocks::{block_code, block_scale};
 pub(crate) use self::cache::Cache;
 pub(crate) use self::fold::Folder;
+pub use self::quantized::dynamic_scale;
 pub(crate) use self::quantized::{integer_range, quantize_one};
 
 /// Why an [`Evaluator`] did not finish. The output then holds arbitrary values.
@@ -331,6 +332,8 @@ impl Evaluator {
             }
             Op::Forest(forest) => with_float!(source, forest::score(run, forest, output))?,
             Op::Couple => coupling::couple(run, typed(output), typed(scratch))?,
+            Op::DynamicScale => quantized::scale(run, typed(output)),
+            Op::DynamicQuantize => quantized::quantize_dynamically(run, output),
             Op::Quantize(scales) => quantized::quantize(run, scales, output),
             Op::Dequantize(scales) => quantized::dequantize(run, scales, typed(output)),
             Op::QuantizedDense(weights) => quantized::dense(run, weights, output)?,

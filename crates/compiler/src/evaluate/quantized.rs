@@ -6,6 +6,7 @@
 
 use microtome_convert::{Element, ElementType};
 
+use super::number::Number;
 use super::window::{Slide, feeding_planes};
 use super::{Run, Stop, typed};
 use crate::ir::{QuantizedWeights, Scales, TensorType, Window};
@@ -66,6 +67,30 @@ pub(super) fn quantize(run: &Run, scales: &Scales, output: &mut [u8]) {
             .iter_mut()
             .zip(integers)
             .for_each(|(y, integer)| *y = integer as u16);
+    }
+}
+
+/// The scale and the zero point that spread a range with zero in it over `u8`.
+pub fn dynamic_scale(least: f32, greatest: f32) -> [f32; 2] {
+    let span = greatest - least;
+    let scale = if span == 0.0 { 1.0 } else { span / 255.0 };
+    let scale = if scale.is_nan() { f32::NAN } else { scale };
+    [scale, quantize_one(-least / scale, 0, [0, 255]) as f32]
+}
+
+pub(super) fn scale(run: &Run, output: &mut [f32]) {
+    let values = run.input::<f32>(0).iter().copied();
+    let (least, greatest) = (
+        values.clone().fold(0.0, Number::least),
+        values.fold(0.0, Number::greatest),
+    );
+    output.copy_from_slice(&dynamic_scale(least, greatest));
+}
+
+pub(super) fn quantize_dynamically(run: &Run, output: &mut [u8]) {
+    let parameters = run.input::<f32>(1);
+    for (y, x) in output.iter_mut().zip(run.input::<f32>(0)) {
+        *y = quantize_one(x / parameters[0], parameters[1] as i32, [0, 255]) as u8;
     }
 }
 

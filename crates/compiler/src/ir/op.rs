@@ -148,6 +148,11 @@ pub enum Op {
     Quantize(Scales),
     /// `[x]`, an integer of 8 or 16 bits or `I32`, to `F32`: `(x - zero_point) as f32 * scale`.
     Dequantize(Scales),
+    /// `[x]`, `F32` to `F32 [2]`: the scale and the zero point that spread the range of `x` and zero
+    /// over `U8`, as [`dynamic_scale`](crate::evaluate::dynamic_scale) says.
+    DynamicScale,
+    /// `[x, parameters]`, `F32` to `U8`: as [`Op::Quantize`], by the result of an [`Op::DynamicScale`].
+    DynamicQuantize,
     /// `[x]` or `[x, zero_point]`, `I8` or `U8`: `[.., K]` to `[.., N]`, with weights `[N, K]`.
     QuantizedDense(QuantizedWeights),
     /// `[x]` or `[x, zero_point]`, `I8` or `U8`: as [`Op::Convolution`]. Padding holds the input's zero point.
@@ -238,6 +243,8 @@ impl Op {
             Self::Couple => "pairwise coupling",
             Self::Quantize(_) => "quantize",
             Self::Dequantize(_) => "dequantize",
+            Self::DynamicScale => "dynamic scale",
+            Self::DynamicQuantize => "dynamic quantize",
             Self::QuantizedDense(_) => "quantized dense",
             Self::QuantizedConvolution { .. } => "quantized convolution",
         }

@@ -302,27 +302,15 @@ fn integer_matmul(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
 
 fn dynamic_quantize(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = graph.single(call.input(0)?)?;
-    let all = graph.flatten(x)?;
-    let (least, greatest) = (
-        graph.reduce(Reduction::Min, all, &[0])?,
-        graph.reduce(Reduction::Max, all, &[0])?,
-    );
-    let (least, greatest) = (
-        graph.with_number(Binary::Min, least, 0)?,
-        graph.with_number(Binary::Max, greatest, 0)?,
-    );
-    let span = graph.binary(Binary::Sub, greatest, least)?;
-    let scale = graph.with_number(Binary::Div, span, u8::MAX)?;
-    let (all_zero, one) = (graph.equals(span, 0)?, graph.scalar(1, ElementType::F32)?);
-    let scale = graph.select(all_zero, one, scale)?;
-
-    let depth = graph.unary(Unary::Neg, least)?;
-    let unshifted = Parameters::new(graph, depth, scale, None, 0)?;
-    let zero_point = quantize(graph, depth, unshifted, ElementType::U8)?;
-    let parameters = Parameters::new(graph, x, scale, Some(zero_point), 0)?;
-    let y = quantize(graph, x, parameters, ElementType::U8)?;
-    let outputs = vec![y, graph.as_scalar(scale)?, graph.as_scalar(zero_point)?];
-    Ok(outputs)
+    let parameters = graph.emit(Op::DynamicScale, &[x], ElementType::F32, shape![2].into())?;
+    let y = graph.emit(
+        Op::DynamicQuantize,
+        &[x, parameters],
+        ElementType::U8,
+        graph.shape(x),
+    )?;
+    let [scale, zero_point] = graph.scale_and_zero_point(parameters)?;
+    Ok(vec![y, scale, graph.cast(zero_point, ElementType::U8)?])
 }
 
 /// A layer whose input and weights are bytes.

@@ -9,8 +9,6 @@ mod search;
 mod stacks;
 mod store;
 
-use std::collections::HashMap;
-
 use microtome_compiler::group::{self, Group, Kernels};
 use microtome_compiler::ir::{Graph, Node, TensorType, ValueId};
 use microtome_compiler::{Budget, Error};
@@ -21,7 +19,6 @@ pub use order::Order;
 pub use placement::Placement;
 pub use schedule::{Draft, Source};
 use schedule::{Schedule, Slot};
-use search::Claim;
 pub use store::WeightStore;
 
 use crate::lone_row::LoneRow;
@@ -58,11 +55,6 @@ pub fn lower(
         lowering.place(input, Source::Slot(slot), layout);
         inputs.push(slot);
     }
-    for node in graph.nodes() {
-        if !lowering.fused[node.output.0] {
-            steps::claim(&mut lowering, node);
-        }
-    }
     for group in group::group(graph, &lowering) {
         lowering.group(&group)?;
     }
@@ -93,10 +85,8 @@ pub struct Lowering<'a> {
     sole_readers: Vec<Option<&'a Node>>,
     /// For each value that a node writes, that node.
     writers: Vec<Option<&'a Node>>,
-    /// For each value, whether another node's step, or a claim's, does the work of its node.
+    /// For each value, whether another node's step does the work of its node.
     fused: Vec<bool>,
-    /// By the output of their last node.
-    claims: HashMap<ValueId, Claim<'a>>,
     /// The maps of the group being lowered.
     maps: Vec<&'a Node>,
     /// The nodes whose work the step being drafted does.
@@ -131,7 +121,6 @@ impl<'a> Lowering<'a> {
             placed: vec![Vec::new(); uses.len()],
             sole_readers,
             writers,
-            claims: HashMap::new(),
             maps: Vec::new(),
             fused: vec![false; uses.len()],
             drafted: Vec::new(),
@@ -157,10 +146,7 @@ impl<'a> Lowering<'a> {
         self.drafted = moves.collect();
 
         if let Some(head) = group.head.map(|position| &nodes[position]) {
-            if let Some(Claim { nodes, emit }) = self.claims.remove(&head.output) {
-                self.drafted.extend(nodes);
-                emit(self)?;
-            } else if !self.fused[head.output.0] {
+            if !self.fused[head.output.0] {
                 self.drafted.push(head);
                 steps::lower(self, head)?;
             }
@@ -209,9 +195,6 @@ impl Kernels for Lowering<'_> {
     }
 
     fn has_epilogue(&self, node: &Node) -> bool {
-        match self.fused[node.output.0] {
-            true => self.claims.contains_key(&node.output),
-            false => steps::has_epilogue(node),
-        }
+        !self.fused[node.output.0] && steps::has_epilogue(node)
     }
 }

@@ -1,19 +1,9 @@
-//! Looks for groups of nodes that one step can compute.
+//! Finds the neighbours of a node, which its step may compute too.
 
-use microtome_compiler::Error;
 use microtome_compiler::ir::{Binary, Node, Op, ValueId};
 use microtome_convert::ElementType;
 
 use super::Lowering;
-
-/// Adds the step of a claim.
-type Emit<'a> = Box<dyn FnOnce(&mut Lowering<'a>) -> Result<(), Error> + 'a>;
-
-/// Nodes that become one step, in the place of the last.
-pub(super) struct Claim<'a> {
-    pub nodes: Vec<&'a Node>,
-    pub emit: Emit<'a>,
-}
 
 impl<'a> Lowering<'a> {
     /// The node that reads `value`, if nothing else does and no step has taken it.
@@ -40,15 +30,6 @@ impl<'a> Lowering<'a> {
         self.writers[self.graph.storage(value).0]
     }
 
-    /// The same, if those bytes are read only once and no step has taken it.
-    pub fn sole_source(&self, value: ValueId) -> Option<&'a Node> {
-        let writer = self
-            .writer(value)
-            .filter(|node| !self.fused[node.output.0])?;
-        let (_, read) = self.follower(writer.output)?;
-        (read == value).then_some(writer)
-    }
-
     /// If all that happens to `value` is `function`, which keeps its size: that node and its other operand.
     pub fn followed_by(&self, value: ValueId, function: Binary) -> Option<(&'a Node, ValueId)> {
         let (node, read) = self.follower(value)?;
@@ -72,19 +53,5 @@ impl<'a> Lowering<'a> {
 
     pub fn element_type(&self, value: ValueId) -> ElementType {
         self.graph.tensor_type(value).element_type
-    }
-
-    /// Takes `nodes` out of the graph's order. `emit` is called at the last, which all others must feed.
-    pub fn claim(
-        &mut self,
-        nodes: Vec<&'a Node>,
-        emit: impl FnOnce(&mut Self) -> Result<(), Error> + 'a,
-    ) {
-        for node in &nodes {
-            self.fused[node.output.0] = true;
-        }
-        let last = nodes.last().expect("a group has a node").output;
-        let emit = Box::new(emit);
-        self.claims.insert(last, Claim { nodes, emit });
     }
 }

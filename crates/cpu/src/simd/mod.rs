@@ -21,6 +21,9 @@ pub use vectors::{Narrow, Vectors, Word};
 /// Lanes in a vector of 32-bit elements, on every instruction set.
 pub const LANES: usize = 8;
 
+/// Floats near 1.5 * 2²³ are one apart, so adding this rounds a small number into the low bits.
+pub const ROUNDER: f32 = 12_582_912.0;
+
 /// An instruction set. Holding a value proves that this CPU has it.
 pub trait Simd: Copy + Sync {
     type Floats: Copy;

@@ -4,7 +4,7 @@ use rten_simd::ops::BitOps as _;
 use rten_simd::{Isa as _, SimdOp, SimdUnaryOp};
 use zerocopy::transmute;
 
-use super::{LANES, Simd};
+use super::{LANES, ROUNDER, Simd};
 
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
@@ -231,11 +231,9 @@ impl Simd for Portable {
 
     #[inline(always)]
     fn round(self, vector: Floats) -> Integers {
-        // Floats near 1.5 * 2²³ are one apart, so the addition rounds and the low bits count.
-        const SHIFT: f32 = 12_582_912.0;
-        lanes!(|lane| (vector[lane] + SHIFT)
+        lanes!(|lane| (vector[lane] + ROUNDER)
             .to_bits()
-            .wrapping_sub(SHIFT.to_bits())
+            .wrapping_sub(ROUNDER.to_bits())
             .cast_signed())
     }
 

@@ -24,7 +24,7 @@ mod top;
 
 use microtome_compiler::Error;
 use microtome_compiler::group::Kind;
-use microtome_compiler::ir::{Binary, Node, Op};
+use microtome_compiler::ir::{Node, Op};
 
 pub use elementwise::{MAX_MAPS, lower as lower_maps};
 pub use layer::winograd::weight_bytes as winograd_bytes;
@@ -37,14 +37,6 @@ use crate::lower::Lowering;
 enum Lowered {
     Done,
     Declined,
-}
-
-/// Claims the group that `node` is the heart of, if there is one. This comes before any lowering,
-/// because a group may start with nodes that come earlier.
-pub fn claim<'a>(lowering: &mut Lowering<'a>, node: &'a Node) {
-    if let Op::Binary(Binary::Div) = node.op {
-        quantize::claim(lowering, node);
-    }
 }
 
 /// Whether a program of maps can compute `node`, or read through it.
@@ -70,6 +62,8 @@ pub fn lower(lowering: &mut Lowering, node: &Node) -> Result<(), Error> {
         | Op::TransposedConvolution(_)
         | Op::QuantizedDense(_)
         | Op::QuantizedConvolution { .. } => layer::lower(lowering, node)?,
+        Op::DynamicScale => quantize::scale(lowering, node),
+        Op::DynamicQuantize => quantize::quantize(lowering, node),
         Op::Pool(pool) => pool::lower(lowering, node, pool)?,
         Op::Recurrent(recurrent) => recurrent::lower(lowering, node, recurrent)?,
         Op::Forest(forest) => forest::lower(lowering, node, forest)?,

@@ -1,66 +1,89 @@
-//! Quantization to `u8` by a scale and a zero point that the model computes.
+//! Quantization to `u8` by a scale and a zero point that the model computes, in any layout.
 
-use microtome_compiler::ir::{Binary, Node, Op, Unary};
-use microtome_convert::ElementType;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU32};
 
+use microtome_compiler::evaluate::dynamic_scale;
+use microtome_compiler::ir::Node;
+
+use super::Lowered;
 use crate::batch::{Batch, Step};
-use crate::lower::{Draft, Lowering, Order};
-use crate::simd::{InstructionSet, LANES, Simd, dispatch};
+use crate::buffer::{LINE, view_mut};
+use crate::lower::{Draft, Layout, Lowering, Order};
+use crate::simd::{ROUNDER, dispatch_vectors};
+use crate::team::cut;
 
-/// Claims `cast(clip(round(x / scale) + zero_point))`, given its division. The zero point is a
-/// byte that is cast to `I32` and then to a float.
-pub(super) fn claim<'a>(lowering: &mut Lowering<'a>, divide: &'a Node) -> Option<()> {
-    let round = lowering.sole_reader(divide.output)?;
-    let (add, shift) = lowering.followed_by(round.output, Binary::Add)?;
-    let clip = lowering.sole_reader(add.output)?;
-    let cast = lowering.sole_reader(clip.output)?;
-    let widen = lowering.writer(shift)?;
-    let byte = lowering.writer(widen.inputs[0])?;
-
-    let operands = [divide.inputs[0], divide.inputs[1], byte.inputs[0]];
-    let fits = matches!(round.op, Op::Unary(Unary::Round))
-        && matches!(
-            clip.op,
-            Op::Unary(Unary::Clip {
-                min: 0.0,
-                max: 255.0
-            })
-        )
-        && matches!(
-            [&cast.op, &widen.op, &byte.op],
-            [Op::Cast, Op::Cast, Op::Cast]
-        )
-        && lowering.element_type(divide.output) == ElementType::F32
-        && [cast.output, operands[2]].map(|it| lowering.element_type(it)) == [ElementType::U8; 2]
-        && lowering.element_type(byte.output) == ElementType::I32
-        && operands[1..].iter().all(|&it| lowering.elements(it) == 1);
-    if !fits {
-        return None;
-    }
-
-    let mut nodes = vec![divide, round, add, clip, cast];
-    if let Some(widen) = lowering.sole_source(shift) {
-        nodes.splice(
-            0..0,
-            lowering
-                .sole_source(widen.inputs[0])
-                .into_iter()
-                .chain([widen]),
-        );
-    }
-    lowering.claim(nodes, move |lowering| {
-        let inputs = operands.map(|operand| lowering.read(operand, Order::Standard));
-        let draft = Draft::new(Quantize, "dynamic quantize", inputs.into());
-        lowering.write(draft, cast.output, Order::Standard);
-        Ok(())
-    });
-    Some(())
+/// The packed layout in which a node's first input is cheapest to read.
+fn layout(lowering: &Lowering, node: &Node) -> Layout {
+    let transposed = lowering.transposed_layout(node.inputs[0]);
+    transposed.unwrap_or_else(|| Layout::dense(lowering.elements(node.inputs[0])))
 }
 
-/// Its operands are the floats, the scale and the zero point.
+pub(super) fn scale(lowering: &mut Lowering, node: &Node) -> Lowered {
+    let input = lowering.read_as(node.inputs[0], &layout(lowering, node));
+    lowering.write(
+        Draft::new(Scale, node.op.name(), vec![input]),
+        node.output,
+        Order::Standard,
+    );
+    Lowered::Done
+}
+
+pub(super) fn quantize(lowering: &mut Lowering, node: &Node) -> Lowered {
+    let layout = layout(lowering, node);
+    let inputs = vec![
+        lowering.read_as(node.inputs[0], &layout),
+        lowering.read(node.inputs[1], Order::Standard),
+    ];
+    lowering.write_as(
+        Draft::new(Quantize, node.op.name(), inputs),
+        node.output,
+        layout,
+    );
+    Lowered::Done
+}
+
+struct Scale;
+
+impl Step for Scale {
+    fn run(&self, batch: Batch<'_>) {
+        let Batch {
+            set, team, inputs, ..
+        } = batch;
+        for (row, output) in view_mut::<[f32; 2]>(batch.output).iter_mut().enumerate() {
+            // The greatest bits are the greatest float's if they count as signed, and otherwise the
+            // least float's. NaN beats any number of its sign.
+            let zeros = ((-0.0_f32).to_bits(), 0);
+            let (least, greatest) = (AtomicU32::new(zeros.0), AtomicI32::new(zeros.1));
+            let bits = inputs.row::<u32>(0, row);
+            let parts = team.threads(bits.len());
+
+            team.each(parts, |part| {
+                let (low, high) = dispatch_vectors!(set, |_vectors| {
+                    let (mut low, mut high) = zeros;
+                    for &bits in &bits[cut(bits.len(), LINE, parts, part)] {
+                        (low, high) = (low.max(bits), high.max(bits.cast_signed()));
+                    }
+                    (low, high)
+                });
+                least.fetch_max(low, Relaxed);
+                greatest.fetch_max(high, Relaxed);
+            });
+            let [least, greatest] =
+                [least.into_inner(), greatest.into_inner().cast_unsigned()].map(f32::from_bits);
+            *output = dynamic_scale(least, greatest);
+        }
+    }
+}
+
+/// Its operands are the floats, and their scale and zero point.
 struct Quantize;
 
 impl Step for Quantize {
+    #[allow(
+        clippy::cast_possible_truncation,
+        reason = "the values are clamped to fit"
+    )]
     fn run(&self, batch: Batch<'_>) {
         let Batch {
             set, team, inputs, ..
@@ -68,46 +91,21 @@ impl Step for Quantize {
         let length = batch.output.len() / batch.rows;
 
         for (row, output) in batch.output.chunks_mut(length).enumerate() {
-            let (scale, zero_point) = (inputs.row::<f32>(1, row)[0], inputs.row::<u8>(2, row)[0]);
-            team.pieces(output, 8 * LANES, length, |range, output| {
+            let [scale, zero_point] = inputs.row::<[f32; 2]>(1, row)[0];
+            team.pieces(output, LINE, 2 * length, |range, output| {
                 let input = &inputs.row::<f32>(0, row)[range];
-                to_bytes(set, input, output, scale, zero_point.into(), u8::MIN.into());
+                dispatch_vectors!(set, |_vectors| {
+                    let (scale, low, high, shift) =
+                        (scale, -zero_point, 255.0 - zero_point, zero_point as u8);
+                    for (byte, value) in output.iter_mut().zip(input) {
+                        // NaN fails the first test, and so becomes the least byte.
+                        let scaled = value / scale;
+                        let raised = if scaled > low { scaled } else { low };
+                        let clamped = if raised < high { raised } else { high };
+                        *byte = ((clamped + ROUNDER).to_bits() as u8).wrapping_add(shift);
+                    }
+                });
             });
         }
     }
-}
-
-/// Quantizes to the 8-bit type that starts at `least`, which is also what NaN becomes.
-fn to_bytes(
-    set: InstructionSet,
-    input: &[f32],
-    output: &mut [u8],
-    scale: f32,
-    zero_point: i32,
-    least: i32,
-) {
-    let (vectors, rest) = input.as_chunks::<LANES>();
-    let (targets, last) = output.as_chunks_mut::<LANES>();
-    let low = (least - zero_point) as f32;
-    dispatch!(set, |simd| {
-        for (target, &values) in targets.iter_mut().zip(vectors) {
-            *target = quantize(simd, simd.floats(values), scale, zero_point, low);
-        }
-        let bytes = quantize(simd, simd.load_partial(rest), scale, zero_point, low);
-        last.copy_from_slice(&bytes[..rest.len()]);
-    });
-}
-
-#[inline(always)]
-fn quantize<S: Simd>(
-    simd: S,
-    values: S::Floats,
-    scale: f32,
-    zero_point: i32,
-    low: f32,
-) -> [u8; LANES] {
-    // With the bound first, NaN becomes the bound.
-    let scaled = simd.at_least(simd.splat(low), simd.divide(values, simd.splat(scale)));
-    let rounded = simd.round(simd.at_most(scaled, simd.splat(low + 255.0)));
-    simd.low_bytes(simd.add_integers(rounded, simd.splat_integer(zero_point)))
 }

@@ -35,7 +35,11 @@ impl Network {
 
     pub fn with_opset(seed: u64, opset: i64) -> Self {
         Self {
-            builder: Some(ModelBuilder::new(opset).opset("ai.onnx.ml", 3)),
+            builder: Some(
+                ModelBuilder::new(opset)
+                    .opset("ai.onnx.ml", 3)
+                    .opset("com.microsoft", 1),
+            ),
             names: 0,
             random: fastrand::Rng::with_seed(seed),
         }

@@ -11,13 +11,10 @@ use super::Blocks;
 use super::blocks::load_line;
 use crate::kernels::gemm::{Epilogue, FloatOutput, Packed, WORD};
 use crate::simd::block::{Lanes, WIDTH, each_lane};
-use crate::simd::{InstructionSet, LANES, Vectors, Word, dispatch_vectors};
+use crate::simd::{InstructionSet, LANES, ROUNDER, Vectors, Word, dispatch_vectors};
 
 /// Words ahead of a block's bytes.
 const HEADER: usize = 2;
-
-/// Floats near 1.5 * 2²³ are one apart, so adding this rounds a number into the low bits.
-const ROUNDER: f32 = 12_582_912.0;
 
 impl Blocks {
     fn quantized_block_bytes(&self) -> usize {
