@@ -47,7 +47,14 @@ pub unsafe trait Epilogue: Sync {
     ) {
         let columns = column..column + WIDTH * V::LANES;
         // SAFETY: the caller's promises.
-        unsafe { self.store_rows(vectors, (sums.as_flattened(), WIDTH), row, columns) }
+        unsafe {
+            self.store_rows(
+                vectors,
+                (spill(vectors, sums).as_flattened(), WIDTH),
+                row,
+                columns,
+            )
+        }
     }
 
     /// Writes a tile that starts at the first of `columns`, as far as they go.
@@ -67,7 +74,12 @@ pub unsafe trait Epilogue: Sync {
             if columns.start + WIDTH * V::LANES <= columns.end {
                 self.store_whole(vectors, sums, row, columns.start);
             } else {
-                self.store_rows(vectors, ({ sums }.as_flattened(), WIDTH), row, columns);
+                self.store_rows(
+                    vectors,
+                    (spill(vectors, sums).as_flattened(), WIDTH),
+                    row,
+                    columns,
+                );
             }
         }
     }
@@ -131,6 +143,18 @@ macro_rules! each_vector {
             }
         }
     }};
+}
+
+/// A copy of a tile to lend out. Given the address of the original, or of a copy made in one piece, the
+/// compiler would store every sum at each turn of the loop that computes them.
+#[inline(always)]
+pub fn spill<V: Vectors, const HEIGHT: usize, const WIDTH: usize>(
+    vectors: V,
+    sums: [[V::Vector; WIDTH]; HEIGHT],
+) -> [[V::Vector; WIDTH]; HEIGHT] {
+    let mut copy = [[vectors.zero(); WIDTH]; HEIGHT];
+    each_vector!(|row, vector| copy[row][vector] = sums[row][vector]);
+    copy
 }
 
 // SAFETY: `holds` checks every slice that the stores touch.

@@ -20,7 +20,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use arithmetic::{Arithmetic, Float, Pairs, Quads};
-pub use epilogue::{Addend, Epilogue, FloatOutput, IntegerOutput, IntegerTarget};
+pub use epilogue::{Addend, Epilogue, FloatOutput, IntegerOutput, IntegerTarget, spill};
 pub use layout::{PANEL, Packed, Panels, WIDE_COLUMNS, WORD};
 pub use patches::{Mask, Patches};
 

@@ -19,6 +19,7 @@ pub use self::blocks::{Blocks, BlocksSource};
 pub use self::halves::Half;
 use super::gemm::{
     Addend, Epilogue, Float, FloatOutput, PANEL, Packed, Panels, Patches, Product, STRIP, WORD,
+    spill,
 };
 use crate::buffer::view_mut;
 use crate::simd::{InstructionSet, LANES, Vectors, Word, dispatch_vectors};
@@ -239,7 +240,7 @@ impl NarrowWeights {
                     }
                 },
             );
-            let finished = sums;
+            let finished = spill(vectors, sums);
             output.store_rows(
                 vectors,
                 (finished[..height].as_flattened(), WIDTH),

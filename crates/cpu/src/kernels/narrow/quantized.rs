@@ -9,7 +9,7 @@ use zerocopy::{IntoBytes, transmute};
 
 use super::Blocks;
 use super::blocks::load_line;
-use crate::kernels::gemm::{Epilogue, FloatOutput, Packed, WORD};
+use crate::kernels::gemm::{Epilogue, FloatOutput, Packed, WORD, spill};
 use crate::simd::block::{Lanes, WIDTH, each_lane};
 use crate::simd::{InstructionSet, LANES, ROUNDER, Vectors, Word, dispatch_vectors};
 
@@ -235,6 +235,6 @@ impl Strip<'_> {
                 });
             }
         }
-        totals
+        spill(vectors, totals)
     }
 }

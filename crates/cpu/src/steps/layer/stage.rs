@@ -454,8 +454,11 @@ impl Stage {
                     }
                     continue;
                 }
-                target[..inside.start * pixel].fill(padding);
-                target[inside.end * pixel..].fill(padding);
+                for edge in [0..inside.start, inside.end..width] {
+                    if !edge.is_empty() {
+                        target[edge.start * pixel..edge.end * pixel].fill(padding);
+                    }
+                }
                 if !inside.is_empty() {
                     let pixels = start + first..start + first + inside.len();
                     let target = &mut target[inside.start * pixel..inside.end * pixel];
