@@ -1,8 +1,11 @@
 //! Layers in 8-bit integers, which must match the reference to the bit.
 
+use microtome_compiler::decompose;
+use microtome_compiler::evaluate::run_graph;
+use microtome_compiler::ir::{Node, Op};
 use microtome_convert::ElementType;
 
-use crate::support::{Attributes, Case, Network, RandomConvolution};
+use crate::support::{Attributes, Case, Network, RandomConvolution, floats};
 
 /// One layer between quantization nodes. The seed's low bits choose among the forms that it can take.
 fn layer(
@@ -178,5 +181,31 @@ fn integer_operators_are_exact_with_a_zero_point_in_each_row() {
                 .iter()
                 .any(|name| name.starts_with("quantized"))
         );
+    }
+}
+
+#[test]
+fn dynamic_quantization_keeps_an_image_where_it_lies_and_equals_its_decomposition() {
+    let mut network = Network::new(2);
+    let x = network.input(&[1, 5, 6, 7]);
+    let x = network.node("Transpose", &[&x], &[("perm", [0, 3, 1, 2].into())]);
+    let [bytes, scale, zero] = network.node_with_outputs("DynamicQuantizeLinear", &[&x], &[]);
+    let weights = network.constant(&[1, 7, 1, 1], &[3_u8, 200, 0, 17, 255, 90, 1]);
+    let y = network.node("ConvInteger", &[&bytes, &weights, &zero], &[]);
+
+    let outputs = [(&*y, ElementType::I32), (&scale, ElementType::F32)];
+    let mut case = network.finish_typed(&outputs).exact();
+    case.check();
+    assert!(!case.kernels().contains(&"transpose".into()));
+
+    let whole = case.graph();
+    let is_dynamic = |node: &Node| matches!(node.op, Op::DynamicScale | Op::DynamicQuantize);
+    let spelled = decompose(&whole, is_dynamic).unwrap().unwrap();
+    assert!(!spelled.nodes().iter().any(is_dynamic));
+    for (offset, spread) in [(-1.0, 3.0), (2.0, 1.0), (-2.0, 1.0), (0.0, 0.0)] {
+        let input = floats(&whole.input_types()[0], || {
+            offset + spread * case.random.f32()
+        });
+        assert_eq!(run_graph(&spelled, &[&input]), run_graph(&whole, &[&input]));
     }
 }
