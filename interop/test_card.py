@@ -9,7 +9,7 @@ from node_cases import Verdict, all_cases, run_case
 VFS = 12
 
 # Of the tests that are not expanded and have only float32, integer and bool tensors.
-LEAST_PASSING = 995
+LEAST_PASSING = 1105
 
 
 def test_no_node_case_is_wrong_or_crashes(executable, package, card, tmp_path):
