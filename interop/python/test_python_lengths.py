@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from graphs import Graph
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, printer
 from oracle import Oracle, assert_same
 
 SEEDS = 120
@@ -146,7 +146,7 @@ def test_one_session_follows_every_length(microtome, random, with_data):
             except Exception:
                 # Not every length fits every graph, and ONNX Runtime's errors share no class.
                 continue
-            note = f"model {number} on {inputs}\n{helper.printable_graph(model.graph)}"
+            note = f"model {number} on {inputs}\n{printer.to_text(model.graph)}"
             try:
                 actual = dict(zip(expected, session.run(None, inputs), strict=True))
             except Exception as error:

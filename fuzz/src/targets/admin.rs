@@ -228,6 +228,7 @@ fn tenant_seeds() -> Vec<Script> {
                 inputs: vec![Shape::from(&[6][..])],
                 capacities: vec![4, 4, 0],
                 is_unpadded: true,
+                skipped_outputs: vec![1],
             }),
             ListKernels(fields::ListKernels {
                 model,
