@@ -79,12 +79,13 @@ pub fn prove(graph: &Graph<Length>, first_axes: &[Option<Symbol>]) -> Option<Pro
         .then_some(prover.proof)
 }
 
-/// Whether a node steps or sums along an axis whose length is one of `symbols`.
+/// Whether a node steps, sums or ranks along an axis whose length is one of `symbols`.
 pub fn works_along(graph: &Graph<Length>, symbols: &[Option<Symbol>]) -> bool {
     graph.nodes().iter().any(|node| {
         let axis = match node.op {
             Op::Recurrent(_) => 0,
-            Op::Softmax { axis, .. } | Op::Reduce { axis, .. } => axis,
+            Op::Scan(scan) => scan.axis,
+            Op::Softmax { axis, .. } | Op::Reduce { axis, .. } | Op::TopK { axis, .. } => axis,
             _ => return false,
         };
         let length = graph.tensor_type(node.inputs[0]).shape[axis].symbol();

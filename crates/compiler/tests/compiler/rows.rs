@@ -190,3 +190,19 @@ fn models_that_mix_rows_or_count_them_are_not_proved() {
         assert!(!rows_stack(&model, &row), "{name}");
     }
 }
+
+#[test]
+fn a_fixed_first_axis_that_an_operator_works_along_is_no_batch() {
+    for (axis, is_along) in [(0, true), (-2, true), (1, false)] {
+        let fixed = || model(17, &[1, 4]).ints("axis", &[axis]).ints("1", &[1]);
+        for (line, attributes) in [
+            ("y = CumSum x axis", vec![]),
+            ("y = ReduceSum x axis", vec![]),
+            ("y = Softmax x", vec![("axis", axis.into())]),
+            ("y _ = TopK x 1", vec![("axis", axis.into())]),
+        ] {
+            let model = import(&fixed().op(line, &attributes).file()).unwrap();
+            assert_eq!(model.works_along_first_axes(), is_along, "{line}, {axis}");
+        }
+    }
+}
