@@ -231,6 +231,15 @@ pub struct VfInfo {
     /// The memory that it holds beside the quota, with or without a tenant: its counters.
     #[prost(uint64, tag = "22")]
     pub memory_overhead_bytes: u64,
+    /// What the operator calls it.
+    #[prost(string, optional, tag = "23")]
+    pub name: Option<String>,
+    /// Whether it lends its share while idle, and borrows.
+    #[prost(bool, tag = "24")]
+    pub elastic: bool,
+    /// Its rank among borrowers.
+    #[prost(sint32, tag = "25")]
+    pub priority: i32,
 }
 
 /// A process that is attached to a VF.

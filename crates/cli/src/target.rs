@@ -23,7 +23,7 @@ pub struct Target {
     /// A virtual function [default: $MICROTOME_VF, unless --device or --inline is given]
     #[arg(
         long,
-        value_name = "ID|SOCKET|PCI_ADDRESS",
+        value_name = "ID|NAME|SOCKET|PCI_ADDRESS",
         value_parser = NonEmptyStringValueParser::new(),
         conflicts_with_all = ["device", "precision", "inline"]
     )]

@@ -76,7 +76,7 @@ impl Devargs {
             }
 
             match key {
-                "vf" => vf = Some(value.read("a VF's number, socket or PCI address", name)?),
+                "vf" => vf = Some(value.read("a VF's number, name, socket or PCI address", name)?),
                 "device" => embedded.hardware = value.read("cpu or cuda:N", parsed)?,
                 "inline" => embedded.inline = Some(value.switch()?),
                 "cores" => {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use microtome_abi::QueueId;
 use microtome_abi::registers::{BAR_BYTES, MSIX_PENDING, MSIX_TABLE};
-use microtome_os::Hardware;
+use microtome_os::{Hardware, paths};
 use microtome_pci::{Description, Geometry, Identity};
 use nix::unistd::{Group, User};
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -43,6 +43,8 @@ pub struct Config {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct VfConfig {
+    #[serde(deserialize_with = "name")]
+    pub name: Option<String>,
     pub cores: Option<CoreList>,
     pub core_count: Option<usize>,
     pub sms: Option<usize>,
@@ -52,6 +54,8 @@ pub(crate) struct VfConfig {
     pub dma_memory: Option<Size>,
     pub max_clients: Option<usize>,
     pub never_sleep: Option<bool>,
+    pub elastic: Option<bool>,
+    pub priority: Option<i32>,
     #[serde(deserialize_with = "users")]
     pub users: Option<Vec<u32>>,
     #[serde(deserialize_with = "groups")]
@@ -100,6 +104,11 @@ impl Config {
         self.default.precision = Some(precision.to_string());
     }
 
+    /// Makes every VF elastic whose table does not say otherwise.
+    pub fn set_elastic(&mut self) {
+        self.default.elastic = Some(true);
+    }
+
     pub(crate) fn pci(&self) -> PciConfig {
         self.pci
     }
@@ -134,6 +143,7 @@ impl VfConfig {
     pub(crate) fn or(self, other: Self) -> Self {
         let says_cores = self.cores.is_some() || self.core_count.is_some();
         Self {
+            name: self.name.or(other.name),
             cores: if says_cores { self.cores } else { other.cores },
             core_count: if says_cores {
                 self.core_count
@@ -146,6 +156,8 @@ impl VfConfig {
             dma_memory: self.dma_memory.or(other.dma_memory),
             max_clients: self.max_clients.or(other.max_clients),
             never_sleep: self.never_sleep.or(other.never_sleep),
+            elastic: self.elastic.or(other.elastic),
+            priority: self.priority.or(other.priority),
             users: self.users.or(other.users),
             groups: self.groups.or(other.groups),
         }
@@ -173,6 +185,17 @@ impl PciConfig {
 fn hardware<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Hardware, D::Error> {
     let text = String::deserialize(deserializer)?;
     text.parse().map_err(de::Error::custom)
+}
+
+fn name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    if !paths::is_vf_name(&text) {
+        return Err(de::Error::custom(format!(
+            "a VF's name is a letter followed by letters, digits, `-`, `_` and `.`, up to {} in all",
+            paths::MAX_NAME_BYTES
+        )));
+    }
+    Ok(Some(text))
 }
 
 fn tables<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<VfConfig>, D::Error> {
@@ -275,6 +298,8 @@ mod tests {
             ("users = \"root\"", "expected a list such as"),
             ("memory = 1G", "`memory = 1G`"),
             ("cores = 2", "`core_count`"),
+            ("name = \"2\"", "a VF's name is a letter followed by"),
+            ("name = \"a/../b\"", "a VF's name is a letter followed by"),
             (
                 "users = [\"no-such-user\"]",
                 "there is no user \"no-such-user\"",

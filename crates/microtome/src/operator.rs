@@ -69,6 +69,24 @@ impl PhysicalFunction {
             .collect())
     }
 
+    /// The id of the VF that has this name. A number stands for itself.
+    pub fn vf_id(&mut self, name: &str) -> Result<u32> {
+        if let Ok(id) = name.parse() {
+            return Ok(id);
+        }
+        let vfs = self.vfs()?;
+        let found = vfs.iter().find(|vf| vf.name.as_deref() == Some(name));
+        found.map(|vf| vf.id).ok_or_else(|| {
+            let names = Vec::from_iter(vfs.iter().filter_map(|vf| vf.name.as_deref()));
+            let known = match names.is_empty() {
+                true => "none has a name".to_owned(),
+                false => format!("the names are {}", names.join(", ")),
+            };
+            let message = format!("there is no VF named {name:?}: {known}");
+            Error::new(ErrorKind::NotFound, message)
+        })
+    }
+
     /// Enables `count` VFs, by the rules of Linux's `sriov_numvfs`: zero disables them, and another
     /// count is refused while some are enabled. No VF is taken from its tenant.
     pub fn set_vf_count(&mut self, count: usize) -> Result<()> {
@@ -167,6 +185,12 @@ impl VfChange {
 pub struct VfInfo {
     /// From 1.
     pub id: u32,
+    /// What the operator calls it. A tenant may give this in place of its number.
+    pub name: Option<String>,
+    /// Whether it lends its share while idle, and borrows those of other elastic VFs.
+    pub elastic: bool,
+    /// Among VFs that want to borrow, the highest comes first.
+    pub priority: i32,
     /// Its PCI address, such as `0000:01:00.1`.
     pub address: String,
     /// What it is doing.
@@ -215,6 +239,9 @@ impl VfInfo {
                 wire::VfState::Resetting => VfState::Resetting,
                 wire::VfState::Failed => VfState::Failed,
             },
+            name: info.name,
+            elastic: info.elastic,
+            priority: info.priority,
             address: info.address,
             cores: info.cores.into_iter().map(to_usize).collect(),
             numa_node: info.numa_node,

@@ -71,7 +71,7 @@ impl DeviceOptions {
         }
     }
 
-    /// A VF: its number, the path of its socket or folder, or in a virtual machine its PCI address.
+    /// A VF: its number, its name, the path of its socket or folder, or in a virtual machine its PCI address.
     pub fn vf(name: impl Into<String>) -> Self {
         Self {
             vf: Some(name.into()),

@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 /// The name of the socket in a VF's folder.
 pub const VF_SOCKET: &str = "vf.sock";
 
+/// The longest name of a VF.
+pub const MAX_NAME_BYTES: usize = 63;
+
 /// `MICROTOME_RUN_DIR`, or else `microtome` under the user's runtime directory.
 pub fn run_directory() -> PathBuf {
     let variable = |name| {
@@ -34,17 +37,34 @@ pub fn vf_folder(run_directory: &Path, id: u32) -> PathBuf {
     run_directory.join(format!("vf{id}"))
 }
 
+/// The folder that holds a link to the folder of each VF that has a name.
+pub fn names_folder(run_directory: &Path) -> PathBuf {
+    run_directory.join("names")
+}
+
+/// Whether a VF may be called `text`. No such name reads as a number or a PCI address, or has a slash.
+pub fn is_vf_name(text: &str) -> bool {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+    text.len() <= MAX_NAME_BYTES
+        && text.starts_with(|first: char| first.is_ascii_alphabetic())
+        && text.chars().all(is_plain)
+}
+
 /// The VF that `MICROTOME_VF` names, unless that is unset or empty.
 pub fn default_vf() -> Option<String> {
     let name = env::var_os("MICROTOME_VF").filter(|name| !name.is_empty())?;
     Some(name.to_string_lossy().into_owned())
 }
 
-/// The socket of the VF that a tenant names by its number, its folder or its socket.
-pub fn vf_socket(name: &str) -> PathBuf {
-    match name.parse() {
+/// The socket of the VF that a tenant gives by its number, its name, its folder or its socket.
+///
+/// A name in use wins over a file of that name in the working folder, which `./NAME` still reaches.
+pub fn vf_socket(vf: &str) -> PathBuf {
+    let (named, path) = (names_folder(&run_directory()).join(vf), Path::new(vf));
+    match vf.parse() {
         Ok(id) => vf_folder(&run_directory(), id).join(VF_SOCKET),
-        Err(_) if Path::new(name).is_dir() => Path::new(name).join(VF_SOCKET),
-        Err(_) => name.into(),
+        Err(_) if is_vf_name(vf) && (named.exists() || !path.exists()) => named.join(VF_SOCKET),
+        Err(_) if path.is_dir() => path.join(VF_SOCKET),
+        Err(_) => path.into(),
     }
 }

@@ -38,6 +38,10 @@ pub struct Serve {
     #[arg(long)]
     share_cores: bool,
 
+    /// Let busy VFs borrow the cores or SMs that the others leave idle
+    #[arg(long)]
+    elastic: bool,
+
     /// Serve Prometheus metrics at /metrics, and /healthz, on this [HOST]:PORT [default: off]
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
@@ -56,6 +60,9 @@ impl Serve {
         config.vfs = self.vfs.or(config.vfs);
         config.metrics = self.metrics.or(config.metrics);
         config.share_cores |= self.share_cores;
+        if self.elastic {
+            config.set_elastic();
+        }
         if let Some(precision) = self.precision {
             config.set_precision(precision);
         }

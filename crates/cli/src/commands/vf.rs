@@ -37,12 +37,16 @@ pub enum Vf {
     },
     /// Recut a free VF while the others serve
     Set {
-        id: u32,
+        /// The VF's number or name
+        id: String,
         #[command(flatten)]
         change: Change,
     },
     /// Take a VF from its tenant, and clear it
-    Reset { id: u32 },
+    Reset {
+        /// The VF's number or name
+        id: String,
+    },
 }
 
 #[derive(clap::Args)]
@@ -86,8 +90,14 @@ impl Vf {
             Self::Enable { count, .. } => device.set_vf_count(count)?,
             Self::Disable { force: true } => device.force_vf_count(0)?,
             Self::Disable { .. } => device.set_vf_count(0)?,
-            Self::Set { id, change } => device.change_vf(id, &change.into())?,
-            Self::Reset { id } => device.reset_vf(id)?,
+            Self::Set { id, change } => {
+                let id = device.vf_id(&id)?;
+                device.change_vf(id, &change.into())?;
+            }
+            Self::Reset { id } => {
+                let id = device.vf_id(&id)?;
+                device.reset_vf(id)?;
+            }
         }
         Ok(())
     }
@@ -121,6 +131,9 @@ fn to_json(vf: &VfInfo) -> Value {
     let tenant = |it: &Tenant| json!({"pid": it.pid, "user": it.user, "command": it.command});
     json!({
         "id": vf.id,
+        "name": vf.name,
+        "elastic": vf.elastic,
+        "priority": vf.priority,
         "address": vf.address,
         "state": vf.state.to_string(),
         "cores": vf.cores,
@@ -140,9 +153,9 @@ fn to_json(vf: &VfInfo) -> Value {
     })
 }
 
-const HEADINGS: [&str; 11] = [
+const HEADINGS: [&str; 12] = [
     "VF", "ADDRESS", "STATE", "CORES", "NODE", "QUOTA", "USED", "MAPPED", "COMPUTE", "COPY",
-    "WORKER",
+    "WORKER", "NAME",
 ];
 
 fn print_table(out: &mut dyn Write, before: &[VfInfo], now: &[VfInfo]) -> io::Result<()> {
@@ -176,5 +189,6 @@ fn cells(before: Option<&VfInfo>, vf: &VfInfo) -> [String; HEADINGS.len()] {
         or_dash(share(|vf| vf.compute_ns)),
         or_dash(share(|vf| vf.copy_ns)),
         or_dash(vf.worker_pid.map(|pid| pid.to_string())),
+        or_dash(vf.name.clone()),
     ]
 }

@@ -175,3 +175,24 @@ fn a_run_directory_too_deep_for_a_socket_address_works() {
     let options = DeviceOptions::vf(deep.join("vf1").to_str().unwrap());
     crate::support::eventually("the VF answers", || Device::open(&options).is_ok());
 }
+
+#[test]
+fn a_name_stands_for_a_number() {
+    let daemon = Daemon::with_config(
+        "share_cores = true\n[[vf]]\n[[vf]]\nname = \"search\"\nelastic = true\npriority = -3",
+    );
+    let vf = daemon.vf(2);
+    assert_eq!(
+        (vf.name.as_deref(), vf.elastic, vf.priority),
+        (Some("search"), true, -3)
+    );
+
+    // A project often has a folder with the name of its service.
+    fs::create_dir(daemon.path("search")).unwrap();
+    daemon.run("vf set search --memory 200MiB");
+    daemon.run("selftest --vf search");
+    assert_eq!(daemon.vf(2).memory_bytes, 200 << 20);
+    assert_ne!(daemon.vf(2).worker_pid, vf.worker_pid);
+    daemon.assert_refuses("vf reset serch", "the names are search");
+    daemon.assert_refuses("selftest --vf serch", "run/names/serch/vf.sock");
+}

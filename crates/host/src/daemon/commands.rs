@@ -133,6 +133,9 @@ impl Daemon {
 
     fn enable(&mut self, count: u8) -> Result<(), Error> {
         let partitions = partition::cut(&self.machine, &self.config.requests(count.into()))?;
+        let named = (1..=count).map(VfId).zip(&partitions);
+        let names = named.filter_map(|(id, partition)| Some((partition.name.as_deref()?, id)));
+        self.directory.publish_names(&names.collect())?;
         let mut vfs = BTreeMap::new();
         for (id, partition) in (1..=count).map(VfId).zip(partitions) {
             let listener = self

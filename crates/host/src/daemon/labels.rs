@@ -12,8 +12,8 @@ const MAX_LABELS: usize = 16;
 const MAX_BYTES: usize = 256;
 
 /// The labels that the exporter sets, and those that Prometheus gives a meaning.
-const RESERVED: [&str; 9] = [
-    "instance", "job", "le", "model", "phase", "quantile", "state", "user", "vf",
+const RESERVED: [&str; 10] = [
+    "instance", "job", "le", "model", "phase", "quantile", "state", "user", "vf", "vf_name",
 ];
 
 /// Each VF's labels, by its id.

@@ -1,8 +1,9 @@
 //! The folder of sockets, which one daemon holds at a time.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -105,6 +106,31 @@ impl RunDirectory {
         };
         prepare().map_err(Error::cannot(format!("make {}", folder.display())))?;
         self.listen(folder.join(paths::VF_SOCKET), socket_mode)
+    }
+
+    /// Makes the folder of names hold a link for each of `names`, and nothing else.
+    pub(super) fn publish_names(&self, names: &BTreeMap<&str, VfId>) -> Result<(), Error> {
+        let folder = paths::names_folder(&self.path);
+        let target = |vf: &VfId| paths::vf_folder(Path::new(".."), vf.0.into());
+        let publish = || {
+            fs::create_dir_all(&folder)?;
+            fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
+            // A link that stays is left alone, so that no tenant finds it missing for a moment.
+            for entry in fs::read_dir(&folder)? {
+                let entry = entry?;
+                let wanted = entry.file_name().to_str().and_then(|name| names.get(name));
+                if wanted.is_none() || wanted.map(target) != entry.path().read_link().ok() {
+                    fs::remove_file(entry.path())?;
+                }
+            }
+            for (name, vf) in names {
+                if !folder.join(name).is_symlink() {
+                    symlink(target(vf), folder.join(name))?;
+                }
+            }
+            Ok::<_, io::Error>(())
+        };
+        publish().map_err(Error::cannot(format!("write to {}", folder.display())))
     }
 
     /// We hold the lock, so whatever is in the way was left by a daemon that has died.

@@ -153,6 +153,9 @@ impl Vf {
             compute_ns + copy_ns + to_nanoseconds(times.sampled - times.compute - times.copy);
         VfInfo {
             id: self.id.0.into(),
+            name: self.partition.name.clone(),
+            elastic: self.partition.elastic,
+            priority: self.partition.priority,
             address: address.to_string(),
             state: state.into(),
             cores: self

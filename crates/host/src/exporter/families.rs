@@ -60,6 +60,8 @@ pub(super) fn gather(vfs: &[VfInfo]) -> Vec<MetricFamily> {
     for vf in vfs {
         let id = vf.id.to_string();
         families.vf_labels = vf.labels.clone();
+        let name = vf.name.clone().map(|name| ("vf_name".to_owned(), name));
+        families.vf_labels.extend(name);
         families.add_vf(&id, vf);
         vf.models
             .iter()
@@ -71,7 +73,7 @@ pub(super) fn gather(vfs: &[VfInfo]) -> Vec<MetricFamily> {
 #[derive(Default)]
 struct Families {
     all: Vec<MetricFamily>,
-    /// The operator's labels for the VF that is being added.
+    /// The name and the operator's labels of the VF that is being added.
     vf_labels: BTreeMap<String, String>,
 }
 

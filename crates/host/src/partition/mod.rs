@@ -20,8 +20,9 @@ const DEFAULT_DMA_MEMORY: Size = Size(64 << 30);
 const MAX_CLIENTS: usize = 64;
 
 /// All that one VF is given.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub(crate) struct Partition {
+    pub name: Option<String>,
     pub cores: Vec<usize>,
     pub numa_node: Option<u32>,
     /// Present on a GPU, whose engine thread is all that runs on `cores`.
@@ -30,6 +31,10 @@ pub(crate) struct Partition {
     pub dma_bytes: u64,
     pub max_clients: usize,
     pub never_sleep: bool,
+    /// Whether it lends its share while idle, and borrows those of other elastic VFs.
+    pub elastic: bool,
+    /// Among VFs that want to borrow, the highest comes first.
+    pub priority: i32,
     /// Who is admitted, besides the daemon's own user and root.
     pub users: Vec<u32>,
     pub groups: Vec<u32>,
@@ -39,6 +44,7 @@ impl Partition {
     /// The request that gives exactly this.
     pub(crate) fn as_request(&self) -> VfConfig {
         VfConfig {
+            name: self.name.clone(),
             cores: Some(CoreList(self.cores.clone())),
             core_count: None,
             sms: self.card.as_ref().map(|share| share.sms),
@@ -47,6 +53,8 @@ impl Partition {
             dma_memory: Some(Size(self.dma_bytes)),
             max_clients: Some(self.max_clients),
             never_sleep: Some(self.never_sleep),
+            elastic: Some(self.elastic),
+            priority: Some(self.priority),
             users: Some(self.users.clone()),
             groups: Some(self.groups.clone()),
         }
@@ -80,6 +88,15 @@ pub(crate) fn cut(machine: &Machine, requests: &[VfConfig]) -> Result<Vec<Partit
 
     let partition = |(index, request): (usize, &VfConfig)| {
         let id = index + 1;
+        let is_namesake = |other: &VfConfig| other.name == request.name;
+        if let Some(name) = &request.name
+            && let Some(first) = requests[..index].iter().position(is_namesake)
+        {
+            return Err(Error(format!(
+                "VF {} and VF {id} are both named {name:?}",
+                first + 1
+            )));
+        }
         let dma_memory = request.dma_memory.unwrap_or(DEFAULT_DMA_MEMORY);
         if dma_memory < LEAST_MEMORY {
             return Err(Error(format!(
@@ -93,6 +110,7 @@ pub(crate) fn cut(machine: &Machine, requests: &[VfConfig]) -> Result<Vec<Partit
             )));
         }
         Ok(Partition {
+            name: request.name.clone(),
             cores: cores[index].clone(),
             numa_node: machine.numa_node(&cores[index]),
             card: cards[index].clone(),
@@ -100,6 +118,8 @@ pub(crate) fn cut(machine: &Machine, requests: &[VfConfig]) -> Result<Vec<Partit
             dma_bytes: dma_memory.0,
             max_clients,
             never_sleep: request.never_sleep.unwrap_or(false),
+            elastic: request.elastic.unwrap_or(false),
+            priority: request.priority.unwrap_or(0),
             users: request.users.clone().unwrap_or_default(),
             groups: request.groups.clone().unwrap_or_default(),
         })

@@ -137,6 +137,10 @@ fn a_split_that_does_not_fit_is_refused_with_the_arithmetic() {
             "dma_memory 64 B, and the least is 1 MiB",
         ),
         ("[[vf]]\nmax_clients = 0", "max_clients 0"),
+        (
+            "[[vf]]\nname = \"a\"\n[[vf]]\n[[vf]]\nname = \"a\"",
+            "VF 1 and VF 3 are both named \"a\"",
+        ),
     ];
     for (text, expected) in cases {
         let message = cut_by(&machine(2, 2), text).unwrap_err();

@@ -262,7 +262,6 @@ mod tests {
 
         Launcher(Arc::new(ours)).screen(Partition {
             cores: vec![0],
-            numa_node: None,
             card: Some(CardShare {
                 sms: 8,
                 precision: None,
@@ -270,9 +269,7 @@ mod tests {
             memory_bytes: 1 << 24,
             dma_bytes: 1 << 24,
             max_clients: 1,
-            never_sleep: false,
-            users: Vec::new(),
-            groups: Vec::new(),
+            ..Partition::default()
         })
     }
 

@@ -72,6 +72,9 @@ class VfInfo(TypedDict):
     """The fields of `microtome vf list --json`."""
 
     id: int
+    name: str | None
+    elastic: bool
+    priority: int
     address: str
     state: Literal["free", "assigned", "resetting", "failed"]
     cores: list[int]

@@ -11,7 +11,7 @@ from typing import Any, Protocol, Unpack, cast
 from . import _providers
 from ._attachment import Attachment
 from ._errors import DeviceLost, Error, InvalidArgument
-from ._native import Session, Source
+from ._native import Session, Source, locate
 from ._options import SessionOptions, warn_of_missing_files
 from ._providers import CPU, CUDA, Providers, Settings
 from ._records import DeviceInfo, ModelMetadata, NodeArg, Placement
@@ -230,6 +230,6 @@ def _settle(placement: Placement) -> Placement:
     is_embedded = "device" in settled or settled.get("inline")
     vf = settled.get("vf", None if is_embedded else os.environ.get("MICROTOME_VF") or None)
     if vf is not None:
-        is_path = not str(vf).isdecimal() and Path(vf).exists()
-        settled["vf"] = str(Path(vf).absolute() if is_path else vf)
+        path = str(Path(str(vf)).absolute()) if Path(str(vf)).exists() else None
+        settled["vf"] = path if path and locate(path) == locate(str(vf)) else str(vf)
     return cast(Placement, settled)

@@ -38,7 +38,6 @@ impl Card {
     fn free_vf(&self, id: u8) -> FakeVf {
         let partition = Partition {
             cores: vec![0],
-            numa_node: None,
             card: Some(CardShare {
                 sms: 8,
                 precision: None,
@@ -46,9 +45,7 @@ impl Card {
             memory_bytes: 1 << 24,
             dma_bytes: 1 << 24,
             max_clients: 1,
-            never_sleep: false,
-            users: Vec::new(),
-            groups: Vec::new(),
+            ..Partition::default()
         };
         let path = self.folder.path().join(id.to_string());
         let listener = Listener::bind(path, 0o600, Rc::new(SpareDescriptor::new())).unwrap();
