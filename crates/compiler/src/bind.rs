@@ -9,7 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::evaluate::Folder;
 use crate::ir::{Constant, Graph, Length, Node, Op, TensorType, ValueId, View};
 
-pub fn bind(source: &Graph<Length>, symbols: &[Option<i64>], folder: Folder) -> Result<Graph> {
+pub fn bind(source: &Graph<Length>, symbols: &[Option<i64>], folder: &Folder) -> Result<Graph> {
     bind_without(source, symbols, &[], folder)
 }
 
@@ -18,7 +18,7 @@ pub fn bind_without(
     source: &Graph<Length>,
     symbols: &[Option<i64>],
     skipped: &[usize],
-    folder: Folder,
+    folder: &Folder,
 ) -> Result<Graph> {
     let mut binder = Binder {
         source,
@@ -63,7 +63,7 @@ struct Binder<'a> {
     graph: Graph,
     /// What each value of the source has become.
     bound: Vec<Option<ValueId>>,
-    folder: Folder<'a>,
+    folder: &'a Folder<'a>,
 }
 
 fn overflow() -> Error {

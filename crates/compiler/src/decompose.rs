@@ -45,5 +45,5 @@ pub fn decompose(graph: &Graph, unwanted: impl Fn(&Node) -> bool) -> Result<Opti
         };
     }
     emitter.graph.outputs = graph.outputs().iter().map(|it| copies[it.0]).collect();
-    bind(&compose_views(emitter)?, &[], Folder::new(&cache, budget)).map(Some)
+    bind(&compose_views(emitter)?, &[], &Folder::new(&cache, budget)).map(Some)
 }

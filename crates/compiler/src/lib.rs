@@ -11,6 +11,7 @@
 //! | `emit`, `operators` | once | turn one step into IR whose lengths are expressions |
 //! | `rewrite` | once | simplifies the graph |
 //! | `import` | once | drives those three, and notes what the graph assumes of its lengths |
+//! | [`segment`] | once, if lengths are open | cuts off the parts that treat each token alone, which no length changes |
 //! | `bind` | for each set of lengths | evaluates the expressions |
 //! | `decompose`, [`group`], [`arena`] | for a back end's plan | spell out what it lacks, choose its launches, and lay out its memory |
 //! | `run` | for each op, only if data decides a length or a branch | runs the model as stages |
@@ -27,6 +28,7 @@ mod error;
 pub mod evaluate;
 pub mod group;
 mod import;
+mod instance;
 pub mod ir;
 mod model;
 mod onnx;
@@ -35,11 +37,13 @@ mod port;
 mod program;
 mod rewrite;
 mod run;
+pub mod segment;
 
 pub use budget::{Budget, Charge, OverBudget};
 pub use buffer::Buffer;
 pub use decompose::decompose;
 pub use error::{Error, ErrorKind, Fault};
+pub use instance::Instance;
 pub use ir::{Graph, TensorType};
 pub use microtome_onnx::Dimension;
 pub use model::{Binding, ImportOptions, Model};

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use microtome_convert::ElementType;
 
 use crate::error::{Result, bail, ensure, quoted};
-use crate::evaluate::{Cache, Folder};
+use crate::evaluate::Cache;
 use crate::import::{Body, Source, Variants, Whole};
 use crate::ir::{Constant, Length, TensorType};
 use crate::onnx::File;
@@ -15,7 +15,7 @@ use crate::operators::{Generators, catalogue};
 use crate::program::{self, Program};
 use crate::rewrite::rows::Proof;
 use crate::run::{Device, Run, Stages};
-use crate::{Budget, Buffer, Dimension, Graph, Port, bind};
+use crate::{Budget, Buffer, Dimension, Graph, Instance, Port};
 
 /// Choices made when a model is imported.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,11 +26,11 @@ pub struct ImportOptions {
 
 /// A model at one set of input shapes.
 #[derive(Debug)]
-pub enum Binding {
+pub enum Binding<'a> {
     /// One graph is all of it.
     Graph {
         /// The graph of one row.
-        graph: Graph,
+        instance: Instance<'a>,
         /// Whether it is proved that, for every `N`, the model on `[N, ..]` inputs gives the outputs
         /// of `N` separate rows of these `[1, ..]` shapes, stacked on axis 0.
         rows_stack: bool,
@@ -173,7 +173,7 @@ impl Model {
     /// The graph of one row, for a model that needs no stages.
     pub fn bind(&self, shapes: &[Vec<usize>]) -> Result<Graph> {
         match self.binding(shapes)? {
-            Binding::Graph { graph, .. } => Ok(graph),
+            Binding::Graph { instance, .. } => instance.graph(),
             Binding::Staged { .. } => bail!(
                 Unsupported,
                 "the model is no single graph: its data decides a length, a branch or a loop"
@@ -182,13 +182,13 @@ impl Model {
     }
 
     /// The model for one row, given the shape of each input.
-    pub fn binding(&self, shapes: &[Vec<usize>]) -> Result<Binding> {
+    pub fn binding(&self, shapes: &[Vec<usize>]) -> Result<Binding<'_>> {
         self.binding_without(shapes, &[])
     }
 
     /// The same without the work for the `skipped` outputs, which are then empty. A model in stages
     /// still computes them.
-    pub fn binding_without(&self, shapes: &[Vec<usize>], skipped: &[usize]) -> Result<Binding> {
+    pub fn binding_without(&self, shapes: &[Vec<usize>], skipped: &[usize]) -> Result<Binding<'_>> {
         self.check_shapes(shapes)?;
         match self.bind_checked(shapes, skipped) {
             Err(error) if error.kind() == crate::ErrorKind::OutOfMemory => {
@@ -199,7 +199,7 @@ impl Model {
         }
     }
 
-    fn bind_checked(&self, shapes: &[Vec<usize>], skipped: &[usize]) -> Result<Binding> {
+    fn bind_checked(&self, shapes: &[Vec<usize>], skipped: &[usize]) -> Result<Binding<'_>> {
         let admit = |whole: &Whole| whole.guard.admit_shapes(shapes);
         let (whole, symbols) = match self.imports.find(admit) {
             Some(found) => found,
@@ -237,15 +237,9 @@ impl Model {
         };
         let is_one_row = shapes.iter().all(|shape| shape.first() == Some(&1));
         let covers = |proof: &Proof| proof.covers(&whole.guard.conditions, &symbols);
-        self.cache.forget_dropped();
         Ok(Binding::Graph {
-            graph: bind::bind_without(
-                graph,
-                &symbols,
-                skipped,
-                Folder::new(&self.cache, &self.budget),
-            )?,
             rows_stack: is_one_row && proof.as_ref().is_some_and(covers),
+            instance: Instance::new(self.source(), graph, symbols).skipping(skipped),
         })
     }
 

@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use microtome_compiler::{Budget, Error, ErrorKind, Graph};
-use microtome_engine::backend::{Backend, Lane, Plan, Program};
+use microtome_compiler::{Budget, Error};
+use microtome_engine::backend::{Backend, Lane, Program};
 
 use crate::lane::CpuLane;
-use crate::lower::{Options, WeightStore, lower};
+use crate::lower::Options;
+use crate::program::CpuProgram;
 use crate::simd::InstructionSet;
-use crate::steps::winograd_bytes;
 use crate::team::Team;
-
-/// Winograd's weights may take one part in this many of the memory that is free.
-const WINOGRAD_SHARE: usize = 4;
 
 /// Each thread of a team has scratch of its own, so a small quota gets a small team.
 const QUOTA_PER_THREAD: usize = 8 << 20;
@@ -103,50 +100,14 @@ impl Backend for CpuBackend {
 
     fn program(&self, budget: &Budget) -> Box<dyn Program> {
         let team = self.options.team.at_most(budget.limit() / QUOTA_PER_THREAD);
-        Box::new(CpuProgram {
-            options: Options {
-                team,
-                ..self.options
-            },
-            uses_winograd: false,
-            budget: budget.clone(),
-            weights: WeightStore::default(),
-        })
+        let options = Options {
+            team,
+            ..self.options
+        };
+        Box::new(CpuProgram::new(options, budget))
     }
 
     fn lane(&self, bytes: usize, budget: &Budget) -> Result<Box<dyn Lane>, Error> {
         Ok(Box::new(CpuLane::new(bytes, budget)?))
-    }
-}
-
-struct CpuProgram {
-    options: Options,
-    /// Once a plan has paid for its weights, later ones share them.
-    uses_winograd: bool,
-    budget: Budget,
-    weights: WeightStore,
-}
-
-impl Program for CpuProgram {
-    fn prepare(&mut self, graph: Graph) -> Result<Arc<dyn Plan>, Error> {
-        self.weights.forget_unused();
-        let (needed, free) = (
-            winograd_bytes(&graph),
-            self.budget.limit() - self.budget.used(),
-        );
-        self.options.winograd &= self.uses_winograd || needed <= free / WINOGRAD_SHARE;
-
-        let mut plan = lower(&graph, self.options, &self.budget, &mut self.weights);
-        let has_tried = self.options.winograd && needed > 0;
-        if has_tried
-            && plan
-                .as_ref()
-                .is_err_and(|error| error.kind() == ErrorKind::OutOfMemory)
-        {
-            self.options.winograd = false;
-            plan = lower(&graph, self.options, &self.budget, &mut self.weights);
-        }
-        self.uses_winograd |= has_tried;
-        Ok(Arc::new(plan?))
     }
 }

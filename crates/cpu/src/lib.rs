@@ -6,6 +6,7 @@
 //!
 //! From the bottom up: `simd` hides the instruction set, `kernels` compute on slices, `steps` match
 //! the nodes of a graph to kernels, `lower` lays the steps out as a `plan`, and a `lane` runs one.
+//! A model with open lengths is `segmented` into several plans, whose batches are `ragged`.
 //! A large step cuts its work into parts for its `team`, the engine's idle threads.
 
 mod backend;
@@ -16,6 +17,9 @@ mod lane;
 mod lone_row;
 mod lower;
 mod plan;
+mod program;
+mod ragged;
+mod segmented;
 mod simd;
 mod steps;
 mod team;

@@ -8,7 +8,7 @@ use microtome_convert::ElementType;
 use microtome_engine::backend::{Flow, Outcome, Plan};
 use microtome_engine::probe::Layer;
 
-use crate::batch::{Batch, Faults, Inputs, Operand, Region, Step};
+use crate::batch::{Batch, FaultSink, Faults, Frame, Inputs, Operand, Place, Ports, Region, Step};
 use crate::lone_row::LoneRow;
 use crate::simd::InstructionSet;
 use crate::team::Team;
@@ -34,20 +34,31 @@ pub struct CpuPlan {
     pub outputs: Vec<Region>,
     pub flow: Flow,
     pub max_rows: usize,
+    /// For a segment, this is what each row needs, and the scratch comes after them all.
     pub arena_bytes: usize,
+    pub scratch_bytes: usize,
     pub _charge: Charge,
 }
 
 impl CpuPlan {
     pub fn input(&self, index: usize) -> Range<usize> {
-        self.inputs[index].range(self.max_rows)
+        self.range(self.inputs[index])
     }
 
     pub fn output(&self, index: usize) -> Range<usize> {
-        self.outputs[index].range(self.max_rows)
+        self.range(self.outputs[index])
     }
 
-    /// Calls `after` with the position and output of each launch that has every row's result.
+    #[inline(always)]
+    fn range(&self, Region { place, row_bytes }: Region) -> Range<usize> {
+        let Place::Arena(offset) = place else {
+            no_ports()
+        };
+        offset..offset + self.max_rows * row_bytes
+    }
+
+    /// Runs a whole graph. It calls `after` with the position and output of each launch that has every
+    /// row's result.
     #[inline(always)]
     pub fn run(
         &self,
@@ -55,18 +66,45 @@ impl CpuPlan {
         rows: usize,
         faults: &mut Faults,
         cancelled: &AtomicBool,
-        mut after: impl FnMut(usize, &[u8]),
+        after: impl FnMut(usize, &[u8]),
     ) -> Outcome {
-        assert!(rows <= self.max_rows);
         faults.clear();
-        if rows == 0 {
-            return Outcome::Done;
+        let frame = Frame {
+            rows,
+            spacing: 1,
+            ports: &NoPorts,
+        };
+        match rows == 0 || self.launch(arena, frame, faults, cancelled, after) {
+            true => faults.outcome(),
+            false => Outcome::Cancelled,
         }
+    }
+
+    /// The same for a segment too. Returns `false` if it was cancelled.
+    #[inline(always)]
+    pub fn launch(
+        &self,
+        arena: &mut [u8],
+        frame: Frame,
+        faults: &mut impl FaultSink,
+        cancelled: &AtomicBool,
+        mut after: impl FnMut(usize, &[u8]),
+    ) -> bool {
+        let Frame { rows, spacing, .. } = frame;
+        assert!(rows <= self.max_rows);
+        let range = |offset: usize, bytes: usize| offset * spacing..offset * spacing + bytes;
 
         for (position, launch) in self.launches.iter().enumerate() {
-            let output = launch.output.range(rows);
+            let Region { place, row_bytes } = launch.output;
+            let (output, outside) = match place {
+                Place::Arena(offset) => (range(offset, rows * row_bytes), None),
+                // SAFETY: no launch reads its own output.
+                Place::Port(port) => (0..0, Some(unsafe { frame.ports.write(port, row_bytes) })),
+            };
+            let scratch = range(launch.scratch.start, launch.scratch.len());
             let (inputs, output, scratch) =
-                Inputs::split(arena, &launch.inputs, rows, output, launch.scratch.clone());
+                Inputs::split(arena, &launch.inputs, frame, output, scratch);
+            let output = outside.unwrap_or(output);
             launch.step.run(Batch {
                 set: self.set,
                 team: self.team,
@@ -78,18 +116,31 @@ impl CpuPlan {
                 cancelled,
             });
             if cancelled.load(Ordering::Relaxed) {
-                return Outcome::Cancelled;
+                return false;
             }
             if !faults.any() {
                 after(position, output);
             }
         }
-        if faults.any() {
-            Outcome::RowsFaulted
-        } else {
-            Outcome::Done
-        }
+        true
     }
+}
+
+struct NoPorts;
+
+impl Ports for NoPorts {
+    fn read(&self, _: usize, _: usize) -> &[u8] {
+        no_ports()
+    }
+
+    unsafe fn write(&self, _: usize, _: usize) -> &mut [u8] {
+        no_ports()
+    }
+}
+
+#[cold]
+fn no_ports() -> ! {
+    unreachable!("a whole graph has its inputs and outputs in its arena")
 }
 
 impl Plan for CpuPlan {

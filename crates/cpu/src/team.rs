@@ -167,6 +167,15 @@ impl<T> Shared<'_, T> {
         unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
     }
 
+    /// # Safety
+    /// Nothing may write these elements while the result lives.
+    #[inline(always)]
+    pub unsafe fn read(&self, range: Range<usize>) -> &[T] {
+        assert!(range.start <= range.end && range.end <= self.length);
+        // SAFETY: the range is in bounds, and nothing changes it.
+        unsafe { std::slice::from_raw_parts(self.start.add(range.start), range.len()) }
+    }
+
     /// Everything from `first` on.
     ///
     /// # Safety

@@ -8,7 +8,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use microtome_compiler::{Budget, Error, Fault, Graph};
+use microtome_compiler::{Budget, Error, Fault, Graph, Instance};
 use microtome_convert::Conversion;
 use microtome_os::{SharedMemory, Window};
 
@@ -71,9 +71,14 @@ pub trait Program: Send {
     /// Fuses, packs and lays out the model at one shape. It runs off the data path.
     fn prepare(&mut self, graph: Graph) -> Result<Arc<dyn Plan>, Error>;
 
+    /// The same for a model that is not bound yet, of which only a part may have to be.
+    fn prepare_instance(&mut self, instance: &Instance) -> Result<Arc<dyn Plan>, Error> {
+        self.prepare(instance.graph()?)
+    }
+
     /// The same for one stage of a model, which runs a row at a time. An op waits for this.
-    fn prepare_stage(&mut self, graph: Graph) -> Result<Arc<dyn Plan>, Error> {
-        self.prepare(graph)
+    fn prepare_stage(&mut self, stage: &Instance) -> Result<Arc<dyn Plan>, Error> {
+        self.prepare_instance(stage)
     }
 }
 
@@ -84,6 +89,17 @@ pub trait Plan: Any + Send + Sync {
 
     /// The size of lane that a batch of [`Self::max_rows`] rows needs.
     fn lane_bytes(&self) -> usize;
+
+    /// Whether an input needs [`Lane::lend`] in the place of [`Lane::input`]. Only those of
+    /// [`Instance::lending`] can, and the plan then takes one row at a time.
+    fn borrows(&self, _input: usize) -> bool {
+        false
+    }
+
+    /// Whether it may share a batch with other plans, by [`Lane::join`].
+    fn can_join(&self) -> bool {
+        false
+    }
 
     /// One line for each kernel launch, for people to read.
     fn kernels(&self) -> Vec<String>;
@@ -118,8 +134,28 @@ pub trait Lane: Send {
         Ok(())
     }
 
-    /// Room for [`Plan::max_rows`] rows of one input, row after row with no padding.
+    /// Adds some rows of a plan to the next batch as a *member*, if it has room and they can share its
+    /// products. Every member joins before any has its inputs, and one `submit` runs them all.
+    fn join(&mut self, _plan: &Arc<dyn Plan>, _rows: usize) -> bool {
+        false
+    }
+
+    /// Makes the calls for inputs, outputs and faults speak of one member.
+    fn select(&mut self, _member: usize) {}
+
+    /// Forgets the members, once their outputs have been copied.
+    fn disband(&mut self) {}
+
+    /// Room for [`Plan::max_rows`] rows of one input, or for a member's, with no padding between.
     fn input(&mut self, plan: &dyn Plan, index: usize) -> &mut [u8];
+
+    /// Gives the next batch an input that its plan [borrows](Plan::borrows). The first call may allocate.
+    ///
+    /// # Safety
+    /// The bytes must be readable, aligned for their elements and unchanged until the batch has ended.
+    unsafe fn lend(&mut self, _plan: &dyn Plan, _index: usize, _bytes: *const [u8]) {
+        unreachable!("no plan of this back end borrows an input");
+    }
 
     /// Starts the first `rows` rows. Work done inside this call gives up soon after `cancelled` is set.
     fn submit(&mut self, plan: &dyn Plan, rows: usize, cancelled: &AtomicBool);

@@ -61,7 +61,7 @@ impl CardCounter {
 }
 
 /// Takes the measurements of one batch. `layer` is a position in the plan's list of layers, and
-/// whatever is not told is absent from the results.
+/// whatever is not told is absent from the results. A layer that runs in pieces is told of for each.
 pub trait Observer {
     /// A layer began `start_ns` after the batch did, and ran for `duration_ns`.
     fn time(&mut self, layer: usize, start_ns: u64, duration_ns: u64);

@@ -104,10 +104,11 @@ fn exercise(file: &[u8], budget: &Budget) -> Option<()> {
     }
 
     let shapes: Vec<_> = model.inputs().iter().map(|it| shape(it, open)).collect();
-    let Binding::Graph { graph, .. } = model.binding(&shapes).ok()? else {
+    let Binding::Graph { instance, .. } = model.binding(&shapes).ok()? else {
         let data = |input: &TensorType| sample(input, choice % 3);
         return staged::run_in_stages(&model, &shapes, budget, data).then_some(());
     };
+    let graph = instance.graph().ok()?;
     let precision = [Precision::F32, Precision::F16][choice / 2 % 2];
     let _ = microtome_cuda::rehearse(&graph, precision, 16, budget);
 
@@ -116,7 +117,7 @@ fn exercise(file: &[u8], budget: &Budget) -> Option<()> {
         _ => CpuBackend::new(),
     };
     let mut program = backend.program(budget);
-    let plan = program.prepare(model.bind(&shapes).ok()?).ok()?;
+    let plan = program.prepare_instance(&instance).ok()?;
     plan.kernels();
 
     let mut sizes = graph.values().iter().map(|it| it.tensor_type.elements());

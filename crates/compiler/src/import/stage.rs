@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::feed::{self, Feed};
 use super::frame::Frame;
-use super::{Choices, Guard, Promotion, Source};
+use super::{Choices, Guard, OpenGraph, Promotion, Source};
 use crate::emit::MAX_EXPRESSIONS;
 use crate::error::{Error, Need, Result};
-use crate::ir::{Datum, Graph, Label, Length, Node, Real, Tensor, TensorType, ValueId};
+use crate::ir::{Datum, Label, Length, Node, Real, Tensor, TensorType, ValueId};
 use crate::program::{Slot, Step};
 use crate::rewrite;
 
@@ -15,7 +15,7 @@ pub struct Stage {
     pub guard: Guard,
     /// How many steps it does. With none, the first step must run on the host.
     pub steps: usize,
-    pub graph: Graph<Length>,
+    pub open: Arc<OpenGraph>,
     /// One for each input of the graph.
     pub feeds: Vec<Feed>,
     /// Runs in which these have the same values can share a plan.
@@ -81,7 +81,7 @@ impl Stage {
             expressions: feed::expressions(&graph),
             guard,
             steps: steps.len(),
-            graph,
+            open: OpenGraph::new(graph, None),
             products,
         })
     }

@@ -1,9 +1,11 @@
 //! Imports a whole model, for which only the shapes of the inputs are known, or not even those.
 
+use std::sync::Arc;
+
 use super::frame::Frame;
-use super::{Choices, Guard, Source};
+use super::{Choices, Guard, OpenGraph, Source};
 use crate::error::{ErrorKind, Need, Result, ensure, quoted};
-use crate::ir::{Graph, Label, Length, TensorType};
+use crate::ir::{Label, Length, TensorType};
 use crate::program::Boundary;
 use crate::rewrite::{self, rows};
 use crate::{Dimension, Port};
@@ -18,7 +20,7 @@ pub struct Whole {
 
 pub enum Body {
     /// With the proof, if there is one, that it treats each row of a batch apart.
-    Graph(Graph<Length>, Option<rows::Proof>),
+    Graph(Arc<OpenGraph>, Option<rows::Proof>),
     /// Data decides something, so the model runs in stages.
     Staged,
 }
@@ -160,7 +162,8 @@ fn finish(source: Source, mut frame: Frame, is_complete: bool) -> Result<Whole> 
     } else {
         let graph = rewrite::optimise(frame.graph)?;
         let proof = rows::prove(&graph, &guard.first_axes());
-        Body::Graph(graph, proof)
+        let batch = proof.as_ref().map(rows::Proof::batch);
+        Body::Graph(OpenGraph::new(graph, batch), proof)
     };
     Ok(Whole {
         guard,

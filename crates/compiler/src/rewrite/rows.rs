@@ -28,6 +28,11 @@ pub struct Proof {
 }
 
 impl Proof {
+    /// The length of the first input's first axis.
+    pub fn batch(&self) -> Length {
+        self.batch.into()
+    }
+
     /// Whether the graph's conditions hold for every `N`, at these values of its other symbols.
     pub fn covers(&self, conditions: &[Condition], symbols: &[Option<i64>]) -> bool {
         conditions.iter().all(|condition| {

@@ -16,14 +16,12 @@ use std::sync::{Arc, Mutex};
 use microtome_convert::ElementType;
 use microtome_os::thread::lock;
 
-use crate::bind::bind;
 use crate::error::{Error, ErrorKind, Result, bail, ensure, quoted};
-use crate::evaluate::Folder;
 use crate::import::{Product, Source, Stage, Variants, input_label};
-use crate::ir::{Constant, Datum, Graph, Tensor, TensorKind, TensorType};
+use crate::ir::{Constant, Datum, Tensor, TensorKind, TensorType};
 use crate::operators::{HostCall, Operator};
 use crate::program::{Boundary, Slot, Step};
-use crate::{Buffer, Dimension, Port};
+use crate::{Buffer, Dimension, Instance, Port};
 
 /// The most plans that one stage keeps. A loop may meet another length at each turn.
 const MAX_PLANS: usize = 64;
@@ -33,8 +31,8 @@ pub type StagePlan = Arc<dyn Any + Send + Sync>;
 
 /// What runs the stages of a model.
 pub trait Device {
-    /// Makes a plan of a graph.
-    fn prepare(&mut self, graph: Graph) -> Result<StagePlan>;
+    /// Makes a plan of a stage.
+    fn prepare(&mut self, stage: &Instance) -> Result<StagePlan>;
 
     /// Runs a plan on one row. Inputs and outputs have their exact sizes.
     fn run(&mut self, plan: &StagePlan, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()>;
@@ -216,8 +214,8 @@ impl<'a> Run<'a> {
         prepared: &Prepared,
         symbols: &[Option<i64>],
     ) -> Result<Vec<Option<Tensor>>> {
-        let (stage, Source { cache, budget, .. }) = (&prepared.stage, self.source);
-        let graph = &stage.graph;
+        let (stage, Source { budget, .. }) = (&prepared.stage, self.source);
+        let graph = &stage.open.graph;
         if graph.outputs().is_empty() {
             return Ok(Vec::new());
         }
@@ -232,9 +230,10 @@ impl<'a> Run<'a> {
         {
             Some((plan, ())) => plan,
             None => {
-                cache.forget_dropped();
-                let bound = bind(graph, symbols, Folder::new(cache, budget))?;
-                prepared.plans.add((lengths, self.device.prepare(bound)?))
+                let instance = Instance::new(self.source, &stage.open, symbols.to_vec());
+                prepared
+                    .plans
+                    .add((lengths, self.device.prepare(&instance)?))
             }
         };
 

@@ -45,7 +45,10 @@ fn bind_and_run(model: &Model, budget: &Budget, random: &mut Rng) -> bool {
         (0..input.bytes()).map(byte).collect()
     };
     match model.binding(&shapes) {
-        Ok(Binding::Graph { graph, .. }) => {
+        Ok(Binding::Graph { instance, .. }) => {
+            let Ok(graph) = instance.graph() else {
+                return false;
+            };
             let mut sizes = graph.values().iter().map(|it| it.tensor_type.elements());
             if sizes.all(|elements| elements < 1 << 10) {
                 let inputs: Vec<_> = graph.input_types().iter().map(&mut data).collect();

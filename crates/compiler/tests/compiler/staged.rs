@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use microtome_compiler::builder::{Attribute, ModelBuilder};
 use microtome_compiler::evaluate::run_graph;
 use microtome_compiler::{
-    Budget, Buffer, Device, Error, ErrorKind, Graph, Model, StagePlan, Stages, TensorType,
+    Budget, Buffer, Device, Error, ErrorKind, Instance, Model, StagePlan, Stages, TensorType,
 };
 use microtome_convert::ElementType::{Bool, F32, I64};
 
@@ -18,7 +18,8 @@ struct Reference {
 }
 
 impl Device for Reference {
-    fn prepare(&mut self, graph: Graph) -> Result<StagePlan, Error> {
+    fn prepare(&mut self, stage: &Instance) -> Result<StagePlan, Error> {
+        let graph = stage.graph()?;
         let mut sizes = graph.values().iter().map(|it| it.tensor_type.elements());
         match sizes.all(|elements| elements < 1 << 10) {
             true => Ok(Arc::new(graph)),

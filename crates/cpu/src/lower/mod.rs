@@ -38,15 +38,26 @@ pub struct Options {
     pub winograd: bool,
 }
 
+/// What the rows of a plan are.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rows {
+    /// Runs of a whole graph, which has its inputs and outputs in its arena.
+    Whole,
+    /// Runs of a segment that sees whole sequences, at most so many.
+    Sequences(usize),
+    /// The same for a segment that treats each token alone.
+    Tokens(usize),
+}
+
 pub fn lower(
-    graph: &Graph,
+    (graph, rows): (&Graph, Rows),
     options: Options,
     budget: &Budget,
     weights: &mut WeightStore,
 ) -> Result<CpuPlan, Error> {
     let operands: usize = graph.nodes().iter().map(|node| node.inputs.len()).sum();
     let charge = budget.charge_heap((graph.values().len() + operands) * ENTRY_BYTES, "a plan")?;
-    let mut lowering = Lowering::new(graph, options, budget, weights);
+    let mut lowering = Lowering::new((graph, rows), options, budget, weights);
 
     let mut inputs = Vec::new();
     for &input in graph.inputs() {
@@ -66,7 +77,9 @@ pub fn lower(
 
     lowering.schedule.settle_constants()?;
     Ok(CpuPlan {
-        lone_row: LoneRow::new(graph, budget),
+        lone_row: (rows == Rows::Whole)
+            .then(|| LoneRow::new(graph, budget))
+            .flatten(),
         ..lowering.schedule.finish(options, &inputs, &outputs, charge)
     })
 }
@@ -95,7 +108,7 @@ pub struct Lowering<'a> {
 
 impl<'a> Lowering<'a> {
     fn new(
-        graph: &'a Graph,
+        (graph, rows): (&'a Graph, Rows),
         options: Options,
         budget: &'a Budget,
         weights: &'a mut WeightStore,
@@ -110,14 +123,14 @@ impl<'a> Lowering<'a> {
             }
         }
 
-        let max_rows = schedule::max_rows(graph, budget);
+        let max_rows = schedule::max_rows(graph, rows, budget);
         Self {
             graph,
             options,
             budget,
             weights,
             max_rows,
-            schedule: Schedule::new(max_rows),
+            schedule: Schedule::new(rows, max_rows),
             placed: vec![Vec::new(); uses.len()],
             sole_readers,
             writers,

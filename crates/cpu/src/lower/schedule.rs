@@ -1,5 +1,7 @@
 //! Steps in order, and the lifetimes of the tensors between them.
 
+use std::mem::take;
+
 use microtome_compiler::arena::{self, Request};
 use microtome_compiler::ir::{Constant, Graph, TensorType};
 use microtome_compiler::{Budget, Charge};
@@ -7,16 +9,25 @@ use microtome_convert::ElementType;
 use microtome_engine::backend::Flow;
 use microtome_engine::probe::Layer;
 
-use super::Options;
-use crate::batch::{MAX_ROWS, Operand, Region, Step};
+use super::{Options, Rows};
+use crate::batch::{MAX_ROWS, Operand, Place, Region, Step};
 use crate::buffer::LINE;
 use crate::plan::{CpuPlan, Launch};
 
 /// The most bytes of tensors that a batch of several rows keeps alive: a core's share of an L3 cache.
 const BATCH_BYTES: usize = 4 << 20;
 
+/// The same for the tensors inside a segment of tokens. Its weights are read once for them all.
+const TOKEN_BYTES: usize = 32 << 20;
+
 /// How many rows of `graph` make a batch.
-pub fn max_rows(graph: &Graph, budget: &Budget) -> usize {
+pub fn max_rows(graph: &Graph, rows: Rows, budget: &Budget) -> usize {
+    let (limit, room) = match rows {
+        Rows::Whole => (MAX_ROWS, BATCH_BYTES),
+        Rows::Sequences(1) => return 1,
+        Rows::Sequences(limit) => (limit, 2 * BATCH_BYTES),
+        Rows::Tokens(limit) => (limit, TOKEN_BYTES),
+    };
     let mut requests = vec![
         Request {
             bytes: 0,
@@ -46,9 +57,9 @@ pub fn max_rows(graph: &Graph, budget: &Budget) -> usize {
     }
 
     // Under a tight quota, smaller batches leave room for weights and other models.
-    let room = BATCH_BYTES.min(budget.limit() / 8);
+    let room = room.min(budget.limit() / 8);
     let row_bytes = arena::plan(&requests, 1).bytes.max(1);
-    1 << (room / row_bytes).clamp(1, MAX_ROWS).ilog2()
+    limit.min(1 << (room / row_bytes).max(1).ilog2())
 }
 
 /// Room in the arena for every row of a tensor.
@@ -114,6 +125,7 @@ impl Draft {
 }
 
 pub struct Schedule {
+    rows: Rows,
     max_rows: usize,
     requests: Vec<Request>,
     /// Each with its output, and the request for its scratch.
@@ -123,8 +135,9 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(max_rows: usize) -> Self {
+    pub fn new(rows: Rows, max_rows: usize) -> Self {
         Self {
+            rows,
             max_rows,
             requests: Vec::new(),
             drafts: Vec::new(),
@@ -135,8 +148,12 @@ impl Schedule {
 
     /// Room for a tensor that is written before the next step ends.
     pub fn slot(&mut self, row_bytes: usize) -> Slot {
+        let rows = match self.rows {
+            Rows::Whole => self.max_rows,
+            _ => 1,
+        };
         Slot {
-            request: self.request(row_bytes.saturating_mul(self.max_rows)),
+            request: self.request(row_bytes.saturating_mul(rows)),
             row_bytes,
         }
     }
@@ -175,9 +192,24 @@ impl Schedule {
         for output in outputs {
             self.requests[output.request].last = self.drafts.len();
         }
+        let (mut ports, mut scratch_bytes) = (vec![None; self.requests.len()], 0);
+        if self.rows != Rows::Whole {
+            for (port, slot) in inputs.iter().chain(outputs).enumerate() {
+                (ports[slot.request], self.requests[slot.request].bytes) = (Some(port), 0);
+            }
+            for &(_, _, scratch) in &self.drafts {
+                scratch_bytes = scratch_bytes.max(take(&mut self.requests[scratch].bytes));
+            }
+        }
+
         let layout = arena::plan(&self.requests, LINE);
+        let scratch_start = |request: usize| match self.rows {
+            Rows::Whole => layout.offsets[request],
+            _ => layout.bytes,
+        };
         let region = |slot: &Slot| Region {
-            offset: layout.offsets[slot.request],
+            place: (ports[slot.request])
+                .map_or(Place::Arena(layout.offsets[slot.request]), Place::Port),
             row_bytes: slot.row_bytes,
         };
         let operand = |source| match source {
@@ -188,8 +220,8 @@ impl Schedule {
             step: draft.step,
             inputs: draft.inputs.into_iter().map(operand).collect(),
             output: region(&output),
-            scratch: layout.offsets[scratch]
-                ..layout.offsets[scratch].saturating_add(draft.scratch_bytes),
+            scratch: scratch_start(scratch)
+                ..scratch_start(scratch).saturating_add(draft.scratch_bytes),
         };
 
         CpuPlan {
@@ -204,6 +236,7 @@ impl Schedule {
             outputs: outputs.iter().map(region).collect(),
             max_rows: self.max_rows,
             arena_bytes: layout.bytes,
+            scratch_bytes,
             _charge: charge,
         }
     }

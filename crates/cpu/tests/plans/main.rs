@@ -13,6 +13,7 @@ mod not_a_number;
 mod quantized;
 mod quota;
 mod recurrent;
+mod segments;
 mod support;
 mod tensors;
 mod transformers;

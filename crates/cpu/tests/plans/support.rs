@@ -53,7 +53,12 @@ impl Network {
     }
 
     pub fn typed_input(&mut self, element_type: ElementType, shape: &[usize]) -> String {
-        self.add(|builder, name| builder.input(name, element_type, &signed(shape)))
+        self.open_input(element_type, &signed(shape))
+    }
+
+    /// A negative length is open.
+    pub fn open_input(&mut self, element_type: ElementType, shape: &[i64]) -> String {
+        self.add(|builder, name| builder.input(name, element_type, shape))
     }
 
     pub fn input(&mut self, shape: &[usize]) -> String {
@@ -225,7 +230,7 @@ impl Case {
         }
     }
 
-    fn compare(
+    pub fn compare(
         &self,
         types: &[TensorType],
         actual: &Result<Row, Fault>,
@@ -266,10 +271,10 @@ fn to_floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
     bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes)
 }
 
-const THREADS: usize = 3;
+pub const THREADS: usize = 3;
 
 /// Runs `work` as an engine thread would, beside others that take parts of its launches.
-fn with_helpers<R>(work: impl FnOnce() -> R) -> R {
+pub fn with_helpers<R>(work: impl FnOnce() -> R) -> R {
     let (crew, done) = (&Crew::new(THREADS), &AtomicBool::new(false));
     let assist = || {
         while !done.load(Ordering::Relaxed) {
@@ -290,7 +295,7 @@ fn with_helpers<R>(work: impl FnOnce() -> R) -> R {
 }
 
 /// A lane that another plan has filled with NaN.
-fn dirty_lane(backend: &CpuBackend, bytes: usize) -> Box<dyn Lane> {
+pub fn dirty_lane(backend: &CpuBackend, bytes: usize) -> Box<dyn Lane> {
     let mut network = Network::new(0);
     let input = network.input(&[bytes / 64 + 1]);
     let output = network.node("Relu", &[&input], &[]);
@@ -304,7 +309,7 @@ fn dirty_lane(backend: &CpuBackend, bytes: usize) -> Box<dyn Lane> {
     lane
 }
 
-fn run(
+pub fn run(
     lane: &mut dyn Lane,
     plan: &dyn Plan,
     outputs: &[TensorType],

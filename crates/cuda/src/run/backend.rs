@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use microtome_compiler::{Budget, Error, Graph};
+use microtome_compiler::{Budget, Error, Graph, Instance};
 use microtome_engine::backend::{Backend, Lane, Memory, Plan, Program, Recorder, Recording, Step};
 use microtome_engine::probe::CardCounter;
 
@@ -190,8 +190,8 @@ impl Program for GpuProgram {
         Ok(slice.checking_for_fault(|| self.build(&graph, Role::Model))?)
     }
 
-    fn prepare_stage(&mut self, graph: Graph) -> Result<Arc<dyn Plan>, Error> {
-        let slice = self.backend.slice.clone();
+    fn prepare_stage(&mut self, stage: &Instance) -> Result<Arc<dyn Plan>, Error> {
+        let (graph, slice) = (stage.graph()?, self.backend.slice.clone());
         Ok(slice.checking_for_fault(|| self.build(&graph, Role::Stage))?)
     }
 }

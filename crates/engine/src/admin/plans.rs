@@ -49,13 +49,14 @@ impl Prepared {
         };
         let is_staged = matches!(binding, Binding::Staged { .. });
         let (output_types, plan): (_, Arc<dyn Plan>) = match binding {
-            Binding::Graph { graph, rows_stack } => {
+            Binding::Graph {
+                instance,
+                rows_stack,
+            } => {
                 info.rows_stack = rows_stack;
-                let output_types = graph.output_types();
-                (
-                    output_types,
-                    lock(&runtime.program).prepare(graph).map_err(failure)?,
-                )
+                let plan = lock(&runtime.program).prepare_instance(&instance);
+                let plan = plan.map_err(failure)?;
+                (instance.output_types().map_err(failure)?, plan)
             }
             Binding::Staged { outputs } => {
                 let plan = StagedPlan {

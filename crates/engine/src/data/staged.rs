@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use microtome_abi::admin::LENGTHS_PER_OUTPUT;
 use microtome_compiler::ir::Constant;
 use microtome_compiler::{
-    Budget, Buffer, Device, Error, ErrorKind, Fault, Graph, Model, StagePlan, Stages, TensorType,
+    Budget, Buffer, Device, Error, ErrorKind, Fault, Instance, Model, StagePlan, Stages, TensorType,
 };
 use microtome_os::thread::lock;
 use microtome_os::wait::Backoff;
@@ -261,8 +261,8 @@ impl Stager<'_> {
 }
 
 impl Device for Stager<'_> {
-    fn prepare(&mut self, graph: Graph) -> Result<StagePlan, Error> {
-        let plan = lock(&self.runtime.program).prepare_stage(graph);
+    fn prepare(&mut self, stage: &Instance) -> Result<StagePlan, Error> {
+        let plan = lock(&self.runtime.program).prepare_stage(stage);
         self.has_failed = self.runtime.backend.failure().is_some();
         Ok(Arc::new(plan?))
     }

@@ -140,13 +140,19 @@ impl<'a> BatchReadings<'a> {
 impl Observer for BatchReadings<'_> {
     fn time(&mut self, layer: usize, start_ns: u64, duration_ns: u64) {
         let reading = &mut self.readings[layer];
-        (reading.runs, reading.rows) = (1, self.rows);
-        (reading.start_ns, reading.time_ns) = (start_ns, duration_ns);
+        if reading.runs == 0 {
+            (reading.runs, reading.rows, reading.start_ns) = (1, self.rows, start_ns);
+        }
+        reading.time_ns += duration_ns;
     }
 
     fn values(&mut self, layer: usize, element_type: ElementType, bytes: &[u8]) {
         let zero_point = self.layers[layer].zero_point;
-        self.readings[layer].range = Range::scan(element_type, bytes, zero_point);
+        let (known, piece) = (
+            &mut self.readings[layer].range,
+            Range::scan(element_type, bytes, zero_point),
+        );
+        *known = known.take().into_iter().chain(piece).reduce(Range::join);
     }
 
     fn count(&mut self, layer: usize, counter: CardCounter, value: f64) {

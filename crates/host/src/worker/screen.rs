@@ -134,8 +134,9 @@ fn compile(trial: &Trial, bytes: Vec<u8>) -> Verdict {
     drop((bytes, charge));
 
     if let (Some(shapes), Some(share)) = (&trial.shapes, &trial.partition.card)
-        && let Binding::Graph { graph, .. } = model.binding(shapes)?
+        && let Binding::Graph { instance, .. } = model.binding(shapes)?
     {
+        let graph = instance.graph()?;
         microtome_cuda::rehearse(&graph, share.precision(), share.sms, &budget)?;
     }
     Ok(())
