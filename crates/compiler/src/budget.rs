@@ -15,7 +15,7 @@ pub struct Budget {
 
 #[derive(Debug)]
 struct Account {
-    limit: usize,
+    limit: AtomicUsize,
     used: AtomicUsize,
 }
 
@@ -38,7 +38,7 @@ pub struct OverBudget {
 impl Budget {
     /// A budget of `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        let used = AtomicUsize::new(0);
+        let (limit, used) = (AtomicUsize::new(limit), AtomicUsize::new(0));
         Self {
             account: Arc::new(Account { limit, used }),
             may_overdraw: false,
@@ -55,7 +55,22 @@ impl Budget {
 
     /// The whole quota in bytes.
     pub fn limit(&self) -> usize {
-        self.account.limit
+        self.account.limit.load(Ordering::Relaxed)
+    }
+
+    /// Changes the quota. If more than `limit` is in use, it stays, and the error is the bytes in use.
+    pub fn set_limit(&self, limit: usize) -> Result<(), usize> {
+        let used = self.used();
+        if used > limit {
+            return Err(used);
+        }
+        self.account.limit.store(limit, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Bytes that are left.
+    pub fn free(&self) -> usize {
+        self.limit().saturating_sub(self.used())
     }
 
     /// Bytes that live charges hold, up to the limit.
@@ -65,7 +80,7 @@ impl Budget {
 
     /// Reserves `bytes` until the returned charge is dropped.
     pub fn charge(&self, bytes: usize, purpose: &str) -> Result<Charge, OverBudget> {
-        let limit = self.account.limit;
+        let limit = self.limit();
         let fits = |&total: &usize| total <= limit || self.may_overdraw;
         let add = |used: usize| used.checked_add(bytes).filter(fits);
         match self
@@ -98,7 +113,7 @@ impl Budget {
         OverBudget {
             purpose: format!("{purpose}, which the system refused,"),
             needed: bytes,
-            free: self.limit() - self.used(),
+            free: self.free(),
             limit: self.limit(),
         }
     }

@@ -35,7 +35,7 @@ impl CpuProgram {
     }
 
     fn lower(&mut self, graph: &Graph, rows: Rows) -> Result<CpuPlan, Error> {
-        let free = self.budget.limit() - self.budget.used();
+        let free = self.budget.free();
         let needed = winograd_bytes(graph);
         self.options.winograd &= self.uses_winograd || needed <= free / WINOGRAD_SHARE;
 

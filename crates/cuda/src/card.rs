@@ -42,7 +42,7 @@ pub struct Card {
 /// Groups of SMs, which are free again when this is dropped.
 pub(crate) struct Lease {
     pub card: Arc<Card>,
-    groups: Vec<usize>,
+    groups: Mutex<Vec<usize>>,
 }
 
 impl Card {
@@ -149,8 +149,7 @@ impl Card {
     /// Cuts a slice of `sms` SMs that no other slice has, with an arena of `arena_bytes`.
     pub fn slice(self: &Arc<Self>, sms: usize, arena_bytes: usize) -> Result<Arc<Slice>> {
         let lease = self.lease(sms, arena_bytes)?;
-        let resources = lease.groups.iter().map(|&group| self.resources[group]);
-        let context = Context::green(&self.primary, resources.collect())?;
+        let context = self.green(&lock(&lease.groups))?;
         Slice::new(lease, context, sms, arena_bytes)
     }
 
@@ -165,6 +164,11 @@ impl Card {
         )
     }
 
+    fn green(&self, groups: &[usize]) -> Result<Context> {
+        let resources = groups.iter().map(|&group| self.resources[group]);
+        Context::green(&self.primary, resources.collect())
+    }
+
     fn lease(self: &Arc<Self>, sms: usize, arena_bytes: usize) -> Result<Lease> {
         let free = self.free_memory_bytes()?;
         if !(1..=free).contains(&arena_bytes) {
@@ -174,14 +178,28 @@ impl Card {
             )));
         }
         Ok(Lease {
-            groups: lock(&self.groups).take(sms)?,
+            groups: lock(&self.groups).take(sms)?.into(),
             card: self.clone(),
         })
     }
 }
 
+impl Lease {
+    /// Takes or gives back groups until it has `sms` SMs, and returns a context for those.
+    pub(crate) fn resize(&self, sms: usize) -> Result<Context> {
+        let (card, mut held) = (&self.card, lock(&self.groups));
+        let is_whole = sms == card.sm_count;
+        let in_groups = sms.min(card.group_count() * card.group_sms());
+        lock(&card.groups).resize(&mut held, in_groups)?;
+        match is_whole {
+            true => Context::primary(card.device),
+            false => card.green(&held),
+        }
+    }
+}
+
 impl Drop for Lease {
     fn drop(&mut self) {
-        lock(&self.card.groups).give_back(&self.groups);
+        lock(&self.card.groups).give_back(&lock(&self.groups));
     }
 }

@@ -46,6 +46,16 @@ impl Groups {
         Ok(taken)
     }
 
+    /// Makes `held` the groups of a slice of `sms` SMs. It keeps as many of its own as it can.
+    pub(crate) fn resize(&mut self, held: &mut Vec<usize>, sms: usize) -> Result<()> {
+        match sms.checked_sub(held.len() * self.size) {
+            Some(0) => {}
+            Some(more) => held.extend(self.take(more)?),
+            None => self.give_back(&held.split_off(sms.div_ceil(self.size).max(1))),
+        }
+        Ok(())
+    }
+
     pub(crate) fn give_back(&mut self, groups: &[usize]) {
         groups.iter().for_each(|&group| self.is_free[group] = true);
     }
@@ -73,6 +83,20 @@ mod tests {
         groups.give_back(&third);
 
         assert_eq!(groups.take(16).unwrap(), [0, 2]);
+    }
+
+    #[test]
+    fn a_slice_that_is_resized_keeps_its_own_groups() {
+        let mut groups = Groups::new(6, 8);
+        let [mut first, mut second] = [24; 2].map(|sms| groups.take(sms).unwrap());
+        assert!(groups.resize(&mut second, 32).is_err());
+
+        groups.resize(&mut first, 8).unwrap();
+        groups.resize(&mut second, 32).unwrap();
+        assert_eq!(
+            (first, second, groups.free()),
+            (vec![0], vec![3, 4, 5, 1], 1)
+        );
     }
 
     #[test]

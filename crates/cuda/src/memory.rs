@@ -4,6 +4,7 @@
 //! quota is kept, and a block beyond that has an allocation of its own, which ends with it.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use microtome_compiler::{Budget, Charge, OverBudget};
@@ -42,7 +43,8 @@ fn chunk_for(bytes: usize, room: usize) -> Option<usize> {
 pub(crate) struct Arena {
     context: Arc<Context>,
     kind: MemoryKind,
-    limit: usize,
+    /// The most that it keeps.
+    limit: AtomicUsize,
     state: Mutex<State>,
 }
 
@@ -84,11 +86,31 @@ impl Arena {
         Self::empty(context, MemoryKind::Pinned, kept_limit(quota))
     }
 
+    /// Follows a new quota. Device memory grows at once, by a chunk, and never shrinks.
+    pub(crate) fn set_quota(&self, quota: usize, stream: &Stream) -> Result<()> {
+        let limit = match self.kind {
+            MemoryKind::Pinned => kept_limit(quota),
+            MemoryKind::Device => quota,
+        };
+        let missing = limit.saturating_sub(self.kept_bytes());
+        let is_short = self.kind == MemoryKind::Device && missing > 0;
+        // Zeroing takes long, and a stage that allocates must not wait for it.
+        let chunk = is_short.then(|| self.allocate(missing, Some(stream)));
+
+        let (chunk, mut state) = (chunk.transpose()?, lock(&self.state));
+        if let Some(chunk) = chunk {
+            state.free.add(chunk.range.clone());
+            state.chunks.push(chunk);
+        }
+        self.limit.store(limit, Ordering::Relaxed);
+        Ok(())
+    }
+
     fn empty(context: &Arc<Context>, kind: MemoryKind, limit: usize) -> Arc<Self> {
         Arc::new(Self {
             context: context.clone(),
             kind,
-            limit,
+            limit: limit.into(),
             state: Mutex::default(),
         })
     }
@@ -120,7 +142,8 @@ impl Arena {
         let charge = budget.charge(bytes, purpose)?;
         let mut state = lock(&self.state);
 
-        let room = self.limit - state.kept_bytes();
+        let limit = self.limit.load(Ordering::Relaxed);
+        let room = limit.saturating_sub(state.kept_bytes());
         if state.free.largest_gap() < bytes
             && let Some(chunk) = chunk_for(bytes, room)
         {
@@ -138,7 +161,7 @@ impl Arena {
                     purpose: format!("{purpose}, in one piece,"),
                     needed: bytes,
                     free: state.free.largest_gap(),
-                    limit: self.limit,
+                    limit,
                 };
                 return Err(shortage.into());
             }

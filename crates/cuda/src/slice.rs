@@ -1,6 +1,6 @@
 //! Some SMs of a card, with memory of their own.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use microtome_compiler::Budget;
@@ -30,8 +30,11 @@ pub struct Slice {
     /// In the order of [`Kernel`].
     functions: Vec<Function>,
     _modules: Vec<Module>,
-    pub(crate) context: Arc<Context>,
-    sm_count: usize,
+    /// These two change only while the builder is locked.
+    context: Mutex<Arc<Context>>,
+    sm_count: AtomicUsize,
+    /// Whether its quota has changed since it was cut. Its arena may then be in pieces.
+    is_resized: AtomicBool,
     lease: Lease,
 }
 
@@ -65,8 +68,9 @@ impl Slice {
             copy_stream: Stream::new(&context)?,
             functions,
             _modules: modules,
-            context,
-            sm_count,
+            context: context.into(),
+            sm_count: sm_count.into(),
+            is_resized: AtomicBool::new(false),
             lease,
         }))
     }
@@ -78,7 +82,45 @@ impl Slice {
 
     /// The SMs that its kernels run on.
     pub fn sm_count(&self) -> usize {
-        self.sm_count
+        self.sm_count.load(Ordering::Relaxed)
+    }
+
+    /// The context of the plans that are prepared from now on.
+    pub(crate) fn context(&self) -> Arc<Context> {
+        lock(&self.context).clone()
+    }
+
+    /// Moves to `sms` SMs, among which are as many of its own as can be.
+    ///
+    /// A plan goes on running on the SMs that it was prepared for, since a library's algorithm may
+    /// need them all. So prepare every plan again before another slice takes the SMs that are given up.
+    pub fn set_sms(&self, sms: usize) -> Result<()> {
+        let mut builder = lock(&self.builder);
+        if sms != self.sm_count() {
+            let context = Arc::new(self.lease.resize(sms)?);
+            builder.move_to(Stream::new(&context)?);
+            *lock(&self.context) = context;
+            self.sm_count.store(sms, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Makes room for a quota of `bytes`. The card gets no memory back before the slice is dropped.
+    pub fn set_quota(&self, bytes: usize) -> Result<()> {
+        self.is_resized.store(true, Ordering::Relaxed);
+        let stream = Stream::new(&self.context())?;
+        for arena in [&self.device_memory, &self.staging] {
+            arena.set_quota(bytes, &stream)?;
+        }
+        // Memory that is locked stays so until its tenant unmaps it.
+        let _ = (self.locked).set_limit(locked_limit(bytes).max(self.locked.used()));
+        Ok(())
+    }
+
+    /// Whether it is as a new slice of these sizes would be.
+    pub fn is_like(&self, sms: usize, arena_bytes: usize) -> bool {
+        !self.is_resized.load(Ordering::Relaxed)
+            && (self.sm_count(), self.arena_bytes()) == (sms, arena_bytes)
     }
 
     /// The size of its arena on the card.
@@ -88,7 +130,7 @@ impl Slice {
 
     /// How many SMs of a Hopper card it is worth in the worst case.
     pub(crate) fn worst_case_sms(&self) -> usize {
-        self.sm_count.div_ceil(self.card().capability.slowdown())
+        self.sm_count().div_ceil(self.card().capability.slowdown())
     }
 
     /// A back end that runs in this slice. A card without TF32 computes that precision as `f32`.

@@ -87,7 +87,7 @@ impl Slice {
             starts_early: false,
         };
 
-        let (builder, stream) = (lock(&self.builder), Stream::new(&self.context)?);
+        let (builder, stream) = (lock(&self.builder), Stream::new(&self.context())?);
         let (census, parameter) = (self.function(Kernel::Census), arguments.resolve(|_| 0));
         let mut ends = Vec::new();
         // SAFETY: the block is ours, and outlives the stream that writes it.

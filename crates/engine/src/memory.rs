@@ -26,7 +26,7 @@ impl PlainMemory {
         let pages = SharedMemory::private(bytes).map_err(|_| OverBudget {
             purpose: "an allocation, which the system refused,".to_owned(),
             needed: bytes,
-            free: budget.limit() - budget.used() + bytes,
+            free: budget.free() + bytes,
             limit: budget.limit(),
         })?;
         Ok(Self {

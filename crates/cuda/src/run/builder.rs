@@ -16,7 +16,7 @@ use crate::nvidia::stream::Stream;
 /// Stages and their lanes are not among these: a stage gets its graph when a lane first runs it.
 /// It owns the stream on which weights are uploaded, algorithms timed and graphs captured.
 pub(crate) struct GraphBuilder {
-    pub stream: Stream,
+    pub stream: Arc<Stream>,
     pub(super) tuner: Tuner,
     pub(super) modules: Modules,
     plans: WeakList<GpuPlan>,
@@ -26,12 +26,18 @@ pub(crate) struct GraphBuilder {
 impl GraphBuilder {
     pub(crate) fn new(stream: Stream) -> Self {
         Self {
-            stream,
+            stream: Arc::new(stream),
             tuner: Tuner::default(),
             modules: Modules::default(),
             plans: WeakList::default(),
             lanes: WeakList::default(),
         }
+    }
+
+    /// Prepares later plans in the context of `stream`, with library handles of their own.
+    pub(crate) fn move_to(&mut self, stream: Stream) {
+        self.stream = Arc::new(stream);
+        self.tuner.restart();
     }
 
     #[cfg(feature = "internal-testing")]
@@ -59,6 +65,9 @@ impl GraphBuilder {
     ) -> Result<(), Error> {
         for plan in self.plans.alive() {
             plan.record(slice, self, memory)?;
+            if !Arc::ptr_eq(&plan.stream, &self.stream) {
+                plan.stream.synchronize()?;
+            }
         }
         self.lanes.add(memory);
         Ok(self.stream.synchronize()?)

@@ -48,7 +48,7 @@ enum State {
 impl GpuLane {
     pub(super) fn new(slice: Arc<Slice>, memory: Arc<BatchMemory>) -> Result<Self> {
         Ok(Self {
-            stream: Stream::new(&slice.context)?,
+            stream: Stream::new(&slice.context())?,
             memory,
             slice,
             resident: ResidentKernel::default(),
@@ -84,7 +84,17 @@ impl GpuLane {
         self.loaded = PortSet::default();
     }
 
+    /// Takes a stream in the context of `plan`, which differs from the lane's only after a recut.
+    fn follow(&mut self, plan: &GpuPlan) -> Result<()> {
+        if !Arc::ptr_eq(self.stream.context(), plan.stream.context()) {
+            self.resident.stop(&self.memory);
+            self.stream = Stream::new(plan.stream.context())?;
+        }
+        Ok(())
+    }
+
     fn start(&mut self, plan: &GpuPlan) -> Result<State> {
+        self.follow(plan)?;
         let (slice, memory, stream) = (&*self.slice, &self.memory, &self.stream);
         if let (Some(network), Ok(rows)) = (&plan.resident, u16::try_from(self.rows))
             && plan.is_resident_for(self.rows)
@@ -197,7 +207,7 @@ impl Lane for GpuLane {
         self.slice.checking_for_fault(|| {
             let builder = lock(&self.slice.builder);
             plan.record(&self.slice, &builder, &self.memory)?;
-            Ok(builder.stream.synchronize()?)
+            Ok(plan.stream.synchronize()?)
         })
     }
 
@@ -224,6 +234,7 @@ impl Lane for GpuLane {
     ) {
         let plan = GpuPlan::of(plan);
         self.begin(rows, cancelled, |lane| {
+            lane.follow(plan)?;
             lane.prepare_for_graph(plan)?;
             let batch = Probed {
                 slice: &lane.slice,

@@ -39,7 +39,7 @@ impl Modules {
             slice.check_abandoned()?;
             let compiled = compile_generated(sources, slice.card().capability)?;
             // SAFETY: the compiler made it.
-            let module = unsafe { Module::load(&slice.context, &slice.card().code(&compiled)) }?;
+            let module = unsafe { Module::load(&slice.context(), &slice.card().code(&compiled)) }?;
             let module = Arc::new(module);
             for (index, source) in sources.iter().enumerate() {
                 let loaded = Loaded {

@@ -37,6 +37,10 @@ pub(super) struct GpuPlan {
     pub budget: Budget,
     pub sizes: Sizes,
     pub resident: Option<Network>,
+    /// The stream on which it was tuned, and on which its graphs are captured, under the builder's
+    /// lock. So it runs on the same SMs even when its slice has moved to others.
+    pub stream: Arc<Stream>,
+    pub sm_count: usize,
 }
 
 /// How one number of rows runs.
@@ -138,6 +142,8 @@ impl GpuPlan {
         let port = |&buffer: &usize| (buffer, schedule.buffers[buffer]);
         Ok(Self {
             graphs: RwLock::default(),
+            stream: builder.stream.clone(),
+            sm_count: slice.sm_count(),
             ports: [&schedule.inputs, &schedule.outputs].map(|it| it.iter().map(port).collect()),
             resident: (schedule.resident.as_ref())
                 .filter(|it| it.shared_bytes as usize <= slice.card().capability.max_shared_bytes())
@@ -246,7 +252,7 @@ impl GpuPlan {
     pub(super) fn record(
         self: &Arc<Self>,
         slice: &Slice,
-        builder: &GraphBuilder,
+        _locked: &GraphBuilder,
         memory: &Arc<BatchMemory>,
     ) -> Result<(), Error> {
         if memory.staging.range.len() < split_lane(self.sizes.lane_bytes)[0]
@@ -260,7 +266,7 @@ impl GpuPlan {
         let charge = self
             .budget
             .charge(nodes * NODE_BYTES, "a plan's CUDA graphs")?;
-        let stream = &builder.stream;
+        let stream = &self.stream;
         let capture = |bucket: &Bucket| {
             let enqueuer = &mut Enqueuer::new(slice, stream);
             // SAFETY: nothing runs now. Only the memory's own lane replays the graph, with this plan.

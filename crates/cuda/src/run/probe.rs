@@ -45,7 +45,7 @@ pub(super) fn passes(slice: &Slice, counters: &[CardCounter]) -> Result<usize> {
 
     // Only taking the counters shows whether this user may.
     let chip = slice.card().chip.get_or_init(|| {
-        let profiler = Profiler::new(&slice.context).map_err(|error| match error {
+        let profiler = Profiler::new(&slice.context()).map_err(|error| match error {
             Error::Call { ref status, .. } if status.contains("PRIVILEGES") => Error::Refused(
                 "the driver keeps the card's counters for administrators: run as root, or load it \
                  with NVreg_RestrictProfilingToAdminUsers=0"
@@ -169,7 +169,7 @@ impl Probed<'_> {
     fn count(&self, counters: &[CardCounter], observer: &mut dyn Observer) -> Result<()> {
         let layers = self.plan.launches.len();
         let start = || {
-            let mut profiler = Profiler::new(&self.slice.context)?;
+            let mut profiler = Profiler::new(self.stream.context())?;
             let metrics = Metrics::new(&profiler.chip, names(counters))?;
             // SAFETY: a pair drops its first half first.
             unsafe { profiler.start(&metrics, layers) }?;

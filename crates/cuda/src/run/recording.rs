@@ -110,18 +110,24 @@ impl GpuRecording {
         let locate = |(step, slot)| (step, memory.device.range.start + offset(slot));
         let steps: Vec<_> = steps.into_iter().map(locate).collect();
 
+        // During a recut, plans may be for different SMs. Each can run on more than its own.
+        let plans = steps.iter().filter_map(|(step, _)| match &step.operation {
+            Operation::Launch { plan, .. } => Some(GpuPlan::of(&**plan)),
+            _ => None,
+        });
+        let widest = plans.max_by_key(|plan| plan.sm_count);
+        let stream = widest.map_or(&builder.stream, |plan| &plan.stream).clone();
         let capture = Capture {
             slice,
-            stream: &builder.stream,
+            stream: &stream,
             memory: &memory,
         };
         // SAFETY: the recording keeps the batch memory and the steps for as long as the graph.
-        let graph = builder
-            .stream
-            .capture(|| unsafe { capture.enqueue(&steps, rows) })?;
+        let graph = stream.capture(|| unsafe { capture.enqueue(&steps, rows) })?;
         builder.stream.synchronize()?;
+        stream.synchronize()?;
         Ok(Self {
-            stream: Stream::new(&slice.context)?,
+            stream: Stream::new(stream.context())?,
             graph,
             memory,
             _steps: steps,

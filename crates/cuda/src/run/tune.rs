@@ -90,6 +90,12 @@ impl Tuner {
         self.choices.clear();
     }
 
+    /// Also drops the libraries' handles, which belong to one context.
+    pub(super) fn restart(&mut self) {
+        self.forget();
+        (self.cublas, self.cudnn) = (None, None);
+    }
+
     /// How to run a launch, and its worst-case time that way.
     ///
     /// # Safety
@@ -173,7 +179,7 @@ impl Tuner {
         call: &LibraryCall,
         request: &Request,
     ) -> Result<Vec<Choice>> {
-        let (context, mut candidates) = (&trial.slice.context, Vec::new());
+        let (context, mut candidates) = (&trial.slice.context(), Vec::new());
         if let Some(product) = call.problem.product {
             let cublas = started(&mut self.cublas, || Cublas::new(context))?;
             let found = cublas.algorithms(
