@@ -15,6 +15,9 @@ pub const MAX_TRANSFER_BYTES: usize = 4096;
 pub const MAX_BODY_BYTES: usize = 2 * MAX_TRANSFER_BYTES;
 /// The most ranges that one attachment may map. A guest maps page by page.
 pub const MAX_MAPPINGS: usize = 65_535;
+
+/// A client puts `true` under this key, beside its capabilities, if it waits for each reply however long that takes.
+pub const NO_TIMEOUT_KEY: &str = "microtome_no_timeout";
 /// The most files that they may lie in. Each costs a worker one of the kernel's memory areas.
 pub const MAX_MAPPED_FILES: usize = 4096;
 

@@ -26,18 +26,27 @@ struct Controls {
     stalls: AtomicBool,
     stalled: AtomicUsize,
     uses_dma: AtomicBool,
+    stalls_copies: AtomicBool,
 }
 
 impl Controls {
-    /// Keeps the calling thread for as long as the back end stalls, and returns whether it did.
-    fn stall(&self) -> bool {
-        let stalls = self.stalls.load(SeqCst);
+    /// Keeps the calling thread for as long as `flag` is set, and returns whether it did.
+    fn stall_while(&self, flag: &AtomicBool) -> bool {
+        let stalls = flag.load(SeqCst);
         if stalls {
             self.stalled.fetch_add(1, SeqCst);
-            wait_until(|| !self.stalls.load(SeqCst));
+            wait_until(|| !flag.load(SeqCst));
             self.stalled.fetch_sub(1, SeqCst);
         }
         stalls
+    }
+
+    fn stall(&self) -> bool {
+        self.stall_while(&self.stalls)
+    }
+
+    fn stall_copy(&self) {
+        self.stall_while(&self.stalls_copies);
     }
 }
 
@@ -59,12 +68,17 @@ impl LateBackend {
         self.0.stalls.store(stalls, SeqCst);
     }
 
+    /// The same for a lane's own DMA, and for its fetching of an output.
+    pub fn stall_copies(&self, stalls: bool) {
+        self.0.stalls_copies.store(stalls, SeqCst);
+    }
+
     /// The threads that it keeps by stalling.
     pub fn stalled(&self) -> usize {
         self.0.stalled.load(SeqCst)
     }
 
-    /// Makes its lanes accept the large inputs that they are offered for their own DMA.
+    /// Makes its lanes accept the large tensors that they are offered for their own DMA.
     pub fn use_dma(&self) {
         self.0.uses_dma.store(true, SeqCst);
     }
@@ -249,6 +263,7 @@ impl Lane for LateLane {
     }
 
     fn output(&self, plan: &dyn Plan, index: usize) -> &[u8] {
+        self.controls.stall_copy();
         let lane = self.lane.as_ref().expect(BUSY);
         lane.output(&**cpu_plan(plan), index)
     }
@@ -261,11 +276,25 @@ impl Lane for LateLane {
         if !self.controls.uses_dma.load(SeqCst) {
             return false;
         }
+        self.controls.stall_copy();
         let mut room = self.input(plan, index);
         for extent in from {
             let Some(extent) = extent else { return false };
             let rows = room.split_off_mut(..extent.length).expect("the rows fit");
             (extent.memory.window().part(extent.offset, extent.length)).read(rows);
+        }
+        true
+    }
+
+    fn store(&mut self, plan: &dyn Plan, index: usize, to: Extents) -> bool {
+        if !self.controls.uses_dma.load(SeqCst) {
+            return false;
+        }
+        let mut output = self.output(plan, index);
+        for extent in to {
+            let Some(extent) = extent else { return false };
+            let rows = output.split_off(..extent.length).expect("it has the rows");
+            (extent.memory.window().part(extent.offset, extent.length)).write(rows);
         }
         true
     }

@@ -179,19 +179,21 @@ pub trait Lane: Send {
     /// Asks a running batch to end early. It is over only when [`Self::poll`] says so.
     fn cancel(&mut self);
 
-    /// One output of the finished batch, laid out as an input is.
+    /// One output of the finished batch, laid out as an input is. Only the first call may be slow.
     fn output(&self, plan: &dyn Plan, index: usize) -> &[u8];
 
     /// What went wrong in one row of a batch that ended as [`Outcome::RowsFaulted`].
     fn fault(&self, row: usize) -> Option<Fault>;
 
     /// Offers to let the lane fetch a large input of the next batch, of `rows` rows, by its own DMA.
-    /// If it declines, the engine fills [`Self::input`]. The first use of some memory may be slow.
+    /// The copy is over when it returns. The first use of some memory may be slow.
+    ///
+    /// If it declines, or memory was unmapped meanwhile, the engine fills [`Self::input`] instead.
     fn load(&mut self, _plan: &dyn Plan, _index: usize, _rows: usize, _from: Extents) -> bool {
         false
     }
 
-    /// The same for an output of the finished batch. The copy is over when it returns.
+    /// The same for an output of the finished batch.
     fn store(&mut self, _plan: &dyn Plan, _index: usize, _to: Extents) -> bool {
         false
     }

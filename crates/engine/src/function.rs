@@ -63,6 +63,13 @@ impl Function {
         &self.link.doorbells
     }
 
+    /// Says that the client gives up on an unmap or a reset that is late, as QEMU does. On the queues
+    /// that are made from now on, those wait for no call into the back end, and large outputs are
+    /// copied once more for that.
+    pub fn answer_in_time(&self) {
+        self.link.set_deadline();
+    }
+
     /// Reads a register.
     pub fn read(&self, register: Register) -> u32 {
         let registers = self.current_registers();

@@ -54,6 +54,8 @@ pub(crate) struct Link {
     resetting: AtomicBool,
     /// Set while a slow reset goes on in the background. The data path then finds nothing mapped.
     dma_suspended: AtomicBool,
+    /// Whether the client gives up on a reply that is late, as QEMU does.
+    has_deadline: AtomicBool,
     on_failure: Mutex<Box<dyn Fn() + Send>>,
     generation: AtomicU64,
     view: Mutex<View>,
@@ -77,6 +79,7 @@ impl Link {
             failed: AtomicBool::new(false),
             resetting: AtomicBool::new(false),
             dma_suspended: AtomicBool::new(false),
+            has_deadline: AtomicBool::new(false),
             on_failure: Mutex::new(Box::new(|| {})),
             generation: AtomicU64::new(0),
             view: Mutex::default(),
@@ -113,6 +116,14 @@ impl Link {
         // Cleared before the look at `halted`, so that a reset on another thread is not undone.
         flag.store(false, Ordering::SeqCst);
         flag.fetch_or(self.halted.load(Ordering::SeqCst), Ordering::SeqCst);
+    }
+
+    pub(crate) fn has_deadline(&self) -> bool {
+        self.has_deadline.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_deadline(&self) {
+        self.has_deadline.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn has_failed(&self) -> bool {

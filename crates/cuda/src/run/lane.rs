@@ -212,6 +212,7 @@ impl Lane for GpuLane {
     }
 
     fn input(&mut self, plan: &dyn Plan, index: usize) -> &mut [u8] {
+        self.loaded = self.loaded.without(index);
         // SAFETY: it lies in the batch memory, and kernels read it only during a batch.
         unsafe {
             &mut *self

@@ -44,6 +44,13 @@ impl PortSet {
     pub(super) fn with(self, index: usize) -> Self {
         Self(self.0 | 1 << index)
     }
+
+    pub(super) fn without(self, index: usize) -> Self {
+        match index < u64::BITS as usize {
+            true => Self(self.0 & !(1 << index)),
+            false => self,
+        }
+    }
 }
 
 /// `bytes` are those of a whole bucket.

@@ -111,6 +111,14 @@ fn main() -> ExitCode {
         failures::a_missed_deadline_fails_every_slice_of_the_card,
         failures::a_tenant_is_told_that_the_card_has_failed,
     }
+    let name = "dma::large_ops_are_right_on_huge_pages";
+    match dma::huge_pages() {
+        Ok(pages) => suite.add(name, move |gpu| dma::large_ops_are_right_on_huge_pages(gpu, &pages)),
+        Err(reason) => {
+            let required = "MICROTOME_REQUIRE_HUGE_PAGES";
+            (suite.trials).push(zoo::skipping::trial(name, Err(reason), required, |()| {}));
+        }
+    }
     for &(name, case) in microtome_conformance::CASES {
         suite.add(format!("conformance::{name}"), move |gpu| {
             let backend = gpu.slice.backend(Precision::F32);

@@ -162,25 +162,48 @@ impl Batch {
         Some((lanes.of(plan), plan))
     }
 
-    /// Copies the inputs into the lane. The rows of an op that fails here run, and are thrown away.
-    /// Returns whether the lane fetches any by its own DMA, which may last as long as the batch.
+    /// Whether some input may be large enough for [`Self::load`].
     #[inline(always)]
-    pub(super) fn gather(&mut self, queue: &mut Queue) -> bool {
+    pub(super) fn is_large(&self) -> bool {
+        (self.plan.as_ref()).is_some_and(|plan| self.rows * plan.input_bytes >= OFFERED_BYTES)
+    }
+
+    /// Offers the large inputs to the lane's own DMA. Returns a bit for each that it has fetched.
+    ///
+    /// This only reads tenant memory, so it can be repeated by [`Self::gather`] after an unmap.
+    #[inline(never)]
+    pub(super) fn load(&mut self, queue: &Queue) -> u64 {
         let Some((lane, plan)) = Self::active(&mut self.lanes, &self.plan, self.rows) else {
-            return false;
+            return 0;
         };
 
-        let mut uses_dma = false;
-        let mut earlier_tensors = 0;
-        for (index, &row_bytes) in plan.inputs.iter().enumerate() {
+        let (mut loaded, mut earlier_tensors) = (0, 0);
+        for (index, &row_bytes) in plan.inputs.iter().enumerate().take(u64::BITS as usize) {
             if self.rows * row_bytes >= OFFERED_BYTES {
                 let place = (earlier_tensors, row_bytes);
                 let from = &mut extents(&self.slices, &queue.view.dma, Access::READ, place);
-                if lane.load(&*plan.plan, index, self.rows, from) {
-                    uses_dma = true;
-                    earlier_tensors += row_bytes;
-                    continue;
-                }
+                loaded |= u64::from(lane.load(&*plan.plan, index, self.rows, from)) << index;
+            }
+            earlier_tensors += row_bytes;
+        }
+        loaded
+    }
+
+    /// Copies the inputs that are not `loaded` into the lane. The rows of an op that fails here run,
+    /// and are thrown away.
+    #[inline(always)]
+    pub(super) fn gather(&mut self, queue: &mut Queue, mut loaded: u64) {
+        let Some((lane, plan)) = Self::active(&mut self.lanes, &self.plan, self.rows) else {
+            return;
+        };
+
+        let mut earlier_tensors = 0;
+        for (index, &row_bytes) in plan.inputs.iter().enumerate() {
+            let is_loaded = loaded & 1 == 1;
+            loaded >>= 1;
+            if is_loaded {
+                earlier_tensors += row_bytes;
+                continue;
             }
 
             let tensor = lane.input(&*plan.plan, index);
@@ -203,7 +226,6 @@ impl Batch {
             }
             earlier_tensors += row_bytes;
         }
-        uses_dma
     }
 
     /// Asks for the lines that the results will go to, which then arrive while the batch runs.
@@ -251,9 +273,18 @@ impl Batch {
         outcome
     }
 
-    /// Copies the outputs of every op that has not failed.
+    /// As [`Self::poll`], and brings the outputs of a finished batch into this process's memory.
+    pub(super) fn poll_and_fetch(&mut self, queue: &Queue) -> Option<Outcome> {
+        let outcome = self.poll(queue)?;
+        if let Some((lane, plan)) = Self::active(&mut self.lanes, &self.plan, self.rows) {
+            (0..plan.outputs.len()).for_each(|index| _ = lane.output(&*plan.plan, index));
+        }
+        Some(outcome)
+    }
+
+    /// Copies the outputs of every op that has not failed, by the lane's own DMA if `may_store`.
     #[inline(always)]
-    pub(super) fn scatter(&mut self, queue: &mut Queue, outcome: Outcome) {
+    pub(super) fn scatter(&mut self, queue: &mut Queue, outcome: Outcome, may_store: bool) {
         let Some((lane, plan)) = Self::active(&mut self.lanes, &self.plan, self.rows) else {
             return;
         };
@@ -265,7 +296,7 @@ impl Batch {
 
         let mut earlier_tensors = 0;
         for (index, &row_bytes) in plan.outputs.iter().enumerate() {
-            if self.rows * row_bytes >= OFFERED_BYTES {
+            if self.rows * row_bytes >= OFFERED_BYTES && may_store {
                 let place = (earlier_tensors, row_bytes);
                 let to = &mut extents(&self.slices, &queue.view.dma, Access::WRITE, place);
                 if lane.store(&*plan.plan, index, to) {

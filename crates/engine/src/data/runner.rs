@@ -8,7 +8,7 @@ use microtome_os::wait::Backoff;
 
 use super::Queue;
 use super::batch::Batch;
-use crate::backend::Lane;
+use crate::backend::{Lane, Outcome};
 use crate::counters::{Activity, Meter};
 use crate::list::{List, Turn};
 use crate::quiescence::Quiescence;
@@ -23,8 +23,9 @@ pub(crate) struct Runner {
     batches: Vec<Batch>,
     oldest: usize,
     in_flight: usize,
-    /// A bit for each batch in flight whose lane reads tenant memory by its own DMA.
-    dma_batches: u64,
+    /// Whether some client's unmaps have a deadline. The back end then writes no tenant memory itself,
+    /// because a card's copy can neither be called back nor be relied on to end in time.
+    has_deadline: bool,
     quiescence: Arc<Quiescence>,
     meter: Meter,
 }
@@ -38,7 +39,7 @@ impl Runner {
             batches: vec![Batch::new()],
             oldest: 0,
             in_flight: 0,
-            dma_batches: 0,
+            has_deadline: false,
             quiescence: Arc::default(),
             meter,
         }
@@ -82,7 +83,7 @@ impl Runner {
         let slot = wrap(self.oldest + self.in_flight, self.batches.len());
         let batch = &mut self.batches[slot];
         batch.owner = position;
-        let quiescence = (self.dma_batches == 0).then_some(&*self.quiescence);
+        let quiescence = Some(&*self.quiescence);
         if list.run(&mut batch.lanes, &mut self.meter, quiescence) == Turn::InFlight {
             self.in_flight += 1;
         }
@@ -116,7 +117,7 @@ impl Runner {
 
     /// Runs `work`, which touches no tenant memory, without holding up an unmap.
     fn quiescent(&mut self, work: impl FnOnce()) {
-        let period = (self.dma_batches == 0).then(|| self.quiescence.enter());
+        let period = self.quiescence.enter();
         work();
         drop(period);
         self.follow_unmaps();
@@ -149,16 +150,45 @@ impl Runner {
 
         let now = self.meter.switch(Some(Activity::Copy));
         batch.fill(queue, now);
-        self.dma_batches |= u64::from(batch.gather(queue)) << slot;
+        let loaded = if batch.is_large() { self.load(slot) } else { 0 };
+
+        let (batch, queue) = (&mut self.batches[slot], &mut self.queues[position]);
+        batch.gather(queue, loaded);
         batch.prefetch_results(queue);
         batch.began = now;
         batch.submitted = self.meter.switch(Some(Activity::Compute));
         // An inline queue's unmaps come from its own process, which sets them no time limit.
-        let period = (self.dma_batches == 0 && !queue.inline).then(|| self.quiescence.enter());
+        let period = (!queue.inline).then(|| self.quiescence.enter());
         batch.submit(queue);
         drop(period);
         self.in_flight += 1;
         self.follow_unmaps();
+    }
+
+    /// Lets a batch's lane fetch its large inputs, without holding up an unmap. What it read is
+    /// thrown away if one came meanwhile, since the memory may have been somebody else's by then.
+    #[inline(never)]
+    fn load(&mut self, slot: usize) -> u64 {
+        let batch = &mut self.batches[slot];
+        let period = self.quiescence.enter();
+        let loaded = batch.load(&self.queues[batch.owner]);
+        drop(period);
+        if self.quiescence.is_stale() {
+            self.refresh_dma();
+            return 0;
+        }
+        loaded
+    }
+
+    /// Polls the oldest batch and fetches its outputs, without holding up an unmap.
+    #[inline(never)]
+    fn poll_quiescently(&mut self) -> Option<Outcome> {
+        let batch = &mut self.batches[self.oldest];
+        let period = self.quiescence.enter();
+        let outcome = batch.poll_and_fetch(&self.queues[batch.owner]);
+        drop(period);
+        self.follow_unmaps();
+        outcome
     }
 
     fn finish_ready(&mut self) -> bool {
@@ -171,14 +201,17 @@ impl Runner {
                     false => break,
                 }
             };
-            let Some(outcome) = batch.poll(queue) else {
-                break;
+            let outcome = match self.has_deadline {
+                true => self.poll_quiescently(),
+                false => batch.poll(queue),
             };
+            let Some(outcome) = outcome else { break };
             self.in_flight -= 1;
-            self.dma_batches &= !(1 << self.oldest);
 
+            let batch = &mut self.batches[self.oldest];
+            let queue = &mut self.queues[batch.owner];
             let computed = self.meter.switch(Some(Activity::Copy));
-            batch.scatter(queue, outcome);
+            batch.scatter(queue, outcome, !self.has_deadline);
 
             // The counting is done while the completions travel to the driver's core.
             self.meter.fall_behind();
@@ -235,11 +268,13 @@ impl Runner {
 
     pub(crate) fn add_list(&mut self, mut list: List) {
         list.refresh();
+        self.has_deadline |= list.link.has_deadline();
         self.lists.push(list);
     }
 
     pub(crate) fn add(&mut self, mut queue: Queue) {
         queue.refresh();
+        self.has_deadline |= queue.link.has_deadline();
         self.queues.push(queue);
     }
 
@@ -249,6 +284,8 @@ impl Runner {
         self.lists
             .retain(|list| (list.link.id, list.id) != (link, id));
         self.turn = 0;
+        self.has_deadline = self.queues.iter().any(|queue| queue.link.has_deadline())
+            || self.lists.iter().any(|list| list.link.has_deadline());
         self.refresh();
     }
 

@@ -1,7 +1,6 @@
 //! An unmap or a reset returns while long work goes on, which then leaves the memory alone.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use microtome_abi::admin::{Command, PreparePlan, Shape};
 use microtome_abi::registers::{Register, State, Version};
@@ -107,36 +106,94 @@ fn an_unmap_overtakes_batches_that_complete_late() {
     assert_eq!(driver.read(ELSEWHERE, 12), [0; 12]);
 }
 
-#[test]
-fn an_unmap_waits_for_a_batch_whose_lane_reads_the_memory_itself() {
-    const COLUMNS: usize = 16 << 10;
+const COLUMNS: usize = 16 << 10;
+const LARGE_INPUT: u64 = ELSEWHERE;
+const LARGE_OUTPUT: u64 = ELSEWHERE + LARGE_BYTES;
+const LARGE_BYTES: u64 = 4 * COLUMNS as u64;
+
+/// A guest, and an op that negates ones by the back end's own DMA. Each side is alone in a mapping.
+fn guest_with_large_op() -> (LateBackend, Driver, Descriptor) {
     let (engine, backend) = engine(1);
-    let mut driver = Driver::started(&engine);
-    let row = segment(ELSEWHERE, 4 * COLUMNS as u64);
-    driver.map(row.address, row.length, Access::READ_WRITE);
-    driver.at(ELSEWHERE).write([1.0_f32; COLUMNS].as_bytes());
+    backend.use_dma();
+    let mut driver = Driver::attach(&engine);
+    driver.function.answer_in_time();
+    driver.start();
+    for address in [LARGE_INPUT, LARGE_OUTPUT] {
+        driver.map(address, LARGE_BYTES, Access::READ_WRITE);
+    }
+    driver.at(LARGE_INPUT).write([1.0_f32; COLUMNS].as_bytes());
     let op = Descriptor {
-        input: row,
-        output: segment(OUTPUT, row.length),
+        input: segment(LARGE_INPUT, LARGE_BYTES),
+        output: segment(LARGE_OUTPUT, LARGE_BYTES),
         ..driver.serve(&models::negate(), &[1, COLUMNS])
     };
-    backend.use_dma();
+    (backend, driver, op)
+}
+
+fn unmap_large(driver: &Driver, address: u64) {
+    let unmapped = driver.function.unmap(Iova(address), to_usize(LARGE_BYTES));
+    unmapped.unwrap();
+}
+
+#[test]
+fn an_unmap_overtakes_a_lane_that_reads_the_memory_itself_and_what_it_read_is_not_used() {
+    let (backend, mut driver, op) = guest_with_large_op();
+    backend.stall_copies(true);
+    driver.submit(1, op);
+    wait(|| (backend.stalled() == 1).then_some(()));
+
+    unmap_large(&driver, LARGE_INPUT);
+    assert_eq!(backend.stalled(), 1);
+    backend.stall_copies(false);
+
+    assert_eq!(wait(|| driver.poll(1)), bad_address(LARGE_INPUT));
+    assert_eq!(driver.read(LARGE_OUTPUT, 4), [0; 4]);
+}
+
+#[test]
+fn an_unmap_overtakes_a_batch_whose_lane_has_read_the_memory_itself() {
+    let (backend, mut driver, op) = guest_with_large_op();
+    stall_on(&backend, &mut driver, 1, op);
+
+    unmap_large(&driver, LARGE_INPUT);
+    assert_eq!(backend.stalled(), 1);
+    backend.stall(false);
+
+    assert_eq!(wait(|| driver.poll(1)), SUCCESS);
+    assert_eq!(driver.read(LARGE_OUTPUT, 4), (-1.0_f32).as_bytes());
+}
+
+/// Returns once the back end keeps the thread that asks it for the op's output.
+fn stall_on_output(backend: &LateBackend, driver: &mut Driver, op: Descriptor) {
     backend.hold(true);
     driver.submit(1, op);
     wait(|| (backend.in_flight() == 1).then_some(()));
+    backend.stall_copies(true);
+    backend.hold(false);
+    wait(|| (backend.stalled() == 1).then_some(()));
+}
 
-    std::thread::scope(|scope| {
-        let unmapping =
-            scope.spawn(|| driver.function.unmap(Iova(ELSEWHERE), to_usize(row.length)));
-        std::thread::sleep(Duration::from_millis(20));
-        let returned_early = unmapping.is_finished();
-        backend.hold(false);
-        assert_eq!((returned_early, unmapping.join().unwrap()), (false, Ok(())));
-    });
+#[test]
+fn a_guests_unmap_overtakes_a_lane_that_hands_over_an_output() {
+    let (backend, mut driver, op) = guest_with_large_op();
+    stall_on_output(&backend, &mut driver, op);
 
-    assert_eq!(driver.poll(1), Some(SUCCESS));
-    assert_eq!(driver.read(OUTPUT, 4), (-1.0_f32).as_bytes());
-    assert_eq!(Arc::strong_count(&driver.mappings[1].memory), 1);
+    unmap_large(&driver, LARGE_OUTPUT);
+    assert_eq!(backend.stalled(), 1);
+    backend.stall_copies(false);
+
+    assert_eq!(wait(|| driver.poll(1)), bad_address(LARGE_OUTPUT));
+    assert_eq!(driver.read(LARGE_OUTPUT, 4), [0; 4]);
+}
+
+#[test]
+fn a_guests_reset_overtakes_a_lane_that_hands_over_an_output() {
+    let (backend, mut driver, op) = guest_with_large_op();
+    stall_on_output(&backend, &mut driver, op);
+
+    check_reset_overtakes(&backend, &mut driver);
+
+    assert_eq!(driver.read(LARGE_OUTPUT, 4), [0; 4]);
 }
 
 /// Resets the function under stalled work, lets that end, and checks that it wrote nothing.
@@ -149,6 +206,7 @@ fn check_reset_overtakes(backend: &LateBackend, driver: &mut Driver) {
     let memory = |driver: &Driver| driver.read(RINGS, to_usize(END - RINGS));
     let before = memory(driver);
     backend.stall(false);
+    backend.stall_copies(false);
     wait(|| (driver.function.read(Register::Status) == State::Disabled as u32).then_some(()));
     assert!(memory(driver) == before);
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
 
 use microtome_abi::vfio_user::{DmaMap, DmaUnmap, MAX_MAPPED_FILES};
 use microtome_abi::{Iova, to_usize};
@@ -19,6 +20,9 @@ use super::{Reply, Session, Terms, parse};
 pub(super) struct MappedFiles {
     /// By device, inode and size.
     files: HashMap<(u64, u64, u64), Weak<SharedMemory>>,
+    /// Present if no other thread may be the last to let go of a file.
+    kept: Option<Vec<Arc<SharedMemory>>>,
+    releasing: Vec<JoinHandle<()>>,
     terms: Terms,
     on_fault: OnFault,
 }
@@ -27,8 +31,32 @@ impl MappedFiles {
     pub(super) fn new(terms: Terms, on_fault: OnFault) -> Self {
         Self {
             files: HashMap::new(),
+            kept: None,
+            releasing: Vec::new(),
             terms,
             on_fault,
+        }
+    }
+
+    /// Unlocking a file that a card has reached waits for every kernel on that card. From now on,
+    /// neither an unmap nor an engine thread does that.
+    pub(super) fn release_in_background(&mut self) {
+        if self.terms.shares_process {
+            self.kept.get_or_insert_default();
+        }
+    }
+
+    /// Starts to release the kept files that nothing else uses.
+    fn release_unused(&mut self) {
+        let Some(kept) = &mut self.kept else { return };
+        let unused = Vec::from_iter(kept.extract_if(.., |memory| Arc::strong_count(memory) == 1));
+        if !unused.is_empty() {
+            // Or an offer of the same file could take it back from the thread.
+            let is_unused = |known: &Weak<_>| unused.iter().any(|it| Arc::as_ptr(it) == known.as_ptr());
+            self.files.retain(|_, known| !is_unused(known));
+            self.releasing.retain(|thread| !thread.is_finished());
+            let thread = microtome_os::thread::spawn("microtome-unmap", move || drop(unused));
+            self.releasing.extend(thread);
         }
     }
 
@@ -41,7 +69,11 @@ impl MappedFiles {
         }
 
         let status = rustix::fs::fstat(file)?;
-        let size = status.st_size.cast_unsigned();
+        let mut size = status.st_size.cast_unsigned();
+        if needs_guard {
+            // The kernel maps whole huge pages, and refuses to unmap or replace a part of one.
+            size = size.next_multiple_of(status.st_blksize.try_into().unwrap_or(1));
+        }
         let key = (status.st_dev, status.st_ino, size);
         if let Some(memory) = self.files.get(&key).and_then(Weak::upgrade) {
             return Ok(memory);
@@ -62,7 +94,17 @@ impl MappedFiles {
             bus_errors::guard(&memory, &self.on_fault)?;
         }
         self.files.insert(key, Arc::downgrade(&memory));
+        if let Some(kept) = &mut self.kept {
+            kept.push(memory.clone());
+        }
         Ok(memory)
+    }
+}
+
+impl Drop for MappedFiles {
+    /// A card's slice is clear only when its tenant's files are unlocked.
+    fn drop(&mut self) {
+        self.releasing.drain(..).for_each(|thread| _ = thread.join());
     }
 }
 
@@ -112,13 +154,14 @@ impl Session {
             // The room may be taken by files that the client has unmapped during a batch.
             Err(Errno::NOSPC) => {
                 self.function.release_unmapped();
+                self.files.release_unused();
                 self.files.map(file)
             }
             mapped => mapped,
         }
     }
 
-    pub(super) fn unmap(&self, body: &[u8]) -> Result<Reply, Errno> {
+    pub(super) fn unmap(&mut self, body: &[u8]) -> Result<Reply, Errno> {
         let (request, _) = parse::<DmaUnmap>(body)?;
         let (address, length) = match request.flags {
             0 => (request.address, to_usize(request.size)),
@@ -126,6 +169,7 @@ impl Session {
             _ => return Err(Errno::NOTSUP),
         };
         self.function.unmap(Iova(address), length).map_err(errno)?;
+        self.files.release_unused();
         Ok(Reply::of(&[request.as_bytes()]))
     }
 }
@@ -140,6 +184,8 @@ fn errno(error: MapError) -> Errno {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::mpsc;
+
     use rustix::fs::{MemfdFlags, fcntl_add_seals, memfd_create};
 
     use super::*;
@@ -164,6 +210,30 @@ mod tests {
         let from_kernel = SharedMemory::map(&file, 0, page.try_into().unwrap()).err();
         let expected = from_kernel.and_then(|error| Errno::from_io_error(&error));
         assert_eq!(of_shared_worker().map(&file).err(), expected);
+    }
+
+    #[test]
+    fn a_guests_unmap_does_not_wait_for_the_card_to_unlock_its_file() {
+        struct Unlocking(std::sync::Mutex<mpsc::Receiver<()>>);
+
+        impl Drop for Unlocking {
+            fn drop(&mut self) {
+                self.0.get_mut().unwrap().recv().unwrap();
+            }
+        }
+
+        let mut files = of_shared_worker();
+        files.release_in_background();
+        let (_, file) = SharedMemory::create("test", 4096).unwrap();
+        let (kernels_end, waiting) = mpsc::channel();
+        let memory = files.map(&file).unwrap();
+        memory.pin_once(|| Some(Box::new(Unlocking(waiting.into()))));
+
+        drop(memory);
+        files.release_unused();
+        kernels_end.send(()).expect("the file is still locked");
+        drop(files);
+        assert!(kernels_end.send(()).is_err(), "the file stays locked");
     }
 
     #[test]

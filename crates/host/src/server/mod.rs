@@ -15,7 +15,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use microtome_abi::vfio_user::{
-    self, DeviceInfo, Header, IRQ_COUNT, MAX_MAPPINGS, MAX_TRANSFER_BYTES, Message, REGION_COUNT,
+    self, DeviceInfo, Header, IRQ_COUNT, MAX_MAPPINGS, MAX_TRANSFER_BYTES, Message, NO_TIMEOUT_KEY, REGION_COUNT,
     Version, argsz, command,
 };
 use microtome_engine::{Engine, Function};
@@ -180,11 +180,15 @@ impl Session {
 
     /// The client's own capabilities do not matter: we send no request, and at most one file.
     fn negotiate(&mut self, body: &[u8]) -> Result<Reply, Errno> {
-        let (theirs, _) = parse::<Version>(body)?;
+        let (theirs, json) = parse::<Version>(body)?;
         if theirs.major != Version::CURRENT.major {
             return Err(Errno::NOTSUP);
         }
         self.negotiated = true;
+        if has_timeout(json) {
+            self.function.answer_in_time();
+            self.files.release_in_background();
+        }
 
         let version = Version {
             minor: theirs.minor.min(Version::CURRENT.minor),
@@ -210,6 +214,12 @@ impl Session {
         self.config.reset();
         self.msix.reset();
     }
+}
+
+/// Whether the client that sent this with its version may give up on a late reply.
+fn has_timeout(json: &[u8]) -> bool {
+    let json = json.strip_suffix(b"\0").unwrap_or(json);
+    !serde_json::from_slice::<serde_json::Value>(json).is_ok_and(|it| it[NO_TIMEOUT_KEY] == true)
 }
 
 fn device_info() -> Reply {

@@ -12,7 +12,7 @@ use std::thread::JoinHandle;
 use microtome_abi::doorbell::PAGE_BYTES;
 use microtome_abi::registers::{DOORBELLS, Register};
 use microtome_abi::vfio_user::{
-    self, BAR0_REGION, DmaMap, DmaUnmap, Header, MSIX_IRQ, Message, RegionAccess, RegionInfo,
+    self, BAR0_REGION, DmaMap, DmaUnmap, Header, MSIX_IRQ, Message, NO_TIMEOUT_KEY, RegionAccess, RegionInfo,
     SetIrqs, SparseMmap, Version, argsz, command,
 };
 use microtome_abi::{Iova, QueueId};
@@ -154,7 +154,8 @@ impl Connection {
     }
 
     fn negotiate(&self, path: &Path) -> Result<()> {
-        let parts = [Version::CURRENT.as_bytes(), b"{\"capabilities\":{}}\0"];
+        let json = format!("{{\"capabilities\":{{}},\"{NO_TIMEOUT_KEY}\":true}}\0");
+        let parts = [Version::CURRENT.as_bytes(), json.as_bytes()];
         let reply = self
             .exchange(command::VERSION, &parts, &[])
             .map_err(|error| {
