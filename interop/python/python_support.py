@@ -51,6 +51,13 @@ def scale(factor, columns=3):
     return model(nodes, {"x": port}, {"y": port}, {"factor": np.full(columns, factor, np.float32)})
 
 
+def widening():
+    """Makes 4,096 numbers of each one, so that a batch outgrows only the buffer of its outputs."""
+    ports = [{name: (TensorProto.FLOAT, ["rows", n])} for name, n in [("x", 1), ("y", 4096)]]
+    nodes = [helper.make_node("Mul", ["x", "ones"], ["y"])]
+    return model(nodes, *ports, {"ones": np.ones(4096, np.float32)})
+
+
 def count_to():
     """The integers from 0 up to `count`, in an output whose name a plan would use for its own."""
     return model(

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from program import WATCHDOG_SECONDS
-from python_support import assert_same_results, endless_row, laborious, scale
+from python_support import assert_same_results, endless_row, laborious, model, scale, widening
 from served import eventually
 
 ROW = np.float32([[1, 2, 3]])
@@ -165,9 +165,11 @@ def test_terminate_ends_a_row_that_is_running(microtome, placement):
     assert session.run(None, {"x": [[[1]]]})[0] == 1
 
 
-@pytest.mark.parametrize("form", ["path", "contents"])
+@pytest.mark.parametrize("form", ["path", "contents", "'text.onnx'"])
 def test_a_session_that_finds_no_memory_is_an_error(python, tmp_path, form):
     (tmp_path / "model.onnx").write_bytes(scale(2, columns=12 * 2**20))
+    # This one has no weights to leave in the file, and is read whole.
+    (tmp_path / "text.onnx").write_bytes(model([], {}, {}, doc_string="x" * 48 * 2**20))
     script = f"""
         import microtome, pathlib, resource
 
@@ -212,6 +214,7 @@ WAITS = {
     "run": "session.run(None, feed)",
     "first run": "unused.run(None, feed)",
     "larger run": "session.run(None, {'x': feed['x'] * 1000})",
+    "run with larger outputs": "wide.run(None, {'x': [[1]] * 6})",
     "load": "microtome.InferenceSession('model.onnx', vf=1)",
     "dequeue": "device.queue_pairs[0].dequeue_burst(timeout=None)",
     "synchronize": "commands.barrier(); commands.synchronize()",
@@ -222,6 +225,7 @@ WAITS = {
 def test_ctrl_c_ends_a_program_whose_vf_does_not_answer(python, daemon, tmp_path, wait):
     daemon.start(max_clients=2)
     (tmp_path / "model.onnx").write_bytes(scale(2))
+    (tmp_path / "wide.onnx").write_bytes(widening())
     script = f"""
         import microtome, signal
 
@@ -229,6 +233,8 @@ def test_ctrl_c_ends_a_program_whose_vf_does_not_answer(python, daemon, tmp_path
         session, feed = microtome.InferenceSession("model.onnx", vf=1), {{"x": [[1, 2, 3]]}}
         session.run(None, feed)
         unused = microtome.InferenceSession("model.onnx", vf=1)
+        wide = microtome.InferenceSession("wide.onnx", vf=1)
+        wide.run(None, {{"x": [[1]]}})
         device = microtome.Device(vf=1)
         commands = device.create_list()
         input("ready\\n")

@@ -194,6 +194,9 @@ pub struct LoadModel {
     /// What the operator sees it as. If it is empty, the device names it after its graph.
     #[prost(string, tag = "3")]
     pub label: String,
+    /// The file's path, if any, which tells apart two models of one label.
+    #[prost(string, tag = "15")]
+    pub path: String,
 }
 
 /// See [`Command::UpdateParameters`].

@@ -24,8 +24,8 @@ const LINE: usize = 64;
 pub struct Counters {
     memory: SharedMemory,
     threads: usize,
-    /// The engine's own copy of the names that have a slot.
-    names: Mutex<Vec<String>>,
+    /// The engine's own copy of the names and paths that have a slot.
+    names: Mutex<Vec<[String; 2]>>,
 }
 
 /// What [`Counters`] held at one moment.

@@ -6,6 +6,7 @@ use microtome_onnx::file::OpenFile;
 use microtome_os::MappedFile;
 
 use crate::driver::PIECE_BYTES;
+use crate::source::room_for;
 use crate::{Error, ErrorKind, Result, lock};
 
 pub(crate) struct ClosingFile {
@@ -25,8 +26,10 @@ impl ClosingFile {
             let message = format!("there is no memory to map the model's file: {error}");
             Error::new(ErrorKind::OutOfMemory, message)
         })?;
+        let mut skeleton = room_for(file.skeleton().len())?;
+        skeleton.extend_from_slice(file.skeleton());
         Ok(Self {
-            skeleton: file.skeleton().to_vec(),
+            skeleton,
             size,
             open: Mutex::new(Some(file)),
             mapping,

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::io;
 
 use microtome_abi::admin::{Failure, FailureKind};
 use microtome_abi::ring::{Completion, MAX_SEGMENTS, Status};
@@ -76,8 +77,15 @@ impl Error {
     }
 
     /// For `map_err`: the operating system would not do `action`.
-    pub(crate) fn io<E: Display>(action: &str) -> impl FnOnce(E) -> Self {
-        move |cause| Self::new(ErrorKind::Io, format!("cannot {action}: {cause}"))
+    pub(crate) fn io<E: Into<io::Error>>(action: &str) -> impl FnOnce(E) -> Self {
+        move |cause| {
+            let cause = cause.into();
+            let kind = match cause.kind() {
+                io::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
+                _ => ErrorKind::Io,
+            };
+            Self::new(kind, format!("cannot {action}: {cause}"))
+        }
     }
 
     pub(crate) fn from_device(failure: Failure) -> Self {

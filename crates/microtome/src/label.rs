@@ -1,6 +1,7 @@
 //! The name under which a VF's operator sees a model that was read from a file.
 
-use std::path::{Component, Path};
+use std::ffi::OsStr;
+use std::path::{Component, Path, PathBuf};
 
 /// Folders that say how a model is stored, not which one it is.
 const GENERIC_FOLDERS: [&str; 4] = ["model", "models", "onnx", "snapshots"];
@@ -14,16 +15,9 @@ pub(crate) fn of_file(path: &Path) -> String {
         return stem.into_owned();
     }
 
-    // Links are not followed: in Hugging Face's cache they lead to files that are named by a hash.
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let mut folders = Vec::new();
-    for component in path.parent().into_iter().flat_map(Path::components) {
-        match component {
-            Component::Normal(name) => folders.push(name.to_string_lossy()),
-            Component::ParentDir => drop(folders.pop()),
-            _ => {}
-        }
-    }
+    let path = absolute(path);
+    let folders = path.parent().into_iter().flat_map(|it| it.iter().skip(1));
+    let folders = Vec::from_iter(folders.map(OsStr::to_string_lossy));
 
     let mut label = stem.into_owned();
     for folder in folders.iter().rev().filter(|folder| !is_generic(folder)) {
@@ -38,6 +32,20 @@ pub(crate) fn of_file(path: &Path) -> String {
         }
     }
     label
+}
+
+/// The path from the root, without `..`. Links are not followed: in Hugging Face's cache they lead to
+/// files that are named by a hash.
+pub(crate) fn absolute(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let mut plain = PathBuf::from("/");
+    for component in path.components() {
+        match component {
+            Component::ParentDir => _ = plain.pop(),
+            _ => plain.push(component),
+        }
+    }
+    plain
 }
 
 fn is_generic(folder: &str) -> bool {

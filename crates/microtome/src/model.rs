@@ -43,6 +43,7 @@ impl Model {
                 file,
                 quantized_io,
                 label: source.label.clone(),
+                path: source.path.clone(),
             })
         };
         let (source, _) = source.parts()?;
@@ -172,7 +173,7 @@ impl Model {
             .order(Command::StartModel(self.loaded.id))
     }
 
-    /// Makes the model's ops fail, those that are waiting too. Other models go on.
+    /// Makes the model's ops fail, those that are waiting or in a loop too. Other models go on.
     pub fn stop(&self) -> Result<()> {
         self.loaded.driver.order(Command::StopModel(self.loaded.id))
     }

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use microtome_abi::admin::{Command, ReleasePlan};
 
 use crate::driver::Process;
+use crate::driver::releases::release;
 use crate::model::Loaded;
 use crate::{ElementType, Result};
 
@@ -29,6 +30,7 @@ pub(crate) struct PlanInner {
     /// The positions of the outputs that it need not compute.
     pub skipped_outputs: Vec<u32>,
     /// Clock ticks that a row took when a session last ran it inline, or `u64::MAX` before that.
+    /// Where data decides the time, it says only whether some row has been long.
     pub row_ticks: AtomicU64,
 }
 
@@ -132,10 +134,12 @@ impl fmt::Debug for Plan {
 
 impl Drop for PlanInner {
     fn drop(&mut self) {
-        // It fails only if the model or the device has gone first, and the plan with it.
-        let _ = self.model.driver.order(Command::ReleasePlan(ReleasePlan {
-            model: self.model.id,
+        let model = self.model.clone();
+        let command = Command::ReleasePlan(ReleasePlan {
+            model: model.id,
             plan: self.id,
-        }));
+        });
+        // It fails only if the model or the device has gone first, and the plan with it.
+        release(move || _ = model.driver.order(command));
     }
 }

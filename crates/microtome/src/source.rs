@@ -17,6 +17,8 @@ pub struct ModelSource {
     pub(crate) quantized_io: bool,
     /// What a VF's operator sees it as. If it is empty, the device names it after its graph.
     pub(crate) label: String,
+    /// Absolute, or empty if it came from no file.
+    pub(crate) path: String,
     files: Vec<PathBuf>,
     parts: Arc<OnceLock<Option<Parts>>>,
 }
@@ -89,6 +91,7 @@ impl ModelSource {
             contents: Arc::new(contents),
             quantized_io: false,
             label: label::of_file(path),
+            path: label::absolute(path).to_string_lossy().into_owned(),
             files,
             parts: Arc::default(),
         })
@@ -100,6 +103,7 @@ impl ModelSource {
             contents: Arc::new(Contents::Bytes(bytes.into())),
             quantized_io: false,
             label: String::new(),
+            path: String::new(),
             files: Vec::new(),
             parts: Arc::default(),
         }
@@ -235,7 +239,7 @@ fn read_whole(file: &LargeFile) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn room_for(size: usize) -> Result<Vec<u8>> {
+pub(crate) fn room_for(size: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     bytes.try_reserve_exact(size).map_err(|_| {
         let message = format!("there is no memory for the {size} bytes of the model's file");

@@ -9,6 +9,7 @@ mod amx;
 mod cache;
 mod cgroup;
 pub mod clock;
+pub mod deadline;
 mod hardware;
 mod mapped_file;
 mod memory;

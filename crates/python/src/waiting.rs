@@ -42,7 +42,8 @@ pub fn interruptibly<T: Send + 'static>(
 fn in_background<T: Send + 'static>(
     call: impl FnOnce() -> T + Send + 'static,
 ) -> std::io::Result<Receiver<T>> {
-    let (sender, receiver) = mpsc::sync_channel(1);
+    // With no room in the channel, a result that nobody takes is dropped by the other thread.
+    let (sender, receiver) = mpsc::sync_channel(0);
     microtome_os::thread::spawn("microtome-call", move || drop(sender.send(call())))?;
     Ok(receiver)
 }
@@ -116,7 +117,10 @@ impl<T: Send + Sync + 'static> Drop for Handle<T> {
         let last = self.0.take().and_then(Arc::into_inner);
         if let Some(Ok(done)) = last.map(|value| in_background(move || drop(value))) {
             // At the interpreter's exit there is no waiting: the end of the process frees it all.
-            Python::try_attach(|py| py.detach(move || done.recv_timeout(RELEASE_LIMIT)));
+            // SAFETY: it may be called at any time. It gives 0 once the exit handlers have run.
+            if unsafe { pyo3::ffi::Py_IsInitialized() } != 0 {
+                Python::try_attach(|py| py.detach(move || done.recv_timeout(RELEASE_LIMIT)));
+            }
         }
     }
 }

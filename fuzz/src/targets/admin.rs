@@ -143,6 +143,7 @@ fn tenant_seeds() -> Vec<Script> {
             file: payload(136, file.len()),
             quantized_io: false,
             label: "label".to_owned(),
+            path: "/a/label.onnx".to_owned(),
         })
     };
     let prepare = || {

@@ -36,6 +36,11 @@ pub trait Device {
 
     /// Runs a plan on one row. Inputs and outputs have their exact sizes.
     fn run(&mut self, plan: &StagePlan, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()>;
+
+    /// Whether the run is to end as if it had been cancelled. It is asked between its steps.
+    fn is_interrupted(&self) -> bool {
+        false
+    }
 }
 
 /// The stages that runs of one model have met, by the position of their first steps.
@@ -128,7 +133,7 @@ impl<'a> Run<'a> {
     }
 
     fn check_cancelled(&self) -> Result<()> {
-        let is_cancelled = self.cancelled.load(Ordering::Relaxed);
+        let is_cancelled = self.cancelled.load(Ordering::Relaxed) || self.device.is_interrupted();
         ensure!(!is_cancelled, Cancelled, "the run was cancelled");
         Ok(())
     }

@@ -206,3 +206,11 @@ fn a_fixed_first_axis_that_an_operator_works_along_is_no_batch() {
         }
     }
 }
+
+#[test]
+fn a_sum_over_all_axes_does_not_show_that_a_fixed_first_axis_is_no_batch() {
+    for line in ["y = ReduceMean x", "y = ReduceL2 x"] {
+        let model = import(&model(17, &[1, 4]).op(line, &[]).file()).unwrap();
+        assert!(!model.works_along_first_axes(), "{line}");
+    }
+}

@@ -136,6 +136,8 @@ macro_rules! with_cases {
                 an_output_beyond_its_capacity_fails_only_its_own_op
                 a_count_beyond_the_quota_fails_only_its_own_op_and_says_why
                 a_stop_ends_a_loop_and_the_model_runs_again
+                stopping_a_model_ends_its_loop
+                a_long_loop_after_short_ones_gives_its_answer
                 an_abandoned_call_ends_its_loop_and_the_next_call_works
                 a_list_launches_stages_and_a_graph_replays_them_on_new_data
                 a_list_says_why_its_stages_failed_and_goes_on

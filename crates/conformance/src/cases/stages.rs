@@ -134,6 +134,32 @@ pub fn a_stop_ends_a_loop_and_the_model_runs_again(options: &DeviceOptions) {
     assert_eq!(after[0].output::<f32>(0).unwrap(), [3.0]);
 }
 
+pub fn stopping_a_model_ends_its_loop(options: &DeviceOptions) {
+    let (device, [mut queue]) = start(options, 8);
+    let (model, plan) = serve_with(&device, models::slow_loop(), &[], &[1]);
+    run(&mut queue, vec![op(&plan, 1, &[2_i64])]);
+    enqueue(&mut queue, vec![op(&plan, 1, &[i64::MAX])]);
+
+    let stopped = thread::scope(|scope| {
+        let waiter = scope.spawn(|| collect(&mut queue, 1));
+        thread::sleep(LONG_ENOUGH_TO_SLEEP);
+        model.stop().unwrap();
+        waiter.join().unwrap()
+    });
+
+    let result = stopped[0].result();
+    assert!(
+        matches!(
+            result,
+            Err(NotProcessed | microtome::OpError::ModelNotStarted)
+        ),
+        "{result:?}"
+    );
+    model.start().unwrap();
+    let after = run(&mut queue, vec![op(&plan, 1, &[3_i64])]);
+    assert_eq!(after[0].output::<f32>(0).unwrap(), [3.0]);
+}
+
 pub fn an_abandoned_call_ends_its_loop_and_the_next_call_works(options: &DeviceOptions) {
     let session = session(options, models::slow_loop());
     let turns = |count: i64| [Tensor::new(&[], &[count]).unwrap()];
@@ -143,12 +169,22 @@ pub fn an_abandoned_call_ends_its_loop_and_the_next_call_works(options: &DeviceO
             .unwrap()[0]
     };
     assert_eq!(answer(1), 1.0);
+    session.run_while(&turns(1), || true).unwrap();
     let mut patience = 0..2;
 
     let abandoned = session.run_while(&turns(i64::MAX), || patience.next().is_some());
 
     check_refused(abandoned, WrongState, "abandoned");
     assert_eq!(answer(3), 3.0);
+}
+
+pub fn a_long_loop_after_short_ones_gives_its_answer(options: &DeviceOptions) {
+    let session = session(options, models::slow_loop());
+    for count in [1_i16, 1, 150, 1] {
+        let turns = [Tensor::new(&[], &[i64::from(count)]).unwrap()];
+        let outputs = session.run_while(&turns, || true).unwrap();
+        assert_eq!(outputs[0].as_slice::<f32>().unwrap(), [f32::from(count)]);
+    }
 }
 
 pub fn a_list_launches_stages_and_a_graph_replays_them_on_new_data(options: &DeviceOptions) {

@@ -113,7 +113,9 @@ fn main() -> ExitCode {
     }
     let name = "dma::large_ops_are_right_on_huge_pages";
     match dma::huge_pages() {
-        Ok(pages) => suite.add(name, move |gpu| dma::large_ops_are_right_on_huge_pages(gpu, &pages)),
+        Ok(pages) => suite.add(name, move |gpu| {
+            dma::large_ops_are_right_on_huge_pages(gpu, &pages)
+        }),
         Err(reason) => {
             let required = "MICROTOME_REQUIRE_HUGE_PAGES";
             (suite.trials).push(zoo::skipping::trial(name, Err(reason), required, |()| {}));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use microtome_abi::admin::{
     ExplainFailure, Failure, FailureKind, LoadModel, PreparePlan, ReleasePlan, Reply, Shape,
@@ -158,10 +159,11 @@ impl Tenancy {
         let charge = budget
             .charge(size_of::<ModelCounters>(), "the model's counters")
             .map_err(failure)?;
-        let slot = self.engine.counters.slot(&match &*request.label {
+        let label = match &*request.label {
             "" => label::of_graph(model.name(), fingerprint),
             given => given.to_owned(),
-        });
+        };
+        let slot = self.engine.counters.slot(&label, &request.path);
         let compiled = Compiled {
             runtime: Runtime::new(model, &self.engine.backend, budget),
             screened,
@@ -206,7 +208,11 @@ impl Tenancy {
     pub(super) fn stop_model(&mut self, id: u32) -> Result<(), Failure> {
         if std::mem::replace(&mut self.model(id)?.started, false) {
             self.stats.stopped += 1;
+            // The withdrawal waits for the batch that is running, and a loop may never end.
+            let runtime = self.model(id)?.compiled.runtime.clone();
+            runtime.is_stopping.store(true, Ordering::Relaxed);
             self.withdraw();
+            runtime.is_stopping.store(false, Ordering::Relaxed);
         }
         Ok(())
     }

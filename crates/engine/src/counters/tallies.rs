@@ -14,14 +14,16 @@ use crate::lock;
 pub const NAMED_SLOTS: usize = 16;
 
 const SLOTS: usize = 1 + NAMED_SLOTS;
-/// A byte of length, and then the name.
-const NAME_BYTES: usize = 64;
+/// A byte of length, and then the text.
+const TEXT_BYTES: usize = 64;
+/// The start of a name, and the end of a path.
+const NAME_BYTES: usize = 2 * TEXT_BYTES;
 const SUMS: usize = 7;
 const TALLY_BYTES: usize = LINE + BUCKETS * size_of::<u64>();
 /// The binary places of the number of nanoseconds in a tick.
 const SCALE_BITS: u32 = 24;
 
-/// Where the models of one name are counted.
+/// Where the models of one name and path are counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Slot(usize);
 
@@ -89,6 +91,8 @@ impl Tally {
 pub struct SlotReading {
     /// The start of the models' name, as the tenant gave it. The shared slot has none.
     pub name: Option<String>,
+    /// The end of their file's path, which is empty if they came from none.
+    pub path: String,
     /// Their ops.
     pub tally: Tally,
     /// How many had a latency in each bucket of [`histogram`].
@@ -100,8 +104,8 @@ pub(super) fn bytes(writers: usize) -> usize {
 }
 
 impl Counters {
-    fn name(&self, slot: Slot) -> Window<'_> {
-        self.tallies().part((slot.0 - 1) * NAME_BYTES, NAME_BYTES)
+    fn text(&self, slot: Slot, index: usize) -> Window<'_> {
+        (self.tallies()).part((slot.0 - 1) * NAME_BYTES + index * TEXT_BYTES, TEXT_BYTES)
     }
 
     #[inline(always)]
@@ -128,22 +132,26 @@ impl Counters {
         self.tick_scale().store(scale, Ordering::Relaxed);
     }
 
-    /// The slot of the models with this name, which they keep for as long as the counters last.
-    pub(crate) fn slot(&self, name: &str) -> Slot {
-        let name = &name[..name.floor_char_boundary(NAME_BYTES - 1)];
+    /// The slot of the models with this name and path, which they keep for as long as the counters last.
+    pub(crate) fn slot(&self, name: &str, path: &str) -> Slot {
+        let texts = [
+            &name[..name.floor_char_boundary(TEXT_BYTES - 1)],
+            &path[path.ceil_char_boundary(path.len().saturating_sub(TEXT_BYTES - 1))..],
+        ];
         let mut names = lock(&self.names);
-        if let Some(position) = names.iter().position(|known| known == name) {
+        if let Some(position) = names.iter().position(|known| *known == texts) {
             return Slot(1 + position);
         }
         if names.len() == NAMED_SLOTS || self.tick_scale().load(Ordering::Relaxed) == 0 {
             return Slot::SHARED;
         }
 
-        names.push(name.to_owned());
+        names.push(texts.map(str::to_owned));
         let slot = Slot(names.len());
-        let length = u8::try_from(name.len()).expect("the name has been cut");
-        self.name(slot)
-            .write(&[&[length], name.as_bytes()].concat());
+        for (index, text) in texts.iter().enumerate() {
+            let length = u8::try_from(text.len()).expect("the text has been cut");
+            (self.text(slot, index)).write(&[&[length], text.as_bytes()].concat());
+        }
         // Orders the name before the count that lets a reader at it.
         self.named_slots().store(slot.0 as u64, Ordering::Release);
         slot
@@ -160,14 +168,16 @@ impl Counters {
     }
 
     fn read_slot(&self, slot: Slot) -> SlotReading {
-        let read_name = || {
-            let mut bytes = [0; NAME_BYTES];
-            self.name(slot).read(&mut bytes);
-            let length = usize::from(bytes[0]).min(NAME_BYTES - 1);
+        let read_text = |index| {
+            let mut bytes = [0; TEXT_BYTES];
+            self.text(slot, index).read(&mut bytes);
+            let length = usize::from(bytes[0]).min(TEXT_BYTES - 1);
             String::from_utf8_lossy(&bytes[1..=length]).into_owned()
         };
+        let [name, path] = [0, 1].map(|index| (slot != Slot::SHARED).then(|| read_text(index)));
         let mut reading = SlotReading {
-            name: (slot != Slot::SHARED).then(read_name),
+            name,
+            path: path.unwrap_or_default(),
             tally: Tally::default(),
             latencies: [0; BUCKETS],
         };
@@ -229,9 +239,11 @@ mod tests {
         reader.ask_for_detail();
         let counters = Counters::open(&file, 1).unwrap();
 
-        let first = counters.slot(&"é".repeat(100));
-        let slots: Vec<_> = (0..100).map(|it| counters.slot(&it.to_string())).collect();
-        assert_eq!(counters.slot(&"é".repeat(200)), first);
+        let first = counters.slot(&"é".repeat(100), "");
+        let slots: Vec<_> = (0..100)
+            .map(|it| counters.slot(&it.to_string(), ""))
+            .collect();
+        assert_eq!(counters.slot(&"é".repeat(200), ""), first);
         assert_eq!(slots[NAMED_SLOTS - 2], Slot(NAMED_SLOTS));
         assert_eq!(slots[NAMED_SLOTS - 1], Slot::SHARED);
 

@@ -28,6 +28,8 @@ const KEPT_FAILURES: usize = 64;
 pub(crate) struct Runtime {
     pub model: Model,
     pub program: Mutex<Box<dyn Program>>,
+    /// Set while the model is being stopped, which ends its ops that are running.
+    pub is_stopping: AtomicBool,
     stages: Stages,
     backend: Arc<dyn Backend>,
     budget: Budget,
@@ -42,6 +44,7 @@ impl Runtime {
         Arc::new(Self {
             model,
             program: Mutex::new(backend.program(budget)),
+            is_stopping: AtomicBool::new(false),
             stages: Stages::default(),
             backend: backend.clone(),
             budget: budget.clone(),
@@ -261,6 +264,10 @@ impl Stager<'_> {
 }
 
 impl Device for Stager<'_> {
+    fn is_interrupted(&self) -> bool {
+        self.runtime.is_stopping.load(Ordering::Relaxed) || microtome_os::deadline::has_passed()
+    }
+
     fn prepare(&mut self, stage: &Instance) -> Result<StagePlan, Error> {
         let plan = lock(&self.runtime.program).prepare_stage(stage);
         self.has_failed = self.runtime.backend.failure().is_some();

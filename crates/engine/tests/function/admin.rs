@@ -101,6 +101,7 @@ fn a_file_that_is_unmapped_or_beyond_the_quota_is_not_copied() {
     ] {
         let load = LoadModel {
             label: String::new(),
+            path: String::new(),
             file: Payload { address, length },
             quantized_io: false,
         };

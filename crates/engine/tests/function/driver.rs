@@ -262,6 +262,7 @@ impl Driver {
         };
         let load = LoadModel {
             label: String::new(),
+            path: String::new(),
             file,
             quantized_io: false,
         };

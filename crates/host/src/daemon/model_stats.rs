@@ -83,6 +83,8 @@ pub(super) struct ModelStats {
     other: Option<Totals>,
     /// Each with the time when it was last seen in use.
     named: BTreeMap<String, (Totals, Instant)>,
+    /// The file that each name stands for, of those in `named` and `slots`.
+    paths: BTreeMap<String, String>,
     /// The name of each slot of the current worker, and what it last reported there.
     slots: Vec<(Option<String>, Counts)>,
 }
@@ -94,7 +96,7 @@ impl ModelStats {
         for (position, reading) in readings.into_iter().enumerate() {
             let is_new = position == self.slots.len();
             if is_new {
-                let name = reading.name.as_deref().map(label);
+                let name = (reading.name.as_deref()).map(|name| self.name_for(name, &reading.path));
                 self.slots.push((name, Counts::zero()));
             }
 
@@ -118,6 +120,21 @@ impl ModelStats {
     /// The next readings are those of a fresh worker.
     pub(super) fn forget_worker(&mut self) {
         self.slots.clear();
+        self.paths.retain(|name, _| self.named.contains_key(name));
+    }
+
+    /// The model's own name or, if that stands for another file, as much of its path as tells them apart.
+    fn name_for(&mut self, name: &str, path: &str) -> String {
+        let stem = path.strip_suffix(".onnx").unwrap_or(path);
+        let tails = stem
+            .rmatch_indices('/')
+            .map(|(slash, _)| &stem[slash + 1..]);
+        let longer = tails.filter(|tail| tail.len() > name.len());
+        let mut candidates = [name].into_iter().chain(longer).map(label);
+        let is_free = |candidate: &String| self.paths.get(candidate).is_none_or(|it| it == path);
+        let chosen = candidates.find(is_free).unwrap_or_else(|| label(name));
+        self.paths.entry(chosen.clone()).or_insert(path.to_owned());
+        chosen
     }
 
     fn totals_for(&mut self, name: Option<String>, now: Instant) -> &mut Totals {
@@ -174,6 +191,7 @@ mod tests {
     fn reading(name: &str, ops: u64) -> SlotReading {
         SlotReading {
             name: Some(name.to_owned()),
+            path: String::new(),
             tally: Tally {
                 ops,
                 ..Tally::default()
@@ -201,6 +219,26 @@ mod tests {
         assert_eq!((ops(&stats, "m0"), ops(&stats, "late")), (Some(2), Some(5)));
         assert_eq!(stats.models().len(), NAMED_SLOTS + 1);
         assert_eq!(stats.total().ops, 106);
+    }
+
+    #[test]
+    fn two_files_of_one_name_are_counted_apart_in_any_tenancy() {
+        let net = |folder: &str, ops| SlotReading {
+            path: format!("/srv/{folder}/net.onnx"),
+            ..reading("net", ops)
+        };
+        let mut stats = ModelStats::default();
+        for tenancy in [
+            vec![net("a", 1), net("b", 2)],
+            vec![net("b", 20), net("old/b", 4)],
+            vec![net("a", 10)],
+        ] {
+            stats.update(tenancy, Instant::now());
+            stats.forget_worker();
+        }
+
+        let counted = ["net", "b/net", "old/b/net"].map(|name| ops(&stats, name));
+        assert_eq!(counted, [Some(11), Some(22), Some(4)]);
     }
 
     #[test]

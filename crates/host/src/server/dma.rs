@@ -52,7 +52,8 @@ impl MappedFiles {
         let unused = Vec::from_iter(kept.extract_if(.., |memory| Arc::strong_count(memory) == 1));
         if !unused.is_empty() {
             // Or an offer of the same file could take it back from the thread.
-            let is_unused = |known: &Weak<_>| unused.iter().any(|it| Arc::as_ptr(it) == known.as_ptr());
+            let is_unused =
+                |known: &Weak<_>| unused.iter().any(|it| Arc::as_ptr(it) == known.as_ptr());
             self.files.retain(|_, known| !is_unused(known));
             self.releasing.retain(|thread| !thread.is_finished());
             let thread = microtome_os::thread::spawn("microtome-unmap", move || drop(unused));
@@ -104,7 +105,9 @@ impl MappedFiles {
 impl Drop for MappedFiles {
     /// A card's slice is clear only when its tenant's files are unlocked.
     fn drop(&mut self) {
-        self.releasing.drain(..).for_each(|thread| _ = thread.join());
+        self.releasing
+            .drain(..)
+            .for_each(|thread| _ = thread.join());
     }
 }
 

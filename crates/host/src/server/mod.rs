@@ -15,8 +15,8 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use microtome_abi::vfio_user::{
-    self, DeviceInfo, Header, IRQ_COUNT, MAX_MAPPINGS, MAX_TRANSFER_BYTES, Message, NO_TIMEOUT_KEY, REGION_COUNT,
-    Version, argsz, command,
+    self, DeviceInfo, Header, IRQ_COUNT, MAX_MAPPINGS, MAX_TRANSFER_BYTES, Message, NO_TIMEOUT_KEY,
+    REGION_COUNT, Version, argsz, command,
 };
 use microtome_engine::{Engine, Function};
 use microtome_pci::{Description, MsixTable, View, VirtualFunction};

@@ -5,6 +5,7 @@ mod interrupts;
 mod port;
 mod process;
 mod region;
+pub(crate) mod releases;
 mod staging;
 
 use std::sync::atomic::AtomicBool;

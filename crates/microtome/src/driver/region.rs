@@ -8,6 +8,7 @@ use microtome_abi::Iova;
 use microtome_os::{SharedMemory, Window};
 
 use super::Port;
+use super::releases::release;
 use crate::{Error, ErrorKind, Result};
 
 /// Pages that are mapped for DMA at their own address until dropped. New ones are zeroed.
@@ -93,11 +94,10 @@ impl Region {
 impl Drop for Region {
     fn drop(&mut self) {
         if self.port.check().is_ok() {
+            // The pages stay until then, so that no other region gets their address.
+            let (port, address, memory) = (self.port.clone(), self.address, self.memory.clone());
             // It fails only if the device has gone, and its mappings with it.
-            let _ = self
-                .port
-                .transport()
-                .unmap(self.address(), self.window().size());
+            release(move || _ = port.transport().unmap(address, memory.window().size()));
         }
     }
 }

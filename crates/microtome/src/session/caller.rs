@@ -3,6 +3,7 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use crate::driver::releases::Collector;
 use crate::{Error, ErrorKind, Result};
 
 /// How long a call waits before it asks its caller whether to go on.
@@ -13,6 +14,8 @@ pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub(super) struct Caller<'a> {
     keep_going: Option<&'a mut dyn FnMut() -> bool>,
     has_given_up: bool,
+    /// Present if it may give up.
+    releases: Option<Collector>,
 }
 
 impl<'a> Caller<'a> {
@@ -20,6 +23,7 @@ impl<'a> Caller<'a> {
         Self {
             keep_going: Some(keep_going),
             has_given_up: false,
+            releases: Some(Collector::new()),
         }
     }
 
@@ -43,15 +47,19 @@ impl<'a> Caller<'a> {
         &mut self,
         call: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        if !self.may_give_up() {
+        let Some(releases) = &self.releases else {
             return call();
-        }
+        };
         if self.has_given_up {
             return Err(abandoned());
         }
 
-        let (sender, answer) = mpsc::sync_channel(1);
-        in_background(move || drop(sender.send(call())))?;
+        // The call may need the room that the releases make.
+        let (releases, (sender, answer)) = (releases.take(), mpsc::sync_channel(1));
+        in_background(move || {
+            releases.into_iter().for_each(|release| release());
+            drop(sender.send(call()));
+        })?;
         loop {
             match answer.recv_timeout(POLL_INTERVAL) {
                 Ok(result) => return result,
@@ -61,6 +69,24 @@ impl<'a> Caller<'a> {
                     return Err(Error::new(ErrorKind::Internal, message));
                 }
             }
+        }
+    }
+}
+
+impl Drop for Caller<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let releases = self.releases.as_ref().map(Collector::take);
+        if let Some(releases) = releases.filter(|it| !it.is_empty()) {
+            let release = move || releases.into_iter().for_each(|release| release());
+            // An error is the caller's giving up, or leaves the things to go with their device.
+            let _ = match self.has_given_up {
+                true => in_background(release),
+                false => self.wait_for(move || {
+                    release();
+                    Ok(())
+                }),
+            };
         }
     }
 }

@@ -262,12 +262,12 @@ impl Session {
                 if let Err(error) = op.result()
                     && !matches!(error, OpError::OverCapacity { .. })
                 {
-                    return Err(self.model.explain(error));
+                    return Ok(Err(error));
                 }
                 let shapes = (0..ports.len()).map(|index| op.output_shape(index, 0));
                 let shapes = shapes.collect::<Result<Vec<_>>>()?;
                 if op.result().is_err() {
-                    return Ok(ControlFlow::Continue(shapes));
+                    return Ok(Ok(ControlFlow::Continue(shapes)));
                 }
                 let tensor = |(index, shape): (usize, _)| {
                     let mut tensor = Tensor::zeroed(plan.outputs()[index].element_type, shape)?;
@@ -276,12 +276,16 @@ impl Session {
                     Ok(tensor)
                 };
                 let tensors = (0..ports.len()).zip(shapes).map(tensor);
-                tensors.collect::<Result<_>>().map(ControlFlow::Break)
+                Ok(Ok(ControlFlow::Break(tensors.collect::<Result<_>>()?)))
             };
             match self.queues.run((&plan, 1), caller, write, read)? {
-                ControlFlow::Break(outputs) => return Ok(outputs),
-                ControlFlow::Continue(shapes) => {
+                Ok(ControlFlow::Break(outputs)) => return Ok(outputs),
+                Ok(ControlFlow::Continue(shapes)) => {
                     plan = self.planner.make_room(&plan, &shapes, caller)?
+                }
+                Err(error) => {
+                    let model = self.model.clone();
+                    return caller.wait_for(move || Err(model.explain(error)));
                 }
             }
         }

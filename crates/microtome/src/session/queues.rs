@@ -5,11 +5,12 @@ use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use microtome_os::clock;
+use microtome_os::{clock, deadline};
 
 use super::caller::{Caller, POLL_INTERVAL, in_background};
 use crate::plan::Side;
-use crate::{Buffer, Buffers, Config, Device, Op, Plan, QueuePair, Result, lock};
+use crate::transport::InlineStep;
+use crate::{Buffer, Buffers, Config, Device, Op, OpError, Plan, QueuePair, Result, lock};
 
 const MAX_MODELS: usize = 1024;
 
@@ -189,20 +190,57 @@ impl Channel {
     /// so an inline op is left to another thread unless its plan is known to be quick.
     #[inline]
     fn finish(&mut self, (plan, rows): (&Plan, usize), caller: &mut Caller<'_>) -> Result<Op> {
-        let Some(step) = self.queue.inline_step().filter(|_| caller.may_give_up()) else {
+        let Some(step) = self.queue.inline_step() else {
             return self.receive(caller);
         };
+        if plan.has_lengths() {
+            return self.finish_staged(step.clone(), plan, caller);
+        }
+        if !caller.may_give_up() {
+            return self.receive(caller);
+        }
 
         let (row_ticks, rows, start) = (&plan.0.row_ticks, rows as u64, clock::now());
         if row_ticks.load(Relaxed).saturating_mul(rows) > LONG_OP_TICKS {
-            let step = step.clone();
-            caller.wait_for(move || {
-                while step() {}
-                Ok(())
-            })?;
+            compute_elsewhere(step.clone(), caller)?;
         }
         let op = self.receive(caller)?;
         row_ticks.store(clock::now().saturating_sub(start) / rows, Relaxed);
+        Ok(op)
+    }
+
+    /// The same where data decides the time, so that one run says little of the next. An op that turns
+    /// out to be long is broken off, and runs again on another thread, as its plan's later ops do.
+    fn finish_staged(
+        &mut self,
+        step: InlineStep,
+        plan: &Plan,
+        caller: &mut Caller<'_>,
+    ) -> Result<Op> {
+        const KNOWN_LONG: u64 = u64::MAX - 1;
+
+        let (row_ticks, start) = (&plan.0.row_ticks, clock::now());
+        let earlier = row_ticks.load(Relaxed);
+        let mut op = match caller.may_give_up() {
+            true if earlier <= LONG_OP_TICKS => {
+                deadline::with(start + LONG_OP_TICKS, || while step() {});
+                self.receive(caller)?
+            }
+            true => compute_elsewhere(step.clone(), caller).and_then(|()| self.receive(caller))?,
+            false => self.receive(caller)?,
+        };
+        // The first run compiles its stages, and later ones need not.
+        if earlier == u64::MAX {
+            row_ticks.store(0, Relaxed);
+        }
+
+        // On a GPU, it may be the deadline of another caller, whose thread took the op.
+        while op.result() == Err(OpError::NotProcessed) {
+            row_ticks.store(KNOWN_LONG, Relaxed);
+            self.send(op)?;
+            compute_elsewhere(step.clone(), caller)?;
+            op = self.receive(caller)?;
+        }
         Ok(op)
     }
 
@@ -226,6 +264,13 @@ impl Channel {
         self.inputs = replace(op.inputs_mut(), no_buffers());
         self.outputs = replace(op.outputs_mut(), no_buffers());
     }
+}
+
+fn compute_elsewhere(step: InlineStep, caller: &mut Caller<'_>) -> Result<()> {
+    caller.wait_for(move || {
+        while step() {}
+        Ok(())
+    })
 }
 
 fn no_buffers() -> Buffers {

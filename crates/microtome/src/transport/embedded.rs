@@ -172,7 +172,7 @@ impl Transport for Embedded {
     fn unmap(&self, address: Iova, length: usize) -> Result<()> {
         self.0
             .unmap(address, length)
-            .map_err(Error::io("unmap a buffer"))
+            .map_err(|error| Error::invalid(format!("cannot unmap a buffer: {error}")))
     }
 
     fn route_interrupt(&self, _: QueueId, _: BorrowedFd<'_>) -> Result<()> {

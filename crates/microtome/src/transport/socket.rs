@@ -12,8 +12,8 @@ use std::thread::JoinHandle;
 use microtome_abi::doorbell::PAGE_BYTES;
 use microtome_abi::registers::{DOORBELLS, Register};
 use microtome_abi::vfio_user::{
-    self, BAR0_REGION, DmaMap, DmaUnmap, Header, MSIX_IRQ, Message, NO_TIMEOUT_KEY, RegionAccess, RegionInfo,
-    SetIrqs, SparseMmap, Version, argsz, command,
+    self, BAR0_REGION, DmaMap, DmaUnmap, Header, MSIX_IRQ, Message, NO_TIMEOUT_KEY, RegionAccess,
+    RegionInfo, SetIrqs, SparseMmap, Version, argsz, command,
 };
 use microtome_abi::{Iova, QueueId};
 use microtome_os::{SharedMemory, paths, socket};

@@ -81,5 +81,9 @@ fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
 
 fn cannot_read(path: &Path, error: &io::Error) -> Error {
     let path = quoted(path.as_os_str().as_encoded_bytes());
-    Error::new(ErrorKind::Io, format!("cannot read {path}: {error}"))
+    let kind = match error.kind() {
+        io::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
+        _ => ErrorKind::Io,
+    };
+    Error::new(kind, format!("cannot read {path}: {error}"))
 }

@@ -172,7 +172,7 @@ impl Transport for Vfio {
         let mapped = self
             .shared
             .with_function(|function| function.container.map(address, memory))?;
-        mapped.map_err(|error| map_error(&error, address, memory.window().size()))
+        mapped.map_err(|error| map_error(error, address, memory.window().size()))
     }
 
     fn unmap(&self, address: Iova, length: usize) -> Result<()> {
@@ -213,7 +213,7 @@ impl Drop for Vfio {
     }
 }
 
-fn map_error(error: &io::Error, address: Iova, length: usize) -> Error {
+fn map_error(error: io::Error, address: Iova, length: usize) -> Error {
     let locked_limit = rustix::process::getrlimit(Resource::Memlock).current;
     match (error.raw_os_error(), locked_limit) {
         (Some(libc::ENOMEM), Some(limit)) => {
