@@ -3,6 +3,7 @@
 import re
 import subprocess
 
+import pytest
 from program import ROOT
 
 
@@ -13,8 +14,9 @@ def test_the_stubs_describe_the_native_module(python):
     assert process.returncode == 0, printed
 
 
-def test_the_manuals_examples_run(python, tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["python.md", "state.md"])
+def test_the_manuals_examples_run(python, tmp_path, page):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
 
     printed = python.run("".join(examples)).splitlines()

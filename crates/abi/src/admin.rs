@@ -13,7 +13,7 @@ pub struct Request {
     /// Absent when the driver is newer than the device and sent a command that it lacks.
     #[prost(
         oneof = "Command",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 40"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 30, 31, 32, 40"
     )]
     pub command: Option<Command>,
 }
@@ -90,7 +90,8 @@ pub enum Command {
     /// Answered by [`Reply::Kernels`].
     #[prost(message, tag = "23")]
     ListKernels(ListKernels),
-    /// Copies a piece of what the next [`Self::LoadModel`] or [`Self::UpdateParameters`] takes.
+    /// Copies a piece of what the next [`Self::LoadModel`], [`Self::UpdateParameters`] or
+    /// [`Self::WriteTensor`] takes.
     #[prost(message, tag = "24")]
     Stage(Stage),
     /// Completes the running and waiting ops of the queue pair with this number as not processed.
@@ -102,6 +103,15 @@ pub enum Command {
     /// Fails if the first axes of this model's inputs are shown to be no batch.
     #[prost(uint32, tag = "27")]
     CheckBatch(u32),
+    /// Makes a tensor in device memory.
+    #[prost(message, tag = "30")]
+    WriteTensor(WriteTensor),
+    /// Copies some of a tensor's bytes to tenant memory.
+    #[prost(message, tag = "31")]
+    ReadTensor(ReadTensor),
+    /// Drops tensors. An id that names none is passed over, since its op may have failed.
+    #[prost(message, tag = "32")]
+    ReleaseTensors(ReleaseTensors),
     /// Answered by [`Reply::Metrics`].
     #[prost(message, tag = "40")]
     Metrics(crate::metrics::Request),
@@ -229,6 +239,55 @@ pub struct PreparePlan {
     /// The positions of the outputs that nobody will read. The plan may make them empty.
     #[prost(uint32, repeated, tag = "5")]
     pub skipped_outputs: Vec<u32>,
+    /// The positions of the inputs that lie in device memory. An op holds their ids in their place.
+    #[prost(uint32, repeated, tag = "8")]
+    pub resident_inputs: Vec<u32>,
+    /// The positions of the outputs that stay in device memory, and take no room in an op's output.
+    /// If there are any, the plan has one more input: an unused id for each, in order of position.
+    #[prost(uint32, repeated, tag = "9")]
+    pub resident_outputs: Vec<u32>,
+}
+
+/// The size of a tensor's id in an op.
+pub const TENSOR_ID_BYTES: usize = size_of::<u64>();
+
+/// See [`Command::WriteTensor`].
+#[derive(Clone, PartialEq, Message)]
+pub struct WriteTensor {
+    /// Any number that names no tensor yet.
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    /// As ONNX's `TensorProto.DataType` numbers it.
+    #[prost(int32, tag = "2")]
+    pub element_type: i32,
+    /// Its shape.
+    #[prost(message, required, tag = "3")]
+    pub shape: Shape,
+    /// Its elements in row-major order, or all of them that were not staged.
+    #[prost(message, required, tag = "4")]
+    pub elements: Payload,
+}
+
+/// See [`Command::ReadTensor`].
+#[derive(Clone, PartialEq, Message)]
+pub struct ReadTensor {
+    /// The tensor's id.
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    /// How many bytes to skip, in row-major order.
+    #[prost(uint64, tag = "2")]
+    pub offset: u64,
+    /// The memory to fill.
+    #[prost(message, required, tag = "3")]
+    pub target: Payload,
+}
+
+/// See [`Command::ReleaseTensors`].
+#[derive(Clone, PartialEq, Message)]
+pub struct ReleaseTensors {
+    /// Their ids.
+    #[prost(uint64, repeated, tag = "1")]
+    pub ids: Vec<u64>,
 }
 
 /// The `int64` numbers that a plan's output of lengths has for each other output: its rank, and then

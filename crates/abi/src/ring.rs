@@ -320,7 +320,8 @@ impl Status {
     /// Data gave output `detail` `value` elements, which is beyond its capacity.
     /// On a queue pair the lengths are written.
     pub const OVER_CAPACITY: Self = Self(15);
-    /// A model that runs in stages has failed. `ExplainFailure` takes `value`, and says why.
+    /// An op that runs in stages or names resident tensors has failed. `ExplainFailure` takes
+    /// `value`, and says why.
     /// On a list, `detail` is the model's id.
     pub const STAGE_FAILED: Self = Self(16);
 }

@@ -20,6 +20,7 @@ mod memory;
 mod metrics;
 pub mod probe;
 mod quiescence;
+mod resident;
 pub mod screen;
 mod team;
 

@@ -192,6 +192,7 @@ pub enum OpError {
         needed: u64,
     },
     /// A model whose data decides lengths or branches could not go on, as when a loop never ends.
+    /// Or a resident tensor does not fit its input, or the quota.
     /// [`Model::explain`](crate::Model::explain) says why.
     #[error("the model could not go on with the op's data")]
     StageFailed {

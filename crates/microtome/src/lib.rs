@@ -62,6 +62,7 @@
 mod buffer;
 mod closing_file;
 mod device;
+mod device_tensor;
 mod driver;
 mod error;
 mod graphs;
@@ -90,6 +91,7 @@ mod vocabulary;
 
 pub use buffer::Buffer;
 pub use device::{Config, Device};
+pub use device_tensor::{DeviceTensor, Location, Value};
 pub use error::{Error, ErrorKind, OpError, Result};
 pub use graphs::{Command, CommandList, Detail, Event, EventKind, Executable, Graph, Memory};
 pub use info::{DeviceInfo, Dimension, ModelInfo, Quantization, TensorInfo};

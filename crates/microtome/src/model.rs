@@ -1,14 +1,16 @@
 //! A model on a device.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use microtome_abi::admin::{
-    Command, ExplainFailure, LoadModel, PreparePlan, Reply, Shape, UpdateParameters,
+    Command, ExplainFailure, LoadModel, PreparePlan, Reply, Shape, TENSOR_ID_BYTES,
+    UpdateParameters,
 };
 
 use crate::driver::{Driver, unexpected_reply};
-use crate::plan::{PlanInner, Side};
+use crate::plan::{PlanInner, PortUse, Side};
 use crate::stats::XstatSource;
 use crate::{ElementType, Error, ModelInfo, ModelSource, OpError, Plan, Result, TensorInfo, Xstat};
 
@@ -88,14 +90,37 @@ impl Model {
         shapes: &[impl AsRef<[usize]>],
         capacities: &[usize],
     ) -> Result<Plan> {
-        self.prepare_plan(shapes, capacities, &[], Padding::Zeros)
+        self.prepare_plan(shapes, capacities, &PortUse::default(), Padding::Zeros)
+    }
+
+    /// As [`Self::prepare_with_capacities`], for ops of one row in which the `inputs` and `outputs`
+    /// at these positions are [`DeviceTensor`](crate::DeviceTensor)s. See [`Op::bind`](crate::Op::bind).
+    ///
+    /// If any output is, the plan has one more input, which holds their ids.
+    pub fn prepare_resident(
+        &self,
+        shapes: &[impl AsRef<[usize]>],
+        capacities: &[usize],
+        inputs: &[usize],
+        outputs: &[usize],
+    ) -> Result<Plan> {
+        let positions = |positions: &[usize]| {
+            let narrow = |&position| u32::try_from(position).unwrap_or(u32::MAX);
+            Vec::from_iter(BTreeSet::from_iter(positions.iter().map(narrow)))
+        };
+        let ports = PortUse {
+            skipped_outputs: Vec::new(),
+            resident_inputs: positions(inputs),
+            resident_outputs: positions(outputs),
+        };
+        self.prepare_plan(shapes, capacities, &ports, Padding::Zeros)
     }
 
     pub(crate) fn prepare_plan(
         &self,
         shapes: &[impl AsRef<[usize]>],
         capacities: &[usize],
-        skipped_outputs: &[u32],
+        ports: &PortUse,
         padding: Padding,
     ) -> Result<Plan> {
         let inputs = shapes
@@ -110,18 +135,29 @@ impl Model {
                 inputs,
                 capacities: capacities.iter().map(|&it| it as u64).collect(),
                 is_unpadded: padding == Padding::None,
-                skipped_outputs: skipped_outputs.to_vec(),
+                skipped_outputs: ports.skipped_outputs.clone(),
+                resident_inputs: ports.resident_inputs.clone(),
+                resident_outputs: ports.resident_outputs.clone(),
             }))?
         else {
             return Err(unexpected_reply());
         };
 
         let input_shapes = shapes.iter().map(|shape| shape.as_ref().to_vec());
+        let output_ids =
+            (!ports.resident_outputs.is_empty()).then(|| vec![ports.resident_outputs.len()]);
+        let input_ports = self
+            .info
+            .inputs
+            .iter()
+            .map(port)
+            .chain([("output ids", ElementType::I64)]);
         Ok(Plan(Arc::new(PlanInner {
             model: self.loaded.clone(),
             process: self.loaded.driver.port.process,
             id: plan.id,
-            inputs: Side::new("input", self.info.inputs.iter().map(port), input_shapes),
+            inputs: Side::new("input", input_ports, input_shapes.chain(output_ids))
+                .with_resident(&ports.resident_inputs, TENSOR_ID_BYTES),
             outputs: Side::new(
                 "output",
                 self.info
@@ -130,10 +166,11 @@ impl Model {
                     .map(port)
                     .chain([(&*self.lengths_name(), ElementType::I64)]),
                 plan.outputs.iter().map(Shape::to_vec),
-            ),
+            )
+            .with_resident(&ports.resident_outputs, 0),
             rows_stack: plan.rows_stack,
             has_lengths: plan.has_lengths,
-            skipped_outputs: skipped_outputs.to_vec(),
+            ports: ports.clone(),
             row_ticks: u64::MAX.into(),
         })))
     }

@@ -9,9 +9,11 @@ use microtome_abi::admin::LENGTHS_PER_OUTPUT;
 use microtome_abi::to_usize;
 use zerocopy::FromBytes;
 
+use crate::driver::TensorId;
+use crate::model::explain;
 use crate::plan::Side;
-use crate::tensor::check_type;
-use crate::{Buffers, Element, Error, OpError, Plan, Result};
+use crate::tensor::{byte_length, check_type};
+use crate::{Buffers, DeviceTensor, Element, Error, OpError, Plan, Result};
 
 /// Some rows for a [`Plan`], the buffers of their inputs and outputs, and a `T` of the caller's.
 ///
@@ -31,6 +33,8 @@ pub(crate) struct OpInner<T> {
     pub outputs: Buffers,
     /// While the op is queued, an error here is the driver's own refusal of it.
     pub result: Result<(), OpError>,
+    /// The ids that it holds, of its resident inputs and then its resident outputs.
+    pub tensors: Vec<Arc<TensorId>>,
     pub user_data: T,
 }
 
@@ -48,6 +52,7 @@ impl<T> OpInner<T> {
             inputs,
             outputs,
             result: Err(OpError::NotProcessed),
+            tensors: Vec::new(),
             user_data,
         })
     }
@@ -206,6 +211,61 @@ impl<T> Op<T> {
             .collect())
     }
 
+    /// Names the resident inputs of a plan from [`Model::prepare_resident`](crate::Model::prepare_resident),
+    /// in order, and readies new tensors for its resident outputs. Call it before each trip.
+    pub fn bind<'a>(&mut self, inputs: impl IntoIterator<Item = &'a DeviceTensor>) -> Result<()> {
+        let (plan, rows, inputs) = (self.plan().clone(), self.rows(), Vec::from_iter(inputs));
+        let (ports, driver) = (&plan.0.ports, &plan.0.model.driver);
+        let (given, needed) = (inputs.len(), ports.resident_inputs.len());
+        if given != needed || rows != 1 {
+            return Err(Error::invalid(format!(
+                "{given} tensors were given for {rows} rows, and the plan takes {needed} for one row"
+            )));
+        }
+
+        // Whatever fails below, the outputs of an earlier trip are no longer this op's.
+        self.inner_mut().result = Err(OpError::NotProcessed);
+        let mut tensors = Vec::new();
+        for (&position, input) in ports.resident_inputs.iter().zip(inputs) {
+            let id = input.id_on(driver)?.to_le_bytes();
+            self.input_bytes_mut(position as usize)?
+                .copy_from_slice(&id);
+            tensors.push(input.id.clone());
+        }
+        for (index, &position) in ports.resident_outputs.iter().enumerate() {
+            let row = &plan.outputs()[position as usize];
+            let id =
+                driver.new_tensor_id(byte_length(row.element_type, &row.shape).unwrap_or(0))?;
+            let (places, _) = self
+                .input_bytes_mut(plan.inputs().len() - 1)?
+                .as_chunks_mut();
+            places[index] = id.id.to_le_bytes();
+            tensors.push(Arc::new(id));
+        }
+        self.inner_mut().tensors = tensors;
+        Ok(())
+    }
+
+    /// One resident output, or the op's error.
+    pub fn output_tensor(&self, index: usize) -> Result<DeviceTensor> {
+        let (plan, ports) = (self.plan(), &self.plan().0.ports);
+        self.result()
+            .map_err(|error| explain(&plan.0.model.driver, plan.0.model.id, error))?;
+        let place = (ports.resident_outputs.iter()).position(|&own| own as usize == index);
+        let id = place.and_then(|place| {
+            self.inner()
+                .tensors
+                .get(ports.resident_inputs.len() + place)
+        });
+        let id =
+            id.ok_or_else(|| Error::invalid(format!("output {index} is not bound to the device")))?;
+        Ok(DeviceTensor {
+            id: id.clone(),
+            element_type: plan.outputs()[index].element_type,
+            shape: self.output_shape(index, 0)?,
+        })
+    }
+
     /// The buffers of its inputs, to be filled segment by segment or replaced.
     pub fn inputs_mut(&mut self) -> &mut Buffers {
         &mut self.inner_mut().inputs
@@ -288,7 +348,8 @@ fn misaligned(side: &Side, index: usize) -> Error {
 impl<T> Drop for Op<T> {
     #[inline]
     fn drop(&mut self) {
-        if let (Some(inner), Some(home)) = (self.inner.take(), &self.home) {
+        if let (Some(mut inner), Some(home)) = (self.inner.take(), &self.home) {
+            inner.tensors.clear();
             // The pool has room for every op that it made.
             let _ = home.push(inner);
         }

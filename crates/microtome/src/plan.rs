@@ -9,7 +9,7 @@ use microtome_abi::admin::{Command, ReleasePlan};
 use crate::driver::Process;
 use crate::driver::releases::release;
 use crate::model::Loaded;
-use crate::{ElementType, Result};
+use crate::{ElementType, Location, Result};
 
 /// A [`Model`](crate::Model) prepared for the shapes of one row, which is one whole run of the model.
 ///
@@ -27,11 +27,28 @@ pub(crate) struct PlanInner {
     pub outputs: Side,
     pub rows_stack: bool,
     pub has_lengths: bool,
-    /// The positions of the outputs that it need not compute.
-    pub skipped_outputs: Vec<u32>,
+    pub ports: PortUse,
     /// Clock ticks that a row took when a session last ran it inline, or `u64::MAX` before that.
     /// Where data decides the time, it says only whether some row has been long.
     pub row_ticks: AtomicU64,
+}
+
+/// The inputs and outputs that do not simply lie in an op's buffers, by position.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct PortUse {
+    /// Those that the plan need not compute.
+    pub skipped_outputs: Vec<u32>,
+    pub resident_inputs: Vec<u32>,
+    pub resident_outputs: Vec<u32>,
+}
+
+impl PortUse {
+    pub(crate) fn skipping(outputs: &[u32]) -> Self {
+        Self {
+            skipped_outputs: outputs.to_vec(),
+            ..Self::default()
+        }
+    }
 }
 
 /// A plan's inputs, or its outputs.
@@ -53,8 +70,10 @@ pub struct RowTensor {
     pub element_type: ElementType,
     /// Its shape in one row.
     pub shape: Vec<usize>,
-    /// Its size in one row.
+    /// What it takes of an op's buffers in one row: its size, unless it lies on the device.
     pub bytes: usize,
+    /// Whether it lies in an op's buffers, or is a [`DeviceTensor`](crate::DeviceTensor).
+    pub location: Location,
     /// Bytes in one row of the tensors before it.
     pub(crate) offset: usize,
 }
@@ -78,6 +97,7 @@ impl Side {
                 element_type,
                 shape,
                 bytes,
+                location: Location::Host,
                 offset,
             }
         };
@@ -87,6 +107,20 @@ impl Side {
             tensors,
             bytes: total,
         }
+    }
+
+    /// Moves the tensors at `positions` to the device. Each then takes `bytes` of an op's buffers.
+    pub(crate) fn with_resident(mut self, positions: &[u32], bytes: usize) -> Self {
+        for &position in positions {
+            let tensor = &mut self.tensors[position as usize];
+            (tensor.location, tensor.bytes) = (Location::Device, bytes);
+        }
+        self.bytes = 0;
+        for tensor in &mut self.tensors {
+            tensor.offset = self.bytes;
+            self.bytes = self.bytes.saturating_add(tensor.bytes);
+        }
+        self
     }
 }
 

@@ -161,7 +161,7 @@ impl Tensor {
     }
 }
 
-fn byte_length(element_type: ElementType, shape: &[usize]) -> Option<usize> {
+pub(crate) fn byte_length(element_type: ElementType, shape: &[usize]) -> Option<usize> {
     shape
         .iter()
         .try_fold(element_type.size(), |bytes, &size| bytes.checked_mul(size))

@@ -74,6 +74,23 @@ pub fn from_bytes<'py>(
     shape: &[usize],
     bytes: &[u8],
 ) -> PyResult<Bound<'py, PyAny>> {
+    filled(dtype, shape, |target| {
+        if target.len() != bytes.len() {
+            let message = format!("{} bytes are no {dtype} array of {shape:?}", bytes.len());
+            return Err(PyValueError::new_err(message));
+        }
+        target.copy_from_slice(bytes);
+        Ok(())
+    })
+}
+
+/// A new array of numbers, all of whose bytes `fill` writes.
+#[inline]
+pub fn filled<'py>(
+    dtype: &Bound<'py, PyArrayDescr>,
+    shape: &[usize],
+    fill: impl FnOnce(&mut [u8]) -> PyResult<()>,
+) -> PyResult<Bound<'py, PyAny>> {
     let py = dtype.py();
     let rank = c_int::try_from(shape.len())?;
 
@@ -94,12 +111,12 @@ pub fn from_bytes<'py>(
         Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked::<PyUntypedArray>()
     };
 
-    if dtype.has_object() || array.len() * dtype.itemsize() != bytes.len() {
-        let message = format!("{} bytes are no {dtype} array of {shape:?}", bytes.len());
-        return Err(PyValueError::new_err(message));
+    if dtype.has_object() {
+        return Err(PyValueError::new_err("bytes make no array of objects"));
     }
+    let length = array.len() * dtype.itemsize();
     // SAFETY: the array is new, contiguous, of plain numbers and just as large.
-    unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), data(&array), bytes.len()) };
+    fill(unsafe { std::slice::from_raw_parts_mut(data(&array), length) })?;
     Ok(array.into_any())
 }
 

@@ -7,6 +7,7 @@
 mod arrays;
 mod description;
 mod device;
+mod device_tensor;
 mod errors;
 mod graph;
 mod list;
@@ -29,6 +30,7 @@ mod native {
     #[pymodule_export]
     use crate::{
         device::{Device, Model, Plan},
+        device_tensor::DeviceTensor,
         graph::{Event, Executable, Graph},
         list::CommandList,
         memory::Memory,

@@ -21,7 +21,7 @@ pub struct Port {
     /// Present if it is a map.
     key_type: Option<&'static str>,
     key: Py<PyString>,
-    dtype: Py<PyArrayDescr>,
+    pub dtype: Py<PyArrayDescr>,
 }
 
 impl Ports {

@@ -2,11 +2,15 @@
 
 use std::time::Instant;
 
-use microtome::{Device, Dimension, Tensor, TensorInfo};
+use microtome::{Device, Dimension, ElementType, Location, Tensor, TensorInfo, Value};
+use numpy::{PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 
+use crate::arrays::{Dense, helpers};
+use crate::device_tensor::DeviceTensor;
 use crate::errors::{Error, InvalidArgument, OrRaise};
 use crate::ports::{self, Ports};
 use crate::source::Source;
@@ -18,6 +22,8 @@ use crate::waiting::{Handle, PATIENCE, interruptibly};
 pub struct Session {
     session: Handle<microtome::Session>,
     ports: Ports,
+    /// Whether its device is in this process.
+    pub is_embedded: bool,
 }
 
 #[pymethods]
@@ -28,16 +34,14 @@ impl Session {
         let session = interruptibly(placement.py(), move || {
             microtome::Session::with_queue_pairs(Device::open(&options)?, &model, queue_pairs)
         })?;
-        Self::new(placement.py(), session)
+        Self::new(placement.py(), session, !placement.contains("vf")?)
     }
 
     /// Another model on the same device.
     fn load(&self, py: Python<'_>, source: &Source) -> PyResult<Self> {
         let model = source.model.clone();
-        Self::new(
-            py,
-            self.session.call(py, move |session| session.load(&model))?,
-        )
+        let session = self.session.call(py, move |session| session.load(&model))?;
+        Self::new(py, session, self.is_embedded)
     }
 
     fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
@@ -63,7 +67,10 @@ impl Session {
             Ok(tensor)
         })?;
 
-        let outputs = self.compute(py, &wanted, &inputs, run_options.as_ref())?;
+        let outputs = compute(py, run_options.as_ref(), |keep_going| match &wanted[..] {
+            [] => self.session.run_while(&inputs, keep_going),
+            wanted => self.session.run_for(wanted, &inputs, keep_going),
+        })?;
 
         let list = PyList::empty(py);
         let all = 0..if wanted.is_empty() { outputs.len() } else { 0 };
@@ -71,6 +78,65 @@ impl Session {
             list.append(self.ports.outputs[index].give_tensor(py, tensor)?)?;
         }
         Ok(list)
+    }
+
+    /// As `run`, with a `DeviceTensor` for any input, and for each output that `stays` on the device.
+    #[pyo3(signature = (output_names, stays, feed, run_options, /))]
+    fn run_values<'py>(
+        this: &Bound<'py, Self>,
+        output_names: &Bound<'py, PyAny>,
+        stays: Vec<bool>,
+        feed: &Bound<'py, PyAny>,
+        run_options: Option<Py<PyAny>>,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let (py, own) = (this.py(), this.get());
+        let location = |stays| {
+            if stays {
+                Location::Device
+            } else {
+                Location::Host
+            }
+        };
+        let wanted = own.find_outputs(output_names)?.into_iter();
+        let wanted = Vec::from_iter(wanted.zip(stays.into_iter().map(location)));
+        let inputs = own
+            .ports
+            .select(feed, |port, value| match value.cast::<DeviceTensor>() {
+                Ok(resident) => Ok(Value::Device(resident.get().tensor.clone())),
+                Err(_) => port.take_tensor(&value).map(Value::Host),
+            })?;
+
+        let outputs = compute(py, run_options.as_ref(), |keep_going| {
+            own.session.run_values_for(&wanted, &inputs, keep_going)
+        })?;
+
+        let give = |((index, _), value): ((usize, _), _)| match (&own.ports.outputs[index], value) {
+            (port, Value::Host(tensor)) => port.give_tensor(py, &tensor),
+            (port, Value::Device(tensor)) => DeviceTensor {
+                tensor,
+                dtype: port.dtype.clone_ref(py),
+                session: this.clone().unbind(),
+            }
+            .into_bound_py_any(py),
+        };
+        wanted.into_iter().zip(outputs).map(give).collect()
+    }
+
+    /// A copy of an array of numbers on the device.
+    fn upload(this: &Bound<'_, Self>, array: &Bound<'_, PyUntypedArray>) -> PyResult<DeviceTensor> {
+        let (py, dtype) = (this.py(), array.dtype());
+        let number = helpers(py)?.call_method1("onnx_number", (&dtype,))?;
+        let element_type = ElementType::from_onnx(number.extract()?)
+            .ok_or_else(|| InvalidArgument::new_err(format!("{dtype} cannot lie on a device")))?;
+        let array = Dense::convert(array, &dtype, || "the value".to_owned())?;
+        let shape = array.shape();
+        let tensor = array.with_bytes(|bytes| Tensor::from_bytes(element_type, shape, bytes));
+        let (tensor, session) = (tensor.or_raise()?, &this.get().session);
+        Ok(DeviceTensor {
+            tensor: session.call(py, move |session| session.device().upload(&tensor))?,
+            dtype: dtype.unbind(),
+            session: this.clone().unbind(),
+        })
     }
 
     fn device_info<'py>(&self, py: Python<'py>) -> PyResult<Record<'py>> {
@@ -85,10 +151,18 @@ impl Session {
 }
 
 impl Session {
-    fn new(py: Python<'_>, session: microtome::Session) -> PyResult<Self> {
+    fn new(py: Python<'_>, session: microtome::Session, is_embedded: bool) -> PyResult<Self> {
         let session = Handle::new(session);
         let ports = Ports::new(py, session.info(), session.vocabulary())?;
-        Ok(Self { session, ports })
+        Ok(Self {
+            session,
+            ports,
+            is_embedded,
+        })
+    }
+
+    pub fn device(&self) -> &Device {
+        self.session.device()
     }
 
     fn find_outputs(&self, names: &Bound<'_, PyAny>) -> PyResult<Vec<usize>> {
@@ -99,34 +173,28 @@ impl Session {
         let find = |name: PyResult<Bound<'_, PyAny>>| self.ports.find_output(name?.extract()?);
         names.try_iter()?.map(find).collect()
     }
+}
 
-    /// Runs without the GIL, but takes it now and then to see whether to go on.
-    #[inline]
-    fn compute(
-        &self,
-        py: Python<'_>,
-        wanted: &[usize],
-        inputs: &[Tensor],
-        run_options: Option<&Py<PyAny>>,
-    ) -> PyResult<Vec<Tensor>> {
-        check_terminate(py, run_options)?;
+/// Calls `run` without the GIL, with a function that takes it now and then to see whether to go on.
+#[inline]
+fn compute<T: Send>(
+    py: Python<'_>,
+    run_options: Option<&Py<PyAny>>,
+    run: impl FnOnce(&mut dyn FnMut() -> bool) -> microtome::Result<T> + Send,
+) -> PyResult<T> {
+    check_terminate(py, run_options)?;
 
-        let (mut last_look, mut reason) = (None::<Instant>, Ok(()));
-        let keep_going = || {
-            if last_look.is_none_or(|time| time.elapsed() >= PATIENCE) {
-                let look =
-                    |py: Python<'_>| py.check_signals().and(check_terminate(py, run_options));
-                reason = Python::try_attach(look).unwrap_or(Ok(()));
-                last_look = Some(Instant::now());
-            }
-            reason.is_ok()
-        };
-        let outputs = py.detach(|| match wanted {
-            [] => self.session.run_while(inputs, keep_going),
-            _ => self.session.run_for(wanted, inputs, keep_going),
-        });
-        reason.and_then(|()| outputs.or_raise())
-    }
+    let (mut last_look, mut reason) = (None::<Instant>, Ok(()));
+    let mut keep_going = || {
+        if last_look.is_none_or(|time| time.elapsed() >= PATIENCE) {
+            let look = |py: Python<'_>| py.check_signals().and(check_terminate(py, run_options));
+            reason = Python::try_attach(look).unwrap_or(Ok(()));
+            last_look = Some(Instant::now());
+        }
+        reason.is_ok()
+    };
+    let outputs = py.detach(|| run(&mut keep_going));
+    reason.and_then(|()| outputs.or_raise())
 }
 
 /// ONNX Runtime holds an input to a fixed first axis, where the library may take it for a batch.

@@ -230,6 +230,8 @@ fn tenant_seeds() -> Vec<Script> {
                 capacities: vec![4, 4, 0],
                 is_unpadded: true,
                 skipped_outputs: vec![1],
+                resident_inputs: vec![0],
+                resident_outputs: vec![0, 2],
             }),
             ListKernels(fields::ListKernels {
                 model,
@@ -245,6 +247,20 @@ fn tenant_seeds() -> Vec<Script> {
             configure(),
             load(),
             ExplainFailure(fields::ExplainFailure { model, number: 0 }),
+        ],
+        vec![
+            WriteTensor(fields::WriteTensor {
+                id: 1,
+                element_type: 1,
+                shape: Shape::from(&[2, 4][..]),
+                elements: payload(0, 32),
+            }),
+            ReadTensor(fields::ReadTensor {
+                id: 1,
+                offset: 4,
+                target: payload(64, 16),
+            }),
+            ReleaseTensors(fields::ReleaseTensors { ids: vec![1, 2] }),
         ],
         vec![
             Allocate(64),

@@ -107,7 +107,7 @@ impl TensorType {
     }
 
     /// As [`Self::new`], for a shape that comes from outside.
-    pub(crate) fn checked(element_type: ElementType, shape: Vec<usize>) -> Result<Self> {
+    pub fn checked(element_type: ElementType, shape: Vec<usize>) -> Result<Self> {
         let rank = shape.len();
         ensure!(
             rank <= MAX_RANK,

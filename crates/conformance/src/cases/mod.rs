@@ -16,6 +16,7 @@ mod quantizing;
 mod queues;
 mod replaying;
 mod reporting;
+mod resident;
 mod sessions;
 mod stages;
 mod stopping;
@@ -148,6 +149,16 @@ macro_rules! with_cases {
                 a_stated_shape_settles_the_axes_of_the_same_names
                 samples_are_rows_unless_the_model_may_mix_them
                 the_steps_of_a_time_major_lstm_are_refused_as_a_batch
+            }
+            resident {
+                a_tensor_comes_back_as_it_went_and_counts_against_the_quota
+                an_output_stays_on_the_device_for_any_of_its_models
+                each_output_goes_where_it_is_wanted
+                an_output_that_data_shapes_stays_with_its_real_shape
+                ops_on_a_queue_pair_name_tensors
+                a_tensor_that_does_not_fit_fails_only_its_own_op
+                outputs_beyond_the_quota_fail_and_leave_nothing
+                a_tensor_is_refused_on_another_device_and_after_its_own_has_gone
             }
             commands {
                 device_memory_starts_as_zeros_and_counts_against_the_quota

@@ -14,6 +14,7 @@ mod server;
 mod staging;
 mod stats;
 mod tenancy;
+mod tensors;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

@@ -18,6 +18,7 @@ use super::stats::ModelStats;
 use super::tenancy::Tenancy;
 use crate::data::{ModelCounters, ModelEntry, ModelTable, Runtime, ServedPlan};
 use crate::link::View;
+use crate::resident::TensorTable;
 use crate::screen::Screened;
 
 /// The most plans that one model may have at once.
@@ -33,6 +34,7 @@ pub(super) struct Loaded {
 /// All that depends on a model's parameters.
 struct Compiled {
     runtime: Arc<Runtime>,
+    tensors: Arc<TensorTable>,
     screened: Option<Box<dyn Screened>>,
     plans: BTreeMap<u32, Prepared>,
 }
@@ -48,7 +50,7 @@ impl Compiled {
             let shapes: Vec<_> = request.inputs.iter().map(Shape::to_vec).collect();
             screened.bind(&shapes).map_err(failure)?;
         }
-        Prepared::new(&self.runtime, request, id, counters)
+        Prepared::new(&self.runtime, &self.tensors, request, id, counters)
     }
 
     fn plan(&self, id: u32) -> Option<&Arc<ServedPlan>> {
@@ -166,6 +168,7 @@ impl Tenancy {
         let slot = self.engine.counters.slot(&label, &request.path);
         let compiled = Compiled {
             runtime: Runtime::new(model, &self.engine.backend, budget),
+            tensors: self.tensors.clone(),
             screened,
             plans: BTreeMap::new(),
         };
@@ -300,6 +303,7 @@ impl Tenancy {
         let reply = describe(id, &model)?;
         let mut new = Compiled {
             runtime: Runtime::new(model, &engine.backend, &engine.budget),
+            tensors: old.tensors.clone(),
             screened,
             plans: BTreeMap::new(),
         };

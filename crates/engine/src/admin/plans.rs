@@ -12,8 +12,10 @@ use microtome_convert::ElementType;
 use microtome_os::thread::lock;
 
 use super::replies::{failure, invalid};
+use super::tensors::with_resident_ports;
 use crate::backend::Plan;
 use crate::data::{ModelCounters, Runtime, ServedPlan, StagedPlan};
+use crate::resident::TensorTable;
 
 const _: () = assert!(LENGTHS_PER_OUTPUT == 1 + MAX_RANK);
 
@@ -27,6 +29,7 @@ pub(super) struct Prepared {
 impl Prepared {
     pub(super) fn new(
         runtime: &Arc<Runtime>,
+        tensors: &Arc<TensorTable>,
         request: &PreparePlan,
         id: u32,
         counters: &Arc<ModelCounters>,
@@ -85,10 +88,11 @@ impl Prepared {
         let sizes = |types: &[TensorType]| Vec::from_iter(types.iter().map(TensorType::bytes));
         let (inputs, outputs) = (sizes(&inputs), sizes(&output_types));
         let total = |sizes: &[usize]| sizes.iter().copied().fold(0, usize::saturating_add);
-        let served = Arc::new(ServedPlan {
+        let served = ServedPlan {
             model: request.model,
             id,
             is_staged,
+            is_resident: false,
             max_rows: plan.max_rows(),
             plan,
             input_bytes: total(&inputs),
@@ -96,7 +100,10 @@ impl Prepared {
             inputs,
             outputs,
             counters: counters.clone(),
-        });
+        };
+        let served = Arc::new(with_resident_ports(
+            served, runtime, tensors, request, &info,
+        )?);
         Ok(Self {
             request: request.clone(),
             output_types,

@@ -16,6 +16,7 @@ use super::staging::Staged;
 use super::stats::DeviceStats;
 use crate::Engine;
 use crate::link::Link;
+use crate::resident::TensorTable;
 
 const MAX_QUEUE_PAIRS: u32 = 63;
 const MAX_MODELS: u32 = 1024;
@@ -33,6 +34,7 @@ pub(super) struct Tenancy {
     pub staged: Option<Staged>,
     pub graphs: BTreeMap<u32, Instance>,
     pub allocations: Allocations,
+    pub tensors: Arc<TensorTable>,
     /// The last id given to a model, a plan or a graph.
     pub last_id: u32,
     pub stats: DeviceStats,
@@ -44,6 +46,7 @@ impl Tenancy {
     pub(super) fn new(engine: Arc<Engine>, link: Arc<Link>) -> Self {
         let stats = DeviceStats::default();
         Self {
+            tensors: Arc::new(TensorTable::new(&engine.backend, &engine.budget)),
             engine,
             link,
             limits: None,
@@ -87,6 +90,9 @@ impl Tenancy {
             Command::Instantiate(request) => return self.instantiate(&request),
             Command::ReleaseGraph(id) => self.release_graph(id)?,
             Command::ListKernels(request) => return self.list_kernels(&request),
+            Command::WriteTensor(request) => self.write_tensor(&request)?,
+            Command::ReadTensor(request) => self.read_tensor(&request)?,
+            Command::ReleaseTensors(request) => self.tensors.release(&request.ids),
             Command::Metrics(request) => return self.measure(request),
         }
         Ok(Reply::Done(()))
@@ -203,6 +209,7 @@ impl Drop for Tenancy {
         self.staged = None;
         self.models.clear();
         self.allocations.clear();
+        self.tensors.clear();
         self.withdraw();
         self.engine.publish_memory_use();
     }

@@ -1,5 +1,5 @@
 //! The data path. While nothing changes, it neither allocates, waits for a lock nor calls the kernel.
-//! Only the ops of a model that runs in stages do.
+//! Only the ops that run in stages or name resident tensors do.
 
 mod batch;
 mod buffer;

@@ -14,6 +14,8 @@ pub(crate) struct ServedPlan {
     pub plan: Arc<dyn Plan>,
     /// Whether it is a [`StagedPlan`](super::StagedPlan), and not the back end's.
     pub is_staged: bool,
+    /// Whether it is a [`ResidentPlan`](crate::resident::ResidentPlan) around such a plan.
+    pub is_resident: bool,
     pub max_rows: usize,
     /// Bytes in one row of each input.
     pub inputs: Vec<usize>,

@@ -60,7 +60,8 @@ impl Runtime {
         found.map(|(_, error)| error.clone())
     }
 
-    fn report(&self, error: Error) -> Fault {
+    /// Keeps an op's error for its tenant to ask about.
+    pub(crate) fn report(&self, error: Error) -> Fault {
         let mut failures = lock(&self.failures);
         let number = failures.back().map_or(0, |(last, _)| last + 1);
         if failures.len() == KEPT_FAILURES {
@@ -105,7 +106,7 @@ fn own(plan: &dyn Plan) -> &StagedPlan {
 /// Holds the inputs and outputs of one row, and does all its work inside `submit`.
 #[derive(Default)]
 pub(crate) struct StagedLane {
-    inputs: Vec<Result<Buffer, Error>>,
+    inputs: Vec<Option<Result<Buffer, Error>>>,
     outputs: Vec<Output>,
     outcome: Option<Outcome>,
     fault: Option<Fault>,
@@ -120,15 +121,20 @@ enum Output {
 }
 
 impl StagedLane {
-    /// Frees the outputs, once they have been copied.
+    /// Frees the outputs once they have been copied, and the inputs of a row that did not run.
     pub(crate) fn clear(&mut self) {
+        self.inputs.clear();
         self.outputs.clear();
     }
 
     fn run(&mut self, plan: &StagedPlan, device: &mut Stager) -> Result<Outcome, Error> {
         let Runtime { model, stages, .. } = &*plan.runtime;
         let shapes = plan.inputs.iter().map(|input| input.shape.clone());
-        let buffers = self.inputs.drain(..).collect::<Result<Vec<_>, _>>()?;
+        let buffers = self
+            .inputs
+            .drain(..)
+            .flatten()
+            .collect::<Result<Vec<_>, _>>()?;
         let cancelled = device.cancelled;
         let results = model.run(shapes.zip(buffers).collect(), stages, device, cancelled)?;
 
@@ -180,8 +186,8 @@ impl Lane for StagedLane {
     fn input(&mut self, plan: &dyn Plan, index: usize) -> &mut [u8] {
         let (plan, inputs) = (own(plan), &mut self.inputs);
         let bytes = plan.inputs[index].bytes();
-        inputs.truncate(index);
-        match inputs.push_mut(Buffer::untouched(bytes, &plan.runtime.budget, "an input")) {
+        inputs.resize_with(plan.inputs.len(), || None);
+        match inputs[index].insert(Buffer::untouched(bytes, &plan.runtime.budget, "an input")) {
             Ok(buffer) => buffer.part_mut(0..bytes),
             Err(_) => &mut [],
         }
@@ -190,7 +196,7 @@ impl Lane for StagedLane {
     fn submit(&mut self, plan: &dyn Plan, _rows: usize, cancelled: &AtomicBool) {
         let (plan, runtime) = (own(plan), &*own(plan).runtime);
         self.inputs.truncate(plan.inputs.len());
-        self.clear();
+        self.outputs.clear();
         self.fault = None;
         let mut device = Stager {
             runtime,

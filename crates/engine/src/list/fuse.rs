@@ -18,7 +18,7 @@ use crate::memory::MemoryTable;
 
 fn is_cut(node: &Node) -> bool {
     if let Action::Launch(launch) = &node.action {
-        return launch.plan.is_staged;
+        return launch.plan.is_staged || launch.plan.is_resident;
     }
     matches!(
         node.action,

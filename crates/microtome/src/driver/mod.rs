@@ -7,6 +7,7 @@ mod process;
 mod region;
 pub(crate) mod releases;
 mod staging;
+mod tensors;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -19,9 +20,11 @@ pub(crate) use self::port::Port;
 pub(crate) use self::process::Process;
 pub(crate) use self::region::Region;
 pub(crate) use self::staging::PIECE_BYTES;
+pub(crate) use self::tensors::TensorId;
+use self::tensors::TensorIds;
 use crate::graphs::Hub;
 use crate::stats::QueueRegistry;
-use crate::{DeviceOptions, Error, ErrorKind, Result, lock};
+use crate::{Buffer, DeviceOptions, Error, ErrorKind, Result, lock};
 
 /// An enabled function. Every handle of a device shares one, and the last to go detaches it.
 pub(crate) struct Driver {
@@ -34,6 +37,9 @@ pub(crate) struct Driver {
     admin: Mutex<AdminQueue>,
     /// The device collects the pieces of one payload at a time.
     staging: Mutex<()>,
+    tensor_ids: Mutex<TensorIds>,
+    /// What tensors are read through, once one has been.
+    read_buffer: Mutex<Option<Buffer>>,
 }
 
 impl Driver {
@@ -47,11 +53,18 @@ impl Driver {
             started: AtomicBool::new(false),
             queues: Mutex::default(),
             staging: Mutex::default(),
+            tensor_ids: Mutex::default(),
+            read_buffer: Mutex::default(),
         })
     }
 
     /// Runs an admin command. A refusal is an error.
     pub(crate) fn command(&self, command: Command) -> Result<Reply> {
+        self.release_tensors()?;
+        self.exchange(command)
+    }
+
+    fn exchange(&self, command: Command) -> Result<Reply> {
         // Before the lock, which a thread that did not survive a fork may hold.
         self.port.check()?;
         match lock(&self.admin).exchange(&self.port, command)? {

@@ -1,6 +1,7 @@
 //! The choice between running a batch as rows and running it whole.
 
 use super::{PlanCache, Shapes};
+use crate::plan::PortUse;
 use crate::{Dimension, Model, ModelInfo, Plan, Result, TensorInfo};
 
 /// How several samples run to give the model's own answer.
@@ -116,6 +117,10 @@ impl Batches {
             let capacities = self.capacities.iter().map(|it| it.saturating_mul(count));
             (self.model).prepare_with_capacities(&shapes, &Vec::from_iter(capacities))
         };
-        Ok((self.wholes.get_or_prepare(&shapes, &[], prepare)?, 1))
+        Ok((
+            self.wholes
+                .get_or_prepare(&shapes, &PortUse::default(), prepare)?,
+            1,
+        ))
     }
 }

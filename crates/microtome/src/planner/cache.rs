@@ -3,6 +3,7 @@
 use std::mem::take;
 use std::sync::Mutex;
 
+use crate::plan::PortUse;
 use crate::{ErrorKind, Plan, Result, lock};
 
 /// How many shapes stay prepared.
@@ -14,14 +15,14 @@ const CACHED_PLANS: usize = 32;
 pub(crate) struct PlanCache(Mutex<Vec<Plan>>);
 
 impl PlanCache {
-    /// The plan for these shapes and skipped outputs. If the device has no room for a new one, the others make way.
+    /// The plan for these shapes and this use of the ports. If the device has no room for a new one, the others make way.
     pub(crate) fn get_or_prepare(
         &self,
         shapes: &[impl AsRef<[usize]>],
-        skipped: &[u32],
+        ports: &PortUse,
         mut prepare: impl FnMut() -> Result<Plan>,
     ) -> Result<Plan> {
-        if let Some(plan) = find(&mut lock(&self.0), shapes, skipped) {
+        if let Some(plan) = find(&mut lock(&self.0), shapes, ports) {
             return Ok(plan);
         }
 
@@ -31,7 +32,7 @@ impl PlanCache {
         }?;
         let mut plans = lock(&self.0);
         // Another thread may have met the same shapes meanwhile.
-        let first = find(&mut plans, shapes, skipped);
+        let first = find(&mut plans, shapes, ports);
         if first.is_none() {
             plans.push(plan.clone());
         }
@@ -49,10 +50,14 @@ impl PlanCache {
 }
 
 /// The plan for these shapes, which becomes the most recently used.
-fn find(plans: &mut [Plan], shapes: &[impl AsRef<[usize]>], skipped: &[u32]) -> Option<Plan> {
+fn find(plans: &mut [Plan], shapes: &[impl AsRef<[usize]>], ports: &PortUse) -> Option<Plan> {
     let fits = |plan: &Plan| {
-        let own = plan.inputs().iter().map(|row| &row.shape[..]);
-        own.eq(shapes.iter().map(AsRef::as_ref)) && plan.0.skipped_outputs == skipped
+        let own = plan
+            .inputs()
+            .iter()
+            .take(shapes.len())
+            .map(|row| &row.shape[..]);
+        own.eq(shapes.iter().map(AsRef::as_ref)) && plan.0.ports == *ports
     };
     let position = plans.iter().rposition(fits)?;
     plans[position..].rotate_left(1);

@@ -4,6 +4,7 @@ mod caller;
 mod planner;
 mod queues;
 mod strings;
+mod values;
 
 use std::fmt;
 use std::ops::{ControlFlow, Range};
@@ -134,10 +135,7 @@ impl Session {
         mut keep_going: impl FnMut() -> bool,
     ) -> Result<Vec<Tensor>> {
         let count = self.info().outputs.len();
-        if let Some(position) = outputs.iter().find(|&&position| position >= count) {
-            let message = format!("there is no output {position}: the model has {count}");
-            return Err(Error::invalid(message));
-        }
+        outputs.iter().try_for_each(|&it| self.check_output(it))?;
         let others = (0..)
             .take(count)
             .filter(|&it| !outputs.contains(&(it as usize)));
@@ -151,6 +149,15 @@ impl Session {
                 false => all[*position].take(),
             };
         Ok(outputs.iter().enumerate().filter_map(take).collect())
+    }
+
+    fn check_output(&self, position: usize) -> Result<()> {
+        match self.info().outputs.len() {
+            count if position < count => Ok(()),
+            count => Err(Error::invalid(format!(
+                "there is no output {position}: the model has {count}"
+            ))),
+        }
     }
 
     fn run_parts(
@@ -335,25 +342,36 @@ fn stack(shape: &[usize], batch: Option<usize>, proved: bool) -> Vec<usize> {
 
 /// An op is only bytes, so the device cannot check this.
 fn check_types(expected: &[TensorInfo], given: &[Tensor], vocabulary: &Vocabulary) -> Result<()> {
-    if expected.len() != given.len() {
+    check_count(expected, given.len())?;
+    let mut pairs = expected.iter().zip(given);
+    pairs.try_for_each(|(input, tensor)| check_type(input, tensor, vocabulary))
+}
+
+fn check_count(expected: &[TensorInfo], given: usize) -> Result<()> {
+    if expected.len() != given {
         let names: Vec<_> = expected.iter().map(|input| &input.name).collect();
         return Err(Error::invalid(format!(
-            "{} inputs were given, and the model takes {names:?}",
-            given.len()
-        )));
-    }
-    for (input, tensor) in expected.iter().zip(given) {
-        let held: &dyn fmt::Display = match tensor.has_only_strings() {
-            true if !vocabulary.covers(&input.name) => &"strings",
-            false if input.element_type != tensor.element_type() => &tensor.element_type(),
-            _ => continue,
-        };
-        let (name, taken) = (&input.name, input.element_type);
-        return Err(Error::invalid(format!(
-            "input {name:?} holds {held}, and the model takes {taken}"
+            "{given} inputs were given, and the model takes {names:?}"
         )));
     }
     Ok(())
+}
+
+fn check_type(input: &TensorInfo, tensor: &Tensor, vocabulary: &Vocabulary) -> Result<()> {
+    match tensor.has_only_strings() {
+        true if !vocabulary.covers(&input.name) => Err(wrong_type(input, &"strings")),
+        false if input.element_type != tensor.element_type() => {
+            Err(wrong_type(input, &tensor.element_type()))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn wrong_type(input: &TensorInfo, held: &dyn fmt::Display) -> Error {
+    let (name, taken) = (&input.name, input.element_type);
+    Error::invalid(format!(
+        "input {name:?} holds {held}, and the model takes {taken}"
+    ))
 }
 
 impl fmt::Debug for Session {

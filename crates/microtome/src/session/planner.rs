@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use super::caller::Caller;
 use crate::model::Padding;
+use crate::plan::PortUse;
 use crate::planner::{FirstAxes, PlanCache};
 use crate::{Batching, Model, Plan, Result, Tensor, TensorInfo, lock};
 
@@ -39,6 +40,7 @@ impl Planner {
         skipped: &[u32],
         caller: &mut Caller<'_>,
     ) -> Result<(Plan, Option<usize>)> {
+        let ports = &PortUse::skipping(skipped);
         let first_axis = |input: &Tensor| input.shape().first().copied();
         let batch = inputs.first().and_then(first_axis).filter(|&batch| {
             batch != 1 && inputs.iter().all(|input| first_axis(input) == Some(batch))
@@ -50,7 +52,7 @@ impl Planner {
             let sample = |input: &Tensor| [&[1], &input.shape()[1..]].concat();
             match self.plan(
                 &inputs.iter().map(sample).collect::<Vec<_>>(),
-                skipped,
+                ports,
                 caller,
             ) {
                 // Only a run gives the shapes that data decides, and no rows make no run.
@@ -67,7 +69,7 @@ impl Planner {
             }
         }
         let shapes: Vec<_> = inputs.iter().map(Tensor::shape).collect();
-        Ok((self.plan(&shapes, skipped, caller)?, None))
+        Ok((self.plan(&shapes, ports, caller)?, None))
     }
 
     fn check_batch(&self, rows: usize, caller: &mut Caller<'_>) -> Result<()> {
@@ -98,22 +100,23 @@ impl Planner {
                 .max(*capacity);
         }
         self.plans.clear();
-        let shapes: Vec<_> = plan.inputs().iter().map(|input| &input.shape).collect();
-        self.plan(&shapes, &plan.0.skipped_outputs, caller)
+        let inputs = plan.inputs().iter().take(self.model.info().inputs.len());
+        let shapes: Vec<_> = inputs.map(|input| &input.shape).collect();
+        self.plan(&shapes, &plan.0.ports, caller)
     }
 
-    fn plan(
+    /// A plan for the shapes just as they are.
+    pub(super) fn plan(
         &self,
         shapes: &[impl AsRef<[usize]>],
-        skipped: &[u32],
+        ports: &PortUse,
         caller: &mut Caller<'_>,
     ) -> Result<Plan> {
-        self.plans.get_or_prepare(shapes, skipped, || {
+        self.plans.get_or_prepare(shapes, ports, || {
             let shapes: Vec<_> = shapes.iter().map(|shape| shape.as_ref().to_vec()).collect();
             let (model, capacities) = (self.model.clone(), lock(&self.capacities).clone());
-            let skipped = skipped.to_vec();
-            caller
-                .wait_for(move || model.prepare_plan(&shapes, &capacities, &skipped, Padding::None))
+            let ports = ports.clone();
+            caller.wait_for(move || model.prepare_plan(&shapes, &capacities, &ports, Padding::None))
         })
     }
 }

@@ -3,6 +3,7 @@
 `InferenceSession` stands in for ONNX Runtime's. `Device` offers queue pairs and graphs.
 """
 
+from ._binding import IOBinding
 from ._errors import (
     Busy,
     DeviceLost,
@@ -43,6 +44,7 @@ from ._options import (
 from ._providers import get_available_providers, get_device
 from ._records import DeviceInfo, ModelMetadata, NodeArg, Placement, Stats, Tenant, VfInfo
 from ._session import InferenceSession
+from ._values import OrtValue
 
 __all__ = [
     "Busy",
@@ -59,6 +61,7 @@ __all__ = [
     "Forked",
     "Graph",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InvalidArgument",
     "InvalidModel",
@@ -68,6 +71,7 @@ __all__ = [
     "ModelMetadata",
     "NodeArg",
     "NotFound",
+    "OrtValue",
     "OutOfMemory",
     "OverCapacity",
     "PermissionDenied",

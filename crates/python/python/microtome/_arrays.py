@@ -4,13 +4,42 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ._errors import InvalidArgument, Unsupported
 from ._records import NodeArg
 
 # Where ONNX's name for a type is not NumPy's.
 ONNX_NAMES = {"float32": "float", "float64": "double", "object": "string"}
+
+# NumPy's name for each type, by its number in ONNX's `TensorProto`.
+ONNX_TYPES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    8: "object",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    16: "bfloat16",
+    17: "float8_e4m3fn",
+    18: "float8_e4m3fnuz",
+    19: "float8_e5m2",
+    20: "float8_e5m2fnuz",
+    21: "uint4",
+    22: "int4",
+    23: "float4_e2m1fn",
+    24: "float8_e8m0fnu",
+    25: "uint2",
+    26: "int2",
+}
+ONNX_NUMBERS = {name: number for number, name in ONNX_TYPES.items()}
 
 
 def describe(
@@ -35,6 +64,25 @@ def find_dtype(element_type: str) -> np.dtype[Any]:
         raise Unsupported(message) from None
     scalar: type[np.generic] = getattr(ml_dtypes, element_type)
     return np.dtype(scalar)
+
+
+def dtype_of(element_type: DTypeLike | int) -> np.dtype[Any]:
+    """The type of numbers that NumPy's type or ONNX's number names."""
+    if not isinstance(element_type, int):
+        dtype = np.dtype(element_type)
+    elif element_type in ONNX_TYPES:
+        dtype = find_dtype(ONNX_TYPES[element_type])
+    else:
+        raise Unsupported(f"ONNX's type {element_type} is not supported")
+    if dtype.kind in "OSTU":
+        raise InvalidArgument("only numbers can be bound, and strings are given to `run`")
+    return dtype
+
+
+def onnx_number(dtype: np.dtype[Any]) -> int:
+    if dtype.name not in ONNX_NUMBERS:
+        raise Unsupported(f"{dtype} is not a type of Microtome's")
+    return ONNX_NUMBERS[dtype.name]
 
 
 def numbers(what: str, value: object, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -79,7 +127,7 @@ def _as_array(what: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     if value is None:
         raise InvalidArgument(f"{what} is None, where an array is needed")
 
-    # ONNX Runtime's OrtValue.
+    # An OrtValue, this package's or ONNX Runtime's.
     if hasattr(value, "is_tensor") and hasattr(value, "numpy"):
         value = value.numpy()
 

@@ -69,6 +69,8 @@ class Attachment:
         self._placement = placement
         self._key = _sharing_key(placement)
         self._device = self._find_device()
+        # The session that a fork gave up. It lives on while it has values on the device.
+        self._given_up: weakref.ref[Session] | None = None
         with self._device.lock:
             self.session: Session | None = self._device.load(placement, source)
         _attachments[id(self)] = self
@@ -91,9 +93,10 @@ class Attachment:
             try:
                 with self._device.lock:
                     # Another thread may have come first.
-                    session = self.session
+                    session = self.session or (self._given_up() if self._given_up else None)
                     if session is None or session is lost:
-                        session = self.session = self._device.load(self._placement, self._source)
+                        session = self._device.load(self._placement, self._source)
+                    self.session, self._given_up = session, None
                     return session
             except (Busy, DeviceLost, NotFound):
                 if time.monotonic() > deadline:
@@ -102,12 +105,12 @@ class Attachment:
 
     def before_fork(self) -> None:
         """Gives a VF up until the next call, or a parent that only forks would be a client."""
-        if "vf" in self._placement:
-            self.session = None
+        if "vf" in self._placement and self.session:
+            self._given_up, self.session = weakref.ref(self.session), None
 
     def after_fork(self) -> None:
         """Leaves the parent's device, whose lock a thread that is gone may hold."""
-        self.session = None
+        self.session = self._given_up = None
         self._device = self._find_device()
 
 

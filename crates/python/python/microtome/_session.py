@@ -10,11 +10,13 @@ from typing import Any, Protocol, Unpack, cast
 
 from . import _providers
 from ._attachment import Attachment
+from ._binding import IOBinding
 from ._errors import DeviceLost, Error, InvalidArgument
 from ._native import Session, Source, locate
 from ._options import SessionOptions, warn_of_missing_files
 from ._providers import CPU, CUDA, Providers, Settings
 from ._records import DeviceInfo, ModelMetadata, NodeArg, Placement
+from ._values import MapsValue, OrtValue
 from ._zip_maps import ZipMaps
 
 
@@ -65,6 +67,12 @@ class InferenceSession:
         self._inputs = inputs
         self._outputs = [maps.describe(port) for port in outputs]
         self._run: Callable[..., list[Any]] = maps.run if maps.are_needed() else Session.run
+
+        self._input_names = {port.name for port in inputs}
+        self._has_only_numbers = all(
+            port.type.startswith("tensor(") and port.type != "tensor(string)"
+            for port in (*inputs, *self._outputs)
+        )
 
         used = [CPU] if device["backend"].startswith("cpu") else [CUDA, CPU]
         self._providers = {name: dict(providers.get(name, {})) for name in used}
@@ -145,6 +153,67 @@ class InferenceSession:
             self._attach({CPU: self._providers[CPU]})
         # Another thread may have moved it.
         return self._attachment is not failed
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: Terminable | None = None
+    ) -> None:
+        """Runs on the inputs that are bound, and gives the binding its outputs."""
+        iobinding._run(self, run_options)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: Terminable | None = None,
+    ) -> list[OrtValue]:
+        """The named outputs, or all, which stay on the device until they are read."""
+        names = output_names or [port.name for port in self._outputs]
+        return self._run_values(names, [True] * len(names), input_dict_ort_values, run_options)
+
+    def _run_values(
+        self,
+        names: Sequence[str],
+        stay: Sequence[bool],
+        feed: Mapping[str, Any],
+        run_options: Terminable | None,
+    ) -> list[OrtValue]:
+        """The named outputs, of which those that `stay` are left on the device."""
+        if self._defaults and (variant := self._variant_for(feed)):
+            return variant._run_values(names, stay, feed, run_options)
+        if not self._has_only_numbers:
+            types = {port.name: port.type for port in self._outputs}
+            return [
+                MapsValue(output, types[name]) if isinstance(output, list) else OrtValue(output)
+                for name, output in zip(names, self.run(names, feed, run_options), strict=True)
+            ]
+
+        # First, so that a value which is gone is not taken for the loss of this session's device.
+        values = {name: value for name, value in feed.items() if isinstance(value, OrtValue)}
+        for value in values.values():
+            value._check()
+
+        def call(session: Session) -> list[Any]:
+            inputs = {name: value._input_for(session) for name, value in values.items()}
+            return session.run_values(names, stay, {**feed, **inputs}, run_options)
+
+        attachment = self._attachment
+        try:
+            outputs = attachment.use(call)
+        except InvalidArgument:
+            raise
+        except Error as error:
+            if (run_options and run_options.terminate) or not self._fall_back(attachment, error):
+                raise
+            outputs = self._attachment.use(call)
+        return [OrtValue(output) for output in outputs]
+
+    def _check_input_name(self, name: str) -> None:
+        if name not in self._input_names and name not in self._defaults:
+            names = [port.name for port in self._inputs]
+            raise InvalidArgument(f"there is no input {name!r}: the model takes {names}")
 
     def run_async(
         self,
