@@ -20,6 +20,7 @@ pub struct LateBackend(Arc<Controls>);
 #[derive(Default)]
 struct Controls {
     held: AtomicBool,
+    holds_several_rows: AtomicBool,
     broken: AtomicBool,
     failed: AtomicBool,
     in_flight: AtomicUsize,
@@ -61,6 +62,11 @@ impl LateBackend {
     /// While held, no batch ends unless it is cancelled.
     pub fn hold(&self, held: bool) {
         self.0.held.store(held, SeqCst);
+    }
+
+    /// From now on, no batch of more than one row ends unless it is cancelled.
+    pub fn hold_several_rows(&self) {
+        self.0.holds_several_rows.store(true, SeqCst);
     }
 
     /// While it stalls, a batch or a compilation keeps the thread that began it, even if it is cancelled.
@@ -182,14 +188,15 @@ const BUSY: &str = "the lane is used while its batch runs";
 
 impl LateLane {
     fn new(lane: Box<dyn Lane>, controls: Arc<Controls>) -> Self {
-        let (jobs, inbox) = mpsc::channel();
+        let (jobs, inbox) = mpsc::channel::<Job>();
         let (outbox, finished) = mpsc::channel();
         let cancelled = Arc::new(AtomicBool::new(false));
 
         let (gate, flag) = (controls.clone(), cancelled.clone());
         let thread = std::thread::spawn(move || {
             for job in inbox {
-                wait_until(|| !gate.held.load(SeqCst) || flag.load(SeqCst));
+                let is_held = gate.holds_several_rows.load(SeqCst) && job.rows > 1;
+                wait_until(|| !(is_held || gate.held.load(SeqCst)) || flag.load(SeqCst));
                 outbox.send(run(job, &flag)).expect("the lane joins us");
             }
         });

@@ -10,13 +10,14 @@ pub mod lanes;
 pub mod late;
 pub mod lists;
 pub mod models;
+pub mod overtaking;
 pub mod recording;
 pub mod rig;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-pub use cases::CASES;
+pub use cases::{CASES, batches_for_mixed_lengths};
 use microtome::DeviceOptions;
 
 /// A test of the device that the options open. It panics if the device fails it.

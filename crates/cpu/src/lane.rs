@@ -112,6 +112,7 @@ impl Lane for CpuLane {
         };
         let fits = (1..=plan.max_rows()).contains(&rows)
             && all_rows <= MAX_ROWS
+            && plan.lane_bytes() <= self.arena.len()
             && self.members.first().is_none_or(is_kin);
         if fits {
             let room = rows;

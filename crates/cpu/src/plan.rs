@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use microtome_compiler::Charge;
 use microtome_convert::ElementType;
 use microtome_engine::backend::{Flow, Outcome, Plan};
+use microtome_engine::checkpoint;
 use microtome_engine::probe::Layer;
 
 use crate::batch::{Batch, FaultSink, Faults, Frame, Inputs, Operand, Place, Ports, Region, Step};
@@ -32,6 +33,7 @@ pub struct CpuPlan {
     pub output_types: Vec<ElementType>,
     pub inputs: Vec<Region>,
     pub outputs: Vec<Region>,
+    pub operations: u64,
     pub flow: Flow,
     pub max_rows: usize,
     /// For a segment, this is what each row needs, and the scratch comes after them all.
@@ -93,6 +95,7 @@ impl CpuPlan {
         let Frame { rows, spacing, .. } = frame;
         assert!(rows <= self.max_rows);
         let range = |offset: usize, bytes: usize| offset * spacing..offset * spacing + bytes;
+        let has_checkpoints = checkpoint::is_wanted();
 
         for (position, launch) in self.launches.iter().enumerate() {
             let Region { place, row_bytes } = launch.output;
@@ -120,6 +123,9 @@ impl CpuPlan {
             }
             if !faults.any() {
                 after(position, output);
+            }
+            if has_checkpoints {
+                checkpoint::pass();
             }
         }
         true
@@ -150,6 +156,10 @@ impl Plan for CpuPlan {
 
     fn lane_bytes(&self) -> usize {
         self.arena_bytes
+    }
+
+    fn operations(&self) -> u64 {
+        self.operations
     }
 
     fn kernels(&self) -> Vec<String> {

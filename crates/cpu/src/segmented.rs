@@ -220,6 +220,13 @@ impl Plan for SegmentedPlan {
         2 * self.row_bytes <= self.batch_bytes
     }
 
+    fn operations(&self) -> u64 {
+        self.segments().fold(0, |sum, (_, body, tokens)| {
+            let runs = tokens.unwrap_or(1) as u64;
+            sum.saturating_add(body.operations.saturating_mul(runs))
+        })
+    }
+
     fn kernels(&self) -> Vec<String> {
         let layers = self.layers().iter();
         layers.map(|layer| layer.kernel.clone()).collect()

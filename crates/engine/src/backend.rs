@@ -109,6 +109,12 @@ pub trait Plan: Any + Send + Sync {
         &[]
     }
 
+    /// The arithmetic operations in one row, as far as they are known.
+    fn operations(&self) -> u64 {
+        let layers = self.layers().iter();
+        layers.fold(0, |sum, layer| sum.saturating_add(layer.operations))
+    }
+
     /// What each of the [`Self::kernels`] reads. Without it, each is drawn after the one before.
     fn flow(&self) -> Option<&Flow> {
         None

@@ -26,6 +26,9 @@ const QUIESCENCE_POLL: Duration = Duration::from_micros(200);
 /// Lanes after the first only overlap copies with compute, so they take at most a quarter of the quota.
 const SPARE_LANES_DIVISOR: usize = 4;
 
+/// The largest lane that a thread keeps for the short ops that pass a long one.
+const MAX_SPARE_BYTES: usize = 16 << 20;
+
 type Change = Box<dyn FnOnce(&mut Runner) + Send>;
 
 pub(crate) struct Executor {
@@ -55,6 +58,7 @@ enum Driver {
 #[derive(Default)]
 struct LaneSizes {
     current: Option<usize>,
+    spare: Option<usize>,
     needs: BTreeMap<(u64, QueueId), Option<usize>>,
 }
 
@@ -221,6 +225,16 @@ impl Executor {
         if needed < sizes.current {
             // Without room for the smaller lanes, the larger ones go on serving.
             let _ = self.resize(sizes, needed, backend, budget);
+        }
+
+        let is_shared = sizes.needs.len() > 1 && !backend.offloads();
+        let largest = MAX_SPARE_BYTES.min(budget.limit() / SPARE_LANES_DIVISOR / 2);
+        let spare = is_shared.then(|| sizes.current.unwrap_or(0).min(largest));
+        if spare != sizes.spare {
+            // Without room for it, short ops wait their turn.
+            let lane = spare.and_then(|bytes| Some((backend.lane(bytes, budget).ok()?, bytes)));
+            drop(self.change(|runner| runner.replace_spare(lane)));
+            sizes.spare = spare;
         }
     }
 

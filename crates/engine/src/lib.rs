@@ -7,6 +7,7 @@
 
 mod admin;
 pub mod backend;
+pub mod checkpoint;
 pub mod counters;
 pub mod crew;
 mod data;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use microtome_abi::admin::{Command, ReleasePlan};
 
@@ -125,6 +125,15 @@ impl Side {
 }
 
 impl Plan {
+    /// Guesses the time of a row from that of another plan of the model, so that a short text of a new
+    /// length needs no thread of its own. Time grows at most with the square of the size.
+    pub(crate) fn expect_like(&self, other: &Self) {
+        let [own, known] = [self, other].map(|it| it.0.inputs.bytes + it.0.outputs.bytes + 1);
+        let growth = (own.div_ceil(known) as u64).saturating_pow(2);
+        let ticks = other.0.row_ticks.load(Ordering::Relaxed);
+        (self.0.row_ticks).store(ticks.saturating_mul(growth), Ordering::Relaxed);
+    }
+
     /// Fails after a `fork`, when an op's buffers are still the parent's.
     #[inline]
     pub(crate) fn check_process(&self) -> Result<()> {

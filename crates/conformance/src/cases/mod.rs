@@ -24,6 +24,8 @@ mod waiting;
 
 use std::time::Duration;
 
+pub use lengths::batches_for_mixed_lengths;
+
 /// An idle engine or tenant has usually gone to sleep after this. No case fails if it has not.
 const LONG_ENOUGH_TO_SLEEP: Duration = Duration::from_millis(20);
 
@@ -129,6 +131,7 @@ macro_rules! with_cases {
                 a_bad_input_is_explained_and_the_next_call_works
             }
             lengths {
+                texts_of_different_lengths_wait_together_and_keep_their_answers
                 one_model_takes_any_batch_and_length_up_to_its_positions
             }
             stages {

@@ -230,6 +230,7 @@ impl Schedule {
             lone_row: None,
             flow: self.flow(inputs, outputs),
             launches: self.drafts.into_iter().map(launch).collect(),
+            operations: (self.layers.iter()).fold(0, |sum, it| it.operations.saturating_add(sum)),
             layers: self.layers,
             output_types: self.output_types,
             inputs: inputs.iter().map(region).collect(),

@@ -24,6 +24,9 @@ use crate::screen::Screened;
 /// The most plans that one model may have at once.
 const MAX_PLANS: usize = 256;
 
+/// A model with so many plans meets ever new lengths, and releases a plan for nearly each op.
+const MANY_PLANS: usize = 16;
+
 pub(super) struct Loaded {
     compiled: Compiled,
     started: bool,
@@ -271,9 +274,21 @@ impl Tenancy {
     pub(super) fn release(&mut self, request: &ReleasePlan) -> Result<(), Failure> {
         let ReleasePlan { model, plan } = *request;
         self.require_unused("plan", |graph| graph.uses_plan(model, plan))?;
-        let removed = self.model(model)?.compiled.plans.remove(&plan);
-        removed.ok_or_else(|| invalid(format!("the model has no plan with id {plan}")))?;
-        self.withdraw();
+        let compiled = &mut self.model(model)?.compiled;
+        let Some(Prepared { served, .. }) = compiled.plans.remove(&plan) else {
+            return Err(invalid(format!("the model has no plan with id {plan}")));
+        };
+
+        // Freeing it at once means waiting for every batch that is running, and so would the next command.
+        let frees_lanes = served.lane_bytes().map(|it| it / 2) > compiled.lane_bytes();
+        if compiled.plans.len() >= MANY_PLANS && !frees_lanes {
+            self.released.push(served);
+            self.offer();
+        } else {
+            drop(served);
+            self.withdraw();
+        }
+        self.released.retain(|plan| Arc::strong_count(plan) > 1);
         Ok(())
     }
 
@@ -350,8 +365,9 @@ impl Tenancy {
     }
 
     /// The same after something was removed. When it returns, that is out of use and its memory is free.
-    pub(super) fn withdraw(&self) {
+    pub(super) fn withdraw(&mut self) {
         self.link.retire(self.offer());
+        self.released.clear();
         self.trim_lanes();
     }
 }

@@ -17,6 +17,9 @@ use crate::backend::Plan;
 use crate::data::{ModelCounters, Runtime, ServedPlan, StagedPlan};
 use crate::resident::TensorTable;
 
+/// For a first guess at a plan's time: about what one core does with vectors.
+const OPERATIONS_PER_TICK: u64 = 32;
+
 const _: () = assert!(LENGTHS_PER_OUTPUT == 1 + MAX_RANK);
 
 pub(super) struct Prepared {
@@ -94,6 +97,8 @@ impl Prepared {
             is_staged,
             is_resident: false,
             max_rows: plan.max_rows(),
+            can_join: plan.can_join(),
+            row_ticks: (plan.operations() / OPERATIONS_PER_TICK).into(),
             plan,
             input_bytes: total(&inputs),
             output_bytes: total(&outputs),

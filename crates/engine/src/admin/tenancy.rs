@@ -15,6 +15,7 @@ use super::replies::{invalid, shorten_text, wrong_state};
 use super::staging::Staged;
 use super::stats::DeviceStats;
 use crate::Engine;
+use crate::data::ServedPlan;
 use crate::link::Link;
 use crate::resident::TensorTable;
 
@@ -30,6 +31,8 @@ pub(super) struct Tenancy {
     limits: Option<Configure>,
     pub started: bool,
     pub models: BTreeMap<u32, Loaded>,
+    /// Plans that a queue may still know of, kept so that no engine thread has to free them.
+    pub released: Vec<Arc<ServedPlan>>,
     /// The pieces so far of what the next load or update takes.
     pub staged: Option<Staged>,
     pub graphs: BTreeMap<u32, Instance>,
@@ -52,6 +55,7 @@ impl Tenancy {
             limits: None,
             started: false,
             models: BTreeMap::new(),
+            released: Vec::new(),
             staged: None,
             graphs: BTreeMap::new(),
             allocations: Allocations::default(),

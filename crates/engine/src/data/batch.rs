@@ -1,61 +1,24 @@
-//! Consecutive ops of one queue and one plan, run together in one lane.
+//! Consecutive ops of one queue, run together in one lane.
 //!
-//! Small ops are merged and large ones are sliced, so a batch is bounded in time and memory.
+//! Small ops are merged and large ones are sliced, so a batch is bounded in time and memory. Its ops
+//! have one plan, unless later ones can share that plan's products and join it as *guests*.
 
-use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use microtome_abi::ring::Status;
 use microtome_os::clock::IS_COUNTING;
 
+use super::member::{Member, OFFERED_BYTES, Slice};
+use super::models::LONG_TICKS;
 use super::queue::Pending;
-use super::work::{NOT_PROCESSED, Work, explain, explain_fault};
+use super::work::Work;
 use super::{Lanes, Queue, ServedPlan, Totals};
-use crate::backend::{Extent, Lane, Outcome};
+use crate::backend::{Lane, Outcome};
 use crate::counters::Meter;
-use crate::dma::{Access, DmaTable};
+use crate::dma::Access;
 
 /// The most ops in a batch. More would delay the first for little gain.
 const MAX_OPS: usize = 64;
-
-/// From this size on, a tensor is offered to the back end's own DMA.
-const OFFERED_BYTES: usize = 64 << 10;
-
-/// The rows of one op that are in a batch.
-struct Slice {
-    work: Work,
-    /// Rows of the op.
-    rows: Range<usize>,
-    /// Where they start among the batch's rows.
-    position: usize,
-    /// Whether the op completes with this batch.
-    is_last: bool,
-}
-
-impl Slice {
-    /// Where one tensor's rows lie in the op's buffer, and where in the lane.
-    #[inline(always)]
-    fn locate(&self, earlier_tensors: usize, row_bytes: usize) -> (usize, Range<usize>) {
-        let in_buffer = self.work.rows * earlier_tensors + self.rows.start * row_bytes;
-        let in_lane = self.position * row_bytes..(self.position + self.rows.len()) * row_bytes;
-        (in_buffer, in_lane)
-    }
-}
-
-/// Where the slices have one of their inputs, or with [`Access::WRITE`] one of their outputs.
-fn extents<'a>(
-    slices: &'a [Slice],
-    dma: &'a DmaTable,
-    access: Access,
-    (earlier_tensors, row_bytes): (usize, usize),
-) -> impl Iterator<Item = Option<Extent<'a>>> {
-    slices.iter().map(move |slice| {
-        let (offset, in_lane) = slice.locate(earlier_tensors, row_bytes);
-        let Work { input, output, .. } = slice.work;
-        let buffer = if access.write { output } else { input };
-        (buffer.extent(dma, offset, in_lane.len(), access)).filter(|_| !slice.work.has_failed())
-    })
-}
 
 pub(super) struct Batch {
     pub lanes: Lanes,
@@ -67,7 +30,11 @@ pub(super) struct Batch {
     pub began: u64,
     pub submitted: u64,
     slices: Vec<Slice>,
+    /// The rows of its own plan, and those of its guests.
     rows: usize,
+    guest_rows: usize,
+    /// The plans of the last slices, each of which is a whole op.
+    guests: Vec<Arc<ServedPlan>>,
     /// Known once an op has named the plan.
     max_rows: Option<usize>,
     /// Whether its last op went on into a later batch. Known once it has completed.
@@ -84,18 +51,60 @@ impl Batch {
             submitted: 0,
             slices: Vec::with_capacity(MAX_OPS),
             rows: 0,
+            guest_rows: 0,
+            guests: Vec::with_capacity(MAX_OPS),
             max_rows: None,
             is_continued: false,
         }
     }
 
-    /// Takes waiting ops until the batch is full or one names another plan.
+    /// Takes waiting ops until the batch is full or one cannot run with the others.
     #[inline(always)]
     pub(super) fn fill(&mut self, queue: &mut Queue, now: u64) {
         self.slices.clear();
-        self.rows = 0;
-        self.max_rows = None;
+        (self.rows, self.guest_rows, self.max_rows) = (0, 0, None);
+        self.take_own(queue, now);
+        if self.rows > 0 && self.plan.as_ref().is_some_and(|plan| plan.can_join) {
+            self.invite(queue, now);
+        }
+    }
 
+    /// Takes the ops that follow as guests, for as long as the lane accepts them.
+    #[inline(never)]
+    fn invite(&mut self, queue: &mut Queue, now: u64) {
+        let Some((lane, host)) = Self::active(&mut self.lanes, &self.plan, self.rows) else {
+            return;
+        };
+        let mut has_joined = false;
+        while self.slices.len() < MAX_OPS && queue.next_op(now).is_some() {
+            let (Some(pending), Some(plan)) = (queue.resume(), &queue.plan) else {
+                unreachable!("the next op has a plan")
+            };
+            let Pending { work, rows_done } = pending;
+            let may_join = plan.can_join && rows_done == 0 && !work.has_failed();
+            has_joined = has_joined || may_join && lane.join(&host.plan, self.rows);
+            if !(may_join && has_joined && lane.join(&plan.plan, work.rows)) {
+                queue.pending = Some(pending);
+                break;
+            }
+
+            self.guests.push(plan.clone());
+            self.slices.push(Slice {
+                work,
+                rows: 0..work.rows,
+                position: 0,
+                is_last: true,
+            });
+            self.guest_rows += work.rows;
+            queue.in_batches += 1;
+        }
+        if has_joined && self.guests.is_empty() {
+            lane.disband();
+        }
+    }
+
+    #[inline(always)]
+    fn take_own(&mut self, queue: &mut Queue, now: u64) {
         if queue.pending.is_some()
             && let Some(Pending { work, rows_done }) = queue.resume()
             && !self.take(queue, work, rows_done)
@@ -168,63 +177,61 @@ impl Batch {
         (self.plan.as_ref()).is_some_and(|plan| self.rows * plan.input_bytes >= OFFERED_BYTES)
     }
 
+    /// Whether it is expected to keep other queues waiting for long. Data may make any staged op so.
+    #[inline(always)]
+    pub(super) fn is_long(&self) -> bool {
+        let is_long = |plan: &ServedPlan| plan.expected_ticks(self.rows) > LONG_TICKS;
+        let plan = self.plan.as_deref();
+        !self.guests.is_empty() || plan.is_some_and(|plan| plan.is_staged || is_long(plan))
+    }
+
+    /// The ops of its own plan, unless every one was refused.
+    #[inline(always)]
+    fn host(&mut self) -> Option<Member<'_>> {
+        let (lane, plan) = Self::active(&mut self.lanes, &self.plan, self.rows)?;
+        let own = self.slices.len() - self.guests.len();
+        Some(Member {
+            lane,
+            plan,
+            slices: &mut self.slices[..own],
+            rows: self.rows,
+        })
+    }
+
+    /// Calls `visit` with each guest, which its lane has selected.
+    #[inline(never)]
+    fn visit_guests(&mut self, mut visit: impl FnMut(Member)) {
+        let own = self.slices.len() - self.guests.len();
+        let guests = self.guests.iter().zip(self.slices[own..].chunks_mut(1));
+        for (earlier, (plan, slices)) in guests.enumerate() {
+            let (lane, rows) = (self.lanes.of(plan), slices[0].rows.len());
+            lane.select(earlier + 1);
+            visit(Member {
+                lane,
+                plan,
+                slices,
+                rows,
+            });
+            self.lanes.of(plan).select(0);
+        }
+    }
+
     /// Offers the large inputs to the lane's own DMA. Returns a bit for each that it has fetched.
     ///
     /// This only reads tenant memory, so it can be repeated by [`Self::gather`] after an unmap.
     #[inline(never)]
     pub(super) fn load(&mut self, queue: &Queue) -> u64 {
-        let Some((lane, plan)) = Self::active(&mut self.lanes, &self.plan, self.rows) else {
-            return 0;
-        };
-
-        let (mut loaded, mut earlier_tensors) = (0, 0);
-        for (index, &row_bytes) in plan.inputs.iter().enumerate().take(u64::BITS as usize) {
-            if self.rows * row_bytes >= OFFERED_BYTES {
-                let place = (earlier_tensors, row_bytes);
-                let from = &mut extents(&self.slices, &queue.view.dma, Access::READ, place);
-                loaded |= u64::from(lane.load(&*plan.plan, index, self.rows, from)) << index;
-            }
-            earlier_tensors += row_bytes;
-        }
-        loaded
+        self.host().map_or(0, |host| host.load(queue))
     }
 
-    /// Copies the inputs that are not `loaded` into the lane. The rows of an op that fails here run,
-    /// and are thrown away.
+    /// Copies the inputs that are not `loaded` into the lane.
     #[inline(always)]
-    pub(super) fn gather(&mut self, queue: &mut Queue, mut loaded: u64) {
-        let Some((lane, plan)) = Self::active(&mut self.lanes, &self.plan, self.rows) else {
-            return;
-        };
-
-        let mut earlier_tensors = 0;
-        for (index, &row_bytes) in plan.inputs.iter().enumerate() {
-            let is_loaded = loaded & 1 == 1;
-            loaded >>= 1;
-            if is_loaded {
-                earlier_tensors += row_bytes;
-                continue;
-            }
-
-            let tensor = lane.input(&*plan.plan, index);
-            for slice in self
-                .slices
-                .iter_mut()
-                .filter(|slice| !slice.work.has_failed())
-            {
-                let (offset, in_lane) = slice.locate(earlier_tensors, row_bytes);
-                let (work, hint) = (&mut slice.work, &mut queue.input_hint);
-                // A staged lane that is out of memory has no room, and will say so.
-                let rows = tensor.get_mut(in_lane).unwrap_or_default();
-                if let Err(miss) = work.input.read(&queue.view.dma, offset, rows, hint) {
-                    work.fail(explain(
-                        miss,
-                        Status::INPUT_TOO_SHORT,
-                        work.rows * plan.input_bytes,
-                    ));
-                }
-            }
-            earlier_tensors += row_bytes;
+    pub(super) fn gather(&mut self, queue: &mut Queue, loaded: u64) {
+        if let Some(host) = self.host() {
+            host.gather(queue, loaded);
+        }
+        if !self.guests.is_empty() {
+            self.visit_guests(|guest| guest.gather(queue, 0));
         }
     }
 
@@ -252,9 +259,9 @@ impl Batch {
     }
 
     #[inline(always)]
-    pub(super) fn submit(&mut self, queue: &Queue) {
+    pub(super) fn submit(&mut self, cancelled: &AtomicBool) {
         if let Some((lane, plan)) = Self::active(&mut self.lanes, &self.plan, self.rows) {
-            lane.submit(&*plan.plan, self.rows, queue.link.cancelled(queue.id));
+            lane.submit(&*plan.plan, self.rows, cancelled);
         }
     }
 
@@ -285,53 +292,16 @@ impl Batch {
     /// Copies the outputs of every op that has not failed, by the lane's own DMA if `may_store`.
     #[inline(always)]
     pub(super) fn scatter(&mut self, queue: &mut Queue, outcome: Outcome, may_store: bool) {
-        let Some((lane, plan)) = Self::active(&mut self.lanes, &self.plan, self.rows) else {
-            return;
-        };
-        if !matches!(outcome, Outcome::Done | Outcome::OverCapacity) {
-            self.slices
-                .iter_mut()
-                .for_each(|slice| blame(slice, lane, outcome));
-        }
-
-        let mut earlier_tensors = 0;
-        for (index, &row_bytes) in plan.outputs.iter().enumerate() {
-            if self.rows * row_bytes >= OFFERED_BYTES && may_store {
-                let place = (earlier_tensors, row_bytes);
-                let to = &mut extents(&self.slices, &queue.view.dma, Access::WRITE, place);
-                if lane.store(&*plan.plan, index, to) {
-                    earlier_tensors += row_bytes;
-                    continue;
-                }
-            }
-
-            let tensor = lane.output(&*plan.plan, index);
-            for slice in self
-                .slices
-                .iter_mut()
-                .filter(|slice| !slice.work.has_failed())
-            {
-                let (offset, in_lane) = slice.locate(earlier_tensors, row_bytes);
-                let (work, hint) = (&mut slice.work, &mut queue.output_hint);
-                // An output whose length data decides may not fill its room.
-                let rows = tensor.get(in_lane).unwrap_or(tensor);
-                if let Err(miss) = work.output.write(&queue.view.dma, offset, rows, hint) {
-                    work.fail(explain(
-                        miss,
-                        Status::OUTPUT_TOO_SHORT,
-                        work.rows * plan.output_bytes,
-                    ));
-                }
-            }
-            earlier_tensors += row_bytes;
-        }
-
-        if plan.is_staged {
-            if outcome == Outcome::OverCapacity {
-                let slices = self.slices.iter_mut();
-                slices.for_each(|slice| blame(slice, lane, Outcome::RowsFaulted));
-            }
+        let Some(host) = self.host() else { return };
+        let is_staged = host.plan.is_staged;
+        host.scatter(queue, outcome, may_store);
+        if is_staged {
             self.lanes.staged.clear();
+        }
+        if !self.guests.is_empty() {
+            self.visit_guests(|guest| guest.scatter(queue, outcome, may_store));
+            self.lanes.of(&self.guests[0]).disband();
+            self.guests.clear();
         }
     }
 
@@ -365,6 +335,9 @@ impl Batch {
 
         let computing = computed.saturating_sub(self.submitted);
         let copying = now.saturating_sub(self.began).saturating_sub(computing);
+        if self.guest_rows == 0 {
+            plan.took(self.rows, computing);
+        }
         let own = [copying, computing];
         let mut earlier = std::mem::take(&mut queue.carried_ticks);
         if self.is_continued {
@@ -376,7 +349,7 @@ impl Batch {
         }
 
         let mut totals = Totals {
-            rows: self.rows as u64,
+            rows: (self.rows + self.guest_rows) as u64,
             batches: u64::from(self.rows > 0),
             ..Totals::default()
         };
@@ -401,17 +374,5 @@ impl Batch {
         if !self.slices.is_empty() && !queue.inline {
             queue.link.notify(queue.id);
         }
-    }
-}
-
-/// Fails a slice's op if its rows have no outputs.
-#[cold]
-fn blame(slice: &mut Slice, lane: &dyn Lane, outcome: Outcome) {
-    if outcome != Outcome::RowsFaulted {
-        return slice.work.fail(NOT_PROCESSED);
-    }
-    let mut rows = slice.position..slice.position + slice.rows.len();
-    if let Some(fault) = rows.find_map(|row| lane.fault(row)) {
-        slice.work.fail(explain_fault(fault));
     }
 }

@@ -4,6 +4,7 @@
 mod batch;
 mod buffer;
 mod lanes;
+mod member;
 mod model_counters;
 mod models;
 mod queue;

@@ -1,11 +1,15 @@
 //! The models and plans that descriptors may name.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use microtome_abi::ring::{Completion, Status};
 
 use super::ModelCounters;
 use crate::backend::Plan;
+
+/// A batch of more clock ticks than this, 100 to 250 µs, should not keep other queues waiting.
+pub(super) const LONG_TICKS: u64 = 500_000;
 
 /// A back end's plan, with what the engine needs to move its rows.
 pub(crate) struct ServedPlan {
@@ -17,6 +21,9 @@ pub(crate) struct ServedPlan {
     /// Whether it is a [`ResidentPlan`](crate::resident::ResidentPlan) around such a plan.
     pub is_resident: bool,
     pub max_rows: usize,
+    pub can_join: bool,
+    /// What a row took in the last long batch. At first it is a guess.
+    pub row_ticks: AtomicU64,
     /// Bytes in one row of each input.
     pub inputs: Vec<usize>,
     /// Bytes in one row of each output.
@@ -29,6 +36,19 @@ pub(crate) struct ServedPlan {
 }
 
 impl ServedPlan {
+    #[inline(always)]
+    pub(super) fn expected_ticks(&self, rows: usize) -> u64 {
+        (self.row_ticks.load(Ordering::Relaxed)).saturating_mul(rows as u64)
+    }
+
+    /// Learns from a batch. A short one that was expected to be so writes nothing that threads share.
+    #[inline(always)]
+    pub(super) fn took(&self, rows: usize, ticks: u64) {
+        if ticks.max(self.expected_ticks(rows)) > LONG_TICKS && rows > 0 {
+            self.row_ticks.store(ticks / rows as u64, Ordering::Relaxed);
+        }
+    }
+
     /// The size of the back end's lane that it needs, if it needs one.
     pub(crate) fn lane_bytes(&self) -> Option<usize> {
         (!self.is_staged).then(|| self.plan.lane_bytes())

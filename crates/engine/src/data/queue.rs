@@ -131,6 +131,17 @@ impl Queue {
         )
     }
 
+    /// The plan and the rows of the op that the next batch would start with, unless it is refused.
+    pub(super) fn next_op(&mut self, now: u64) -> Option<(&ServedPlan, usize)> {
+        if self.pending.is_none() {
+            let (work, rows_done) = (self.fetch(now)?, 0);
+            self.pending = Some(Pending { work, rows_done });
+        }
+        let Pending { work, rows_done } = self.pending.as_ref()?;
+        let plan = self.plan.as_deref().filter(|_| work.has_plan)?;
+        Some((plan, plan.max_rows.min(work.rows - rows_done)))
+    }
+
     /// The pending op, with any failure that has come since it was put aside.
     #[inline(never)]
     pub(super) fn resume(&mut self) -> Option<Pending> {

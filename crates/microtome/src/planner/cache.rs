@@ -26,6 +26,8 @@ impl PlanCache {
             return Ok(plan);
         }
 
+        // The device then hears of both in one visit.
+        self.shrink_to(CACHED_PLANS - 1);
         let plan = match prepare() {
             Err(error) if error.kind() == ErrorKind::OutOfMemory && self.clear() => prepare(),
             prepared => prepared,
@@ -36,10 +38,21 @@ impl PlanCache {
         if first.is_none() {
             plans.push(plan.clone());
         }
-        let evicted = (plans.len() > CACHED_PLANS).then(|| plans.remove(0));
+        drop(plans);
+        self.shrink_to(CACHED_PLANS);
+        Ok(first.unwrap_or(plan))
+    }
+
+    fn shrink_to(&self, count: usize) {
+        let mut plans = lock(&self.0);
+        let evicted = (plans.len() > count).then(|| plans.remove(0));
         drop(plans);
         drop(evicted);
-        Ok(first.unwrap_or(plan))
+    }
+
+    /// The most recently used.
+    pub(crate) fn latest(&self) -> Option<Plan> {
+        lock(&self.0).last().cloned()
     }
 
     /// Drops every plan, and returns whether there was one.

@@ -71,6 +71,16 @@ impl<'a> Caller<'a> {
             }
         }
     }
+
+    /// Makes a call that is sure to be quick on this thread, since starting another would take longer.
+    pub(super) fn call_here<T>(&mut self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.has_given_up {
+            return Err(abandoned());
+        }
+        let releases = self.releases.iter().flat_map(Collector::take);
+        releases.for_each(|release| release());
+        call()
+    }
 }
 
 impl Drop for Caller<'_> {

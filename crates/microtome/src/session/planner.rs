@@ -1,8 +1,11 @@
 //! Chooses the plan for a call's inputs, with room for the outputs whose shapes data decides.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
-use super::caller::Caller;
+use super::caller::{Caller, POLL_INTERVAL};
 use crate::model::Padding;
 use crate::plan::PortUse;
 use crate::planner::{FirstAxes, PlanCache};
@@ -15,6 +18,8 @@ pub(super) struct Planner {
     model: Arc<Model>,
     first_axes: FirstAxes,
     plans: PlanCache,
+    /// Whether the device is in this process, and took little time over the last new shape.
+    prepares_quickly: AtomicBool,
     /// For each output, the elements that a new plan has room for if data decides its shape.
     capacities: Mutex<Vec<usize>>,
 }
@@ -28,6 +33,7 @@ impl Planner {
             capacities: Mutex::new(outputs.iter().map(share).collect()),
             first_axes: FirstAxes::of(model.info()),
             plans: PlanCache::default(),
+            prepares_quickly: false.into(),
             model,
         }
     }
@@ -116,7 +122,18 @@ impl Planner {
             let shapes: Vec<_> = shapes.iter().map(|shape| shape.as_ref().to_vec()).collect();
             let (model, capacities) = (self.model.clone(), lock(&self.capacities).clone());
             let ports = ports.clone();
-            caller.wait_for(move || model.prepare_plan(&shapes, &capacities, &ports, Padding::None))
+            let prepare = move || model.prepare_plan(&shapes, &capacities, &ports, Padding::None);
+
+            let (latest, start) = (self.plans.latest(), Instant::now());
+            let plan = match latest.is_some() && self.prepares_quickly.load(Relaxed) {
+                true => caller.call_here(prepare)?,
+                false => caller.wait_for(prepare)?,
+            };
+            let is_quick = start.elapsed() < POLL_INTERVAL;
+            let is_inline = plan.0.model.driver.inline;
+            self.prepares_quickly.store(is_quick && is_inline, Relaxed);
+            latest.inspect(|latest| plan.expect_like(latest));
+            Ok(plan)
         })
     }
 }

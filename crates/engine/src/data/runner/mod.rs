@@ -1,11 +1,14 @@
 //! The scheduler of one thread: it serves its queues and lists in turn, a batch at a time.
 
+mod overtaking;
+
 use std::sync::Arc;
 
 use microtome_abi::QueueId;
 use microtome_abi::doorbell::{SleepFlag, sleep_unless};
 use microtome_os::wait::Backoff;
 
+use self::overtaking::Spare;
 use super::Queue;
 use super::batch::Batch;
 use crate::backend::{Lane, Outcome};
@@ -19,8 +22,10 @@ pub(crate) struct Runner {
     lists: Vec<List>,
     /// Whose turn is next.
     turn: usize,
-    /// A circle of batches, which finish in the order they started, as each queue's ops must.
+    /// A circle of batches, in which those of one queue finish in the order they started.
     batches: Vec<Batch>,
+    /// Present if short ops can run while a long batch is stopped.
+    spare: Option<Spare>,
     oldest: usize,
     in_flight: usize,
     /// Whether some client's unmaps have a deadline. The back end then writes no tenant memory itself,
@@ -37,6 +42,7 @@ impl Runner {
             lists: Vec::new(),
             turn: 0,
             batches: vec![Batch::new()],
+            spare: None,
             oldest: 0,
             in_flight: 0,
             has_deadline: false,
@@ -60,6 +66,7 @@ impl Runner {
             let position = self.turn;
             self.turn = wrap(position + 1, positions);
             match self.queues.get_mut(position).map(Queue::has_work) {
+                Some(true) if self.in_flight > 0 && self.must_leave_lane(position) => {}
                 Some(true) => {
                     self.start(position);
                     self.finish_ready();
@@ -157,10 +164,13 @@ impl Runner {
         batch.prefetch_results(queue);
         batch.began = now;
         batch.submitted = self.meter.switch(Some(Activity::Compute));
-        // An inline queue's unmaps come from its own process, which sets them no time limit.
-        let period = (!queue.inline).then(|| self.quiescence.enter());
-        batch.submit(queue);
-        drop(period);
+        if self.spare.is_some() && batch.is_long() {
+            self.submit_long(slot);
+        } else {
+            // An inline queue's unmaps come from its own process, which sets them no time limit.
+            let _period = (!queue.inline).then(|| self.quiescence.enter());
+            batch.submit(queue.link.cancelled(queue.id));
+        }
         self.in_flight += 1;
         self.follow_unmaps();
     }
@@ -193,38 +203,43 @@ impl Runner {
 
     fn finish_ready(&mut self) -> bool {
         let before = self.in_flight;
-        while self.in_flight > 0 {
-            let batch = &mut self.batches[self.oldest];
-            let Some(queue) = self.queues.get_mut(batch.owner) else {
-                match self.finish_list() {
-                    true => continue,
-                    false => break,
-                }
-            };
-            let outcome = match self.has_deadline {
-                true => self.poll_quiescently(),
-                false => batch.poll(queue),
-            };
-            let Some(outcome) = outcome else { break };
-            self.in_flight -= 1;
-
-            let batch = &mut self.batches[self.oldest];
-            let queue = &mut self.queues[batch.owner];
-            let computed = self.meter.switch(Some(Activity::Copy));
-            batch.scatter(queue, outcome, !self.has_deadline);
-
-            // The counting is done while the completions travel to the driver's core.
-            self.meter.fall_behind();
-            batch.complete(queue);
-            let next = (self.in_flight > 0).then_some(Activity::Compute);
-            let now = self.meter.switch(next);
-            batch.count(queue, &self.meter, computed, now);
-            self.meter.catch_up();
-
-            batch.notify(queue);
-            self.oldest = wrap(self.oldest + 1, self.batches.len());
+        while self.in_flight > 0 && self.finish_oldest() {}
+        if self.in_flight > 1 {
+            self.finish_out_of_turn();
         }
         self.in_flight < before
+    }
+
+    /// Returns whether the oldest batch had ended.
+    #[inline(always)]
+    fn finish_oldest(&mut self) -> bool {
+        let batch = &mut self.batches[self.oldest];
+        let Some(queue) = self.queues.get_mut(batch.owner) else {
+            return self.finish_list();
+        };
+        let outcome = match self.has_deadline {
+            true => self.poll_quiescently(),
+            false => batch.poll(queue),
+        };
+        let Some(outcome) = outcome else { return false };
+        self.in_flight -= 1;
+
+        let batch = &mut self.batches[self.oldest];
+        let queue = &mut self.queues[batch.owner];
+        let computed = self.meter.switch(Some(Activity::Copy));
+        batch.scatter(queue, outcome, !self.has_deadline);
+
+        // The counting is done while the completions travel to the driver's core.
+        self.meter.fall_behind();
+        batch.complete(queue);
+        let next = (self.in_flight > 0).then_some(Activity::Compute);
+        let now = self.meter.switch(next);
+        batch.count(queue, &self.meter, computed, now);
+        self.meter.catch_up();
+
+        batch.notify(queue);
+        self.oldest = wrap(self.oldest + 1, self.batches.len());
+        true
     }
 
     pub(crate) fn is_waiting_for_backend(&self) -> bool {
