@@ -88,6 +88,7 @@ mod text;
 mod texts;
 mod transport;
 mod vocabulary;
+mod zip_map;
 
 pub use buffer::Buffer;
 pub use device::{Config, Device};
@@ -105,12 +106,13 @@ pub use plan::{Plan, RowTensor};
 pub use planner::{Batches, Batching, OpenAxis, Shapes};
 pub use pool::OpPool;
 pub use queue::{Dequeuer, Enqueuer, QueuePair};
-pub use session::Session;
+pub use session::{Answer, AsyncSession, Call, Dispatcher, Session};
 pub use source::ModelSource;
 pub use stats::{Stats, Xstat};
 pub use tensor::Tensor;
 pub use text::text_operators;
 pub use vocabulary::{Codebook, Vocabulary};
+pub use zip_map::MapKeys;
 
 /// Vectorised conversions between `f32` and the integer and 16-bit floating-point types.
 ///

@@ -2,12 +2,10 @@
 //!
 //! The messages are those of `onnx.proto`, cut down to the fields that are read.
 
-use std::collections::HashMap;
-
 use prost::Message;
 use prost::bytes::Bytes;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict};
+use pyo3::types::IntoPyDict;
 
 use crate::errors::InvalidModel;
 use crate::telemetry::Record;
@@ -41,41 +39,10 @@ struct Property {
 
 #[derive(Message)]
 struct Graph {
-    #[prost(message, repeated, tag = 1)]
-    nodes: Vec<Node>,
     #[prost(bytes, tag = 2)]
     name: Text,
     #[prost(bytes, tag = 10)]
     description: Text,
-    #[prost(message, repeated, tag = 12)]
-    outputs: Vec<Value>,
-}
-
-#[derive(Message)]
-struct Value {
-    #[prost(bytes, tag = 1)]
-    name: Text,
-}
-
-#[derive(Message)]
-struct Node {
-    #[prost(bytes, repeated, tag = 1)]
-    inputs: Vec<Text>,
-    #[prost(bytes, repeated, tag = 2)]
-    outputs: Vec<Text>,
-    #[prost(bytes, tag = 4)]
-    operator: Text,
-    /// Still encoded, since those of a forest are most of its file.
-    #[prost(bytes = "bytes", repeated, tag = 5)]
-    attributes: Vec<Bytes>,
-}
-
-#[derive(Message)]
-struct Attribute {
-    #[prost(int64, repeated, tag = 8)]
-    integers: Vec<i64>,
-    #[prost(bytes, repeated, tag = 9)]
-    strings: Vec<Text>,
 }
 
 fn decode<M: Message + Default>(py: Python<'_>, bytes: Bytes) -> PyResult<M> {
@@ -106,36 +73,4 @@ pub fn metadata<'py>(py: Python<'py>, file: Bytes) -> PyResult<Record<'py>> {
     let properties = model.properties.iter().map(pair).into_py_dict(py)?;
     record.set_item("custom_metadata_map", properties)?;
     Ok(record)
-}
-
-pub fn map_keys<'py>(py: Python<'py>, file: Bytes) -> PyResult<Record<'py>> {
-    let graph = decode::<Model>(py, file)?.graph;
-    let producers: HashMap<&Text, &Node> = (graph.nodes.iter())
-        .filter_map(|node| Some((node.outputs.first()?, node)))
-        .collect();
-    let before = |node: &&Node| match &node.operator[..] {
-        b"Identity" => producers.get(node.inputs.first()?).copied(),
-        _ => None,
-    };
-
-    let maps = PyDict::new(py);
-    for output in &graph.outputs {
-        let chain = std::iter::successors(producers.get(&output.name).copied(), before);
-        let origin = chain.take(graph.nodes.len()).last();
-        let Some(zip_map) = origin.filter(|node| node.operator == b"ZipMap") else {
-            continue;
-        };
-        for attribute in &zip_map.attributes {
-            let Attribute { integers, strings } = decode(py, attribute.clone())?;
-            if !strings.is_empty() {
-                maps.set_item(
-                    text(&output.name),
-                    strings.iter().map(text).collect::<Vec<_>>(),
-                )?;
-            } else if !integers.is_empty() {
-                maps.set_item(text(&output.name), integers)?;
-            }
-        }
-    }
-    Ok(maps)
 }

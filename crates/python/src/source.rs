@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use microtome::ModelSource;
+use microtome::{MapKeys, ModelSource};
 use prost::bytes::Bytes;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyByteArray, PyBytes, PyMemoryView};
+use pyo3::types::{PyByteArray, PyBytes, PyDict, PyMemoryView};
 
 use crate::description;
 use crate::errors::OrRaise;
@@ -77,7 +77,14 @@ impl Source {
 
     /// The keys of each output that is a ZipMap, in the order of its columns.
     fn map_keys<'py>(&self, py: Python<'py>) -> PyResult<Record<'py>> {
-        description::map_keys(py, self.bytes())
+        let maps = PyDict::new(py);
+        for (output, keys) in py.detach(|| self.model.map_keys()).or_raise()? {
+            match keys {
+                MapKeys::Integers(keys) => maps.set_item(output, keys)?,
+                MapKeys::Strings(keys) => maps.set_item(output, keys)?,
+            }
+        }
+        Ok(maps)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The plain blocking call.
 
 mod caller;
+mod dispatcher;
 mod planner;
 mod queues;
 mod strings;
@@ -12,6 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use self::caller::Caller;
+pub use self::dispatcher::{Answer, AsyncSession, Call, Dispatcher};
 use self::planner::Planner;
 use self::queues::Queues;
 use crate::text::TextStage;
@@ -134,21 +136,17 @@ impl Session {
         inputs: &[Tensor],
         mut keep_going: impl FnMut() -> bool,
     ) -> Result<Vec<Tensor>> {
+        let caller = &mut Caller::asking(&mut keep_going);
+        let all = self.run_parts(inputs, &self.skipped(outputs)?, |_, _| {}, caller)?;
+        Ok(select(all, outputs))
+    }
+
+    /// The positions of the outputs other than these.
+    fn skipped(&self, outputs: &[usize]) -> Result<Vec<u32>> {
         let count = self.info().outputs.len();
         outputs.iter().try_for_each(|&it| self.check_output(it))?;
-        let others = (0..)
-            .take(count)
-            .filter(|&it| !outputs.contains(&(it as usize)));
-        let caller = &mut Caller::asking(&mut keep_going);
-        let all = self.run_parts(inputs, &Vec::from_iter(others), |_, _| {}, caller)?;
-
-        let mut all: Vec<_> = all.into_iter().map(Some).collect();
-        let take =
-            |(index, position): (usize, &usize)| match outputs[index + 1..].contains(position) {
-                true => all[*position].clone(),
-                false => all[*position].take(),
-            };
-        Ok(outputs.iter().enumerate().filter_map(take).collect())
+        let is_skipped = |position: &u32| !outputs.contains(&(*position as usize));
+        Ok((0..).take(count).filter(is_skipped).collect())
     }
 
     fn check_output(&self, position: usize) -> Result<()> {
@@ -167,7 +165,7 @@ impl Session {
         progress: impl FnMut(usize, usize),
         caller: &mut Caller<'_>,
     ) -> Result<Vec<Tensor>> {
-        if self.vocabulary.is_needed() || self.text.is_some() {
+        if self.has_strings() {
             return self.run_with_strings(inputs, |inputs| {
                 self.run_on_device(inputs, skipped, progress, caller)
             });
@@ -200,17 +198,7 @@ impl Session {
                 None => Ok(rows.swap_remove(0)),
             };
         }
-        let output = |row: &RowTensor| {
-            Tensor::zeroed(
-                row.element_type,
-                stack(&row.shape, batch, plan.rows_stack()),
-            )
-        };
-        let mut outputs = plan
-            .outputs()
-            .iter()
-            .map(output)
-            .collect::<Result<Vec<_>>>()?;
+        let mut outputs = zeroed_outputs(&plan, batch)?;
 
         let rows = batch.unwrap_or(1);
         let row_bytes = plan.0.inputs.bytes.saturating_add(plan.0.outputs.bytes);
@@ -297,6 +285,25 @@ impl Session {
             }
         }
     }
+}
+
+/// The outputs at these positions, in this order.
+fn select(all: Vec<Tensor>, outputs: &[usize]) -> Vec<Tensor> {
+    let mut all: Vec<_> = all.into_iter().map(Some).collect();
+    let take = |(index, position): (usize, &usize)| match outputs[index + 1..].contains(position) {
+        true => all[*position].clone(),
+        false => all[*position].take(),
+    };
+    outputs.iter().enumerate().filter_map(take).collect()
+}
+
+/// Room for the outputs of `batch` rows of a plan, or of its one row.
+fn zeroed_outputs(plan: &Plan, batch: Option<usize>) -> Result<Vec<Tensor>> {
+    let output = |row: &RowTensor| {
+        let shape = stack(&row.shape, batch, plan.rows_stack());
+        Tensor::zeroed(row.element_type, shape)
+    };
+    plan.outputs().iter().map(output).collect()
 }
 
 fn write_rows(op: &mut Op, plan: &Plan, inputs: &[Tensor], rows: Range<usize>) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::plan::Side;
 use crate::transport::InlineStep;
 use crate::{Buffer, Buffers, Config, Device, Op, OpError, Plan, QueuePair, Result, lock};
 
-const MAX_MODELS: usize = 1024;
+pub(super) const MAX_MODELS: usize = 1024;
 
 /// An inline op of more clock ticks than this, 10 to 50 ms, keeps its caller from giving up in time.
 const LONG_OP_TICKS: u64 = 50_000_000;
@@ -46,6 +46,11 @@ impl Queues {
     /// Configures and starts a device that has just been opened.
     pub(super) fn new(device: Device, count: usize) -> Result<Self> {
         device.configure(Config::default().queue_pairs(count).models(MAX_MODELS))?;
+        Self::start(device, count)
+    }
+
+    /// Takes the first `count` queue pairs of a configured device, and starts it.
+    pub(super) fn start(device: Device, count: usize) -> Result<Self> {
         let opened = if device.driver.inline { 1 } else { count };
         let idle = (0..opened).map(|id| Channel::open(&device, id));
         let state = State {

@@ -9,12 +9,24 @@ use crate::texts::Texts;
 use crate::{Codebook, ElementType, Error, ErrorKind, Result, Tensor};
 
 impl Session {
+    pub(super) fn has_strings(&self) -> bool {
+        self.vocabulary.is_needed() || self.text.is_some()
+    }
+
     /// Has `compute` run the device's part of a model that has strings.
     pub(super) fn run_with_strings(
         &self,
         inputs: &[Tensor],
         compute: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
     ) -> Result<Vec<Tensor>> {
+        let (inputs, codebook) = self.encode_strings(inputs)?;
+        let mut outputs = compute(&inputs).map_err(|error| name_unknown(error, &codebook))?;
+        self.decode_strings(&mut outputs, &codebook)?;
+        Ok(outputs)
+    }
+
+    /// The inputs of the device's part of the model, and the codes of the strings among them.
+    pub(super) fn encode_strings(&self, inputs: &[Tensor]) -> Result<(Vec<Tensor>, Codebook)> {
         check_types(&self.info().inputs, inputs, &self.vocabulary)?;
         let inputs = match &self.text {
             Some((stage, _)) => stage.run(inputs)?,
@@ -30,15 +42,17 @@ impl Session {
             Cow::Owned(input) => Ok(input),
         });
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        Ok((inputs, codebook))
+    }
 
-        let mut outputs = compute(&inputs).map_err(|error| name_unknown(error, &codebook))?;
-        for (port, output) in ports.outputs.iter().zip(&mut outputs) {
+    pub(super) fn decode_strings(&self, outputs: &mut [Tensor], codebook: &Codebook) -> Result<()> {
+        for (port, output) in self.model.info().outputs.iter().zip(outputs) {
             if self.vocabulary.covers(&port.name) {
                 let codes = output.as_slice()?.iter();
                 output.attach(Texts::collect(codes.map(|&code| codebook.decode(code)))?);
             }
         }
-        Ok(outputs)
+        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@
 #![cfg(feature = "embedded")]
 
 mod allocation;
+mod dispatcher;
 mod failure;
 mod fork;
 mod guest;
