@@ -83,6 +83,16 @@ impl Bursts {
         Ok(())
     }
 
+    /// Sends the ops as they are, and waits as the blocking call does until all are back.
+    pub fn exchange_and_wait(&mut self) -> Result<()> {
+        let sent = self.queue.enqueue_burst(&mut self.ops)?;
+        while self.ops.len() < sent {
+            self.queue.wait(None)?;
+            self.queue.dequeue_burst(&mut self.ops, sent)?;
+        }
+        Ok(self.ops.iter().try_for_each(Op::result)?)
+    }
+
     /// The ops of the last run, in order.
     pub fn ops(&self) -> &[Op] {
         &self.ops

@@ -21,25 +21,32 @@ const ONE_ROW: Load = Load {
     ops_per_burst: 1,
 };
 
-/// A daemon whose VFs are all on one core. Only the first is ever at work.
+/// It ends when this is dropped.
 pub struct Daemon {
     process: Child,
     folder: TempDir,
 }
 
 impl Daemon {
+    /// A daemon whose VFs are all on one core. Only the first is ever at work.
+    ///
     /// Call this before pinning this thread, since the daemon may use only the cores that it inherits.
     pub fn start(program: &Path, core: usize) -> Result<Self> {
+        let vfs = "[[vf]]\n".repeat(VFS);
+        Self::with_config(
+            program,
+            &format!("share_cores = true\ncores = [{core}]\n{vfs}"),
+        )
+    }
+
+    /// A daemon with this configuration file.
+    pub fn with_config(program: &Path, config: &str) -> Result<Self> {
         let folder = TempDir::new()?;
+        let file = folder.path().join("config.toml");
+        fs::write(&file, config)?;
         let mut process = Command::new(program)
-            .args([
-                "serve",
-                "--share-cores",
-                "--vfs",
-                &VFS.to_string(),
-                "--cores",
-                &core.to_string(),
-            ])
+            .args(["serve", "--config"])
+            .arg(file)
             .env("MICROTOME_RUN_DIR", folder.path())
             .stderr(Stdio::piped())
             .spawn()
@@ -59,7 +66,11 @@ impl Daemon {
     }
 
     pub fn vf(&self) -> DeviceOptions {
-        DeviceOptions::vf(self.vf_folder().to_string_lossy())
+        self.vf_number(1)
+    }
+
+    pub fn vf_number(&self, id: usize) -> DeviceOptions {
+        DeviceOptions::vf(self.folder.path().join(format!("vf{id}")).to_string_lossy())
     }
 
     pub fn vf_folder(&self) -> PathBuf {

@@ -7,6 +7,7 @@ mod chain;
 mod daemon;
 mod dpdk;
 mod duty;
+mod elastic;
 mod inference;
 mod large;
 mod machine;
@@ -70,6 +71,7 @@ struct Arguments {
 #[derive(clap::Subcommand)]
 enum Set {
     Large(large::Large),
+    Elastic(elastic::Elastic),
 }
 
 impl Arguments {
@@ -111,8 +113,10 @@ fn parse_seconds(text: &str) -> Result<Duration> {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    if let Some(Set::Large(large)) = &arguments.set {
-        return large.measure(&arguments);
+    match &arguments.set {
+        Some(Set::Large(large)) => return large.measure(&arguments),
+        Some(Set::Elastic(elastic)) => return elastic.measure(&arguments),
+        None => {}
     }
     let duration = arguments.duration();
 

@@ -74,6 +74,7 @@ pub fn engine(backend: impl Backend + 'static) -> Arc<Engine> {
         dma_bytes: 16 << 20,
         never_sleep: false,
         drivers: Drivers::Remote,
+        lending: None,
     };
     Engine::new(Arc::new(backend), settings, Counters::create(1).unwrap().0)
 }

@@ -240,6 +240,9 @@ pub struct VfInfo {
     /// Its rank among borrowers.
     #[prost(sint32, tag = "25")]
     pub priority: i32,
+    /// Time at work on its neighbours' cores or SMs, summed over those.
+    #[prost(uint64, tag = "40")]
+    pub borrowed_ns: u64,
 }
 
 /// A process that is attached to a VF.

@@ -38,7 +38,7 @@ impl Team {
         if self.seats == 1 || cycles < 2 * PART_CYCLES {
             return 1;
         }
-        crew::size().min(self.seats).min(cycles / PART_CYCLES)
+        crew::size(self.seats.min(cycles / PART_CYCLES))
     }
 
     /// Into how many parts to cut such work.

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use microtome_abi::QueueId;
+use microtome_compiler::Budget;
 use microtome_os::clock;
 use microtome_os::wait::Backoff;
 use microtome_os::{SharedMemory, Window};
@@ -17,6 +18,10 @@ pub(crate) use self::tallies::Slot;
 pub use self::tallies::{NAMED_SLOTS, SlotReading, Tally};
 
 const LINE: usize = 64;
+
+/// Where in a writer's line the timers of its own core lie, and those of a borrowed one.
+const OWN_TIMERS: usize = 0;
+const BORROWED_TIMERS: usize = 32;
 
 /// One cache line of gauges, one line of timers for each writer, and then the writers' tallies. A
 /// writer is a thread or an inline queue.
@@ -39,6 +44,8 @@ pub struct Usage {
     pub compute_ticks: u64,
     /// Ticks spent moving rows to and from the back end, summed over the threads.
     pub copy_ticks: u64,
+    /// Ticks of either kind on borrowed cores, summed over those. The other two leave them out.
+    pub borrowed_ticks: u64,
 }
 
 impl Counters {
@@ -71,9 +78,15 @@ impl Counters {
         self.memory.window().words()
     }
 
+    /// The most threads that it has room for.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
     #[inline(always)]
-    fn timers(&self, writer: usize) -> &[AtomicU64; 2] {
-        self.memory.window().part((1 + writer) * LINE, LINE).words()
+    fn timers(&self, writer: usize, offset: usize) -> &[AtomicU64; 2] {
+        let start = (1 + writer) * LINE + offset;
+        self.memory.window().part(start, 16).words()
     }
 
     /// Odd while the writer has completed ops that it has not counted.
@@ -113,15 +126,26 @@ impl Counters {
             ..Usage::default()
         };
         for writer in 0..self.threads + QueueId::COUNT {
-            let [compute, copy] = self.timers(writer);
+            let [compute, copy] = self.timers(writer, OWN_TIMERS);
             usage.compute_ticks = usage.compute_ticks.saturating_add(read_timer(compute));
             usage.copy_ticks = usage.copy_ticks.saturating_add(read_timer(copy));
+            for timer in self.timers(writer, BORROWED_TIMERS) {
+                usage.borrowed_ticks = usage.borrowed_ticks.saturating_add(read_timer(timer));
+            }
         }
         usage
     }
 
     pub(crate) fn device_bytes(&self) -> &AtomicU64 {
         &self.gauges()[0]
+    }
+
+    pub(crate) fn publish_memory_use(&self, budget: &Budget) {
+        // Two threads may publish at once: whoever stores last must have seen the last change.
+        let gauge = self.device_bytes();
+        let _ = gauge.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |_| {
+            Some(budget.used() as u64)
+        });
     }
 
     pub(crate) fn mapped_bytes(&self) -> &AtomicU64 {
@@ -176,6 +200,8 @@ pub(crate) enum Activity {
 pub(crate) struct Meter {
     counters: Arc<Counters>,
     writer: usize,
+    /// The offset of its timers in the writer's line.
+    timers: usize,
     tick_scale: u64,
     current: Option<Activity>,
 }
@@ -186,7 +212,16 @@ impl Meter {
             tick_scale: counters.tick_scale().load(Ordering::Relaxed),
             counters,
             writer,
+            timers: OWN_TIMERS,
             current: None,
+        }
+    }
+
+    /// A meter for a thread on a borrowed core.
+    pub(crate) fn borrowed(counters: Arc<Counters>, writer: usize) -> Self {
+        Self {
+            timers: BORROWED_TIMERS,
+            ..Self::new(counters, writer)
         }
     }
 
@@ -204,7 +239,8 @@ impl Meter {
     /// `now` matters only while the activity lasts.
     #[inline]
     fn ticks(&self, activity: Activity, now: u64) -> u64 {
-        let word = self.counters.timers(self.writer)[activity as usize].load(Ordering::Relaxed);
+        let word = self.counters.timers(self.writer, self.timers)[activity as usize]
+            .load(Ordering::Relaxed);
         word.wrapping_add((word & 1) * (now << 1)) >> 1
     }
 
@@ -233,7 +269,7 @@ impl Meter {
             return 0;
         }
         let now = clock::now();
-        let timers = self.counters.timers(self.writer);
+        let timers = self.counters.timers(self.writer, self.timers);
         if let Some(activity) = self.current {
             let timer = &timers[activity as usize];
             let stopped = (timer.load(Ordering::Relaxed) & !1).wrapping_add(now << 1);

@@ -17,6 +17,7 @@ use crate::backend::{Backend, Lane};
 use crate::crew::{self, Crew, Pool};
 use crate::data::Runner;
 use crate::floating_point::DefaultMode;
+use crate::lending::Loans;
 use crate::lock;
 use crate::quiescence::Quiescence;
 
@@ -43,7 +44,8 @@ enum Driver {
     Thread {
         changes: Sender<Option<Change>>,
         has_changes: Arc<AtomicBool>,
-        quiescence: Arc<Quiescence>,
+        /// Its own, and those of the threads that it may lend a queue to.
+        quiescence: Vec<Arc<Quiescence>>,
         thread: Option<JoinHandle<()>>,
     },
     Inline {
@@ -84,15 +86,17 @@ impl Executor {
         runner: Runner,
         (crew, seat): (Arc<Crew>, usize),
         never_sleep: bool,
+        loans: Option<Loans>,
         settle: impl FnOnce() + Send + 'static,
     ) -> io::Result<Self> {
         let (changes, inbox) = mpsc::channel();
         let has_changes = Arc::new(AtomicBool::new(false));
         let flag = has_changes.clone();
-        let quiescence = runner.quiescence().clone();
+        let mut quiescence = vec![runner.quiescence().clone()];
+        quiescence.extend(loans.iter().flat_map(Loans::quiescence));
         let thread = microtome_os::thread::spawn(name, move || {
             settle();
-            crew.serve(seat, || serve(runner, &inbox, &flag, never_sleep));
+            crew.serve(seat, || serve(runner, &inbox, &flag, never_sleep, loans));
         })?;
         Ok(Self::new(Driver::Thread {
             changes,
@@ -163,7 +167,12 @@ impl Executor {
             self.change(Runner::refresh);
             return;
         };
-        if quiescence.invalidate() {
+        let mut left = Vec::from_iter(quiescence);
+        let mut invalidate = || {
+            left.retain(|thread| !thread.invalidate());
+            left.is_empty()
+        };
+        if invalidate() {
             return;
         }
 
@@ -173,9 +182,9 @@ impl Executor {
             runner.refresh();
             drop(pending);
         })));
-        while done.recv_timeout(QUIESCENCE_POLL) == Err(RecvTimeoutError::Timeout)
-            && !quiescence.invalidate()
-        {}
+        while done.recv_timeout(QUIESCENCE_POLL) == Err(RecvTimeoutError::Timeout) && !invalidate()
+        {
+        }
     }
 
     /// Sends the thread a change, or with `None` tells it to end.
@@ -249,7 +258,7 @@ impl Executor {
             Some(bytes) => new_lanes(bytes, backend, budget)?,
             None => Vec::new(),
         };
-        drop(self.change(|runner| runner.replace_lanes(lanes)));
+        drop(self.change(move |runner| runner.replace_lanes(lanes, bytes)));
         sizes.current = bytes;
         Ok(())
     }
@@ -287,12 +296,15 @@ fn serve(
     inbox: &Receiver<Option<Change>>,
     has_changes: &AtomicBool,
     never_sleep: bool,
+    mut loans: Option<Loans>,
 ) {
     let _mode = DefaultMode::enter();
     let mut backoff = Backoff::default();
+    loans.iter_mut().for_each(Loans::wake);
     loop {
         if has_changes.load(Ordering::Relaxed) && has_changes.swap(false, Ordering::Acquire) {
             runner.drain();
+            loans.iter_mut().for_each(|it| it.recall(&mut runner));
             loop {
                 match inbox.try_recv() {
                     Ok(Some(change)) => change(&mut runner),
@@ -302,7 +314,11 @@ fn serve(
             }
         }
 
-        if runner.step() {
+        let progressed = runner.step();
+        if let Some(loans) = &mut loans {
+            loans.tend(&mut runner, progressed);
+        }
+        if progressed {
             crew::end_run();
             backoff.reset();
         } else if runner.assist() {
@@ -313,7 +329,7 @@ fn serve(
         {
             backoff.pause_awake();
         } else if backoff.pause() {
-            runner.sleep(crew::sleep);
+            runner.sleep(|| loans.as_mut().map_or_else(crew::sleep, Loans::sleep));
         }
     }
 }

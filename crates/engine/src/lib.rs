@@ -15,6 +15,7 @@ mod dma;
 mod executor;
 mod floating_point;
 mod function;
+pub mod lending;
 mod link;
 mod list;
 mod memory;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use microtome_abi::QueueId;
 use microtome_compiler::Budget;
+use microtome_os::scheduling::ThreadId;
 use microtome_os::topology::move_to;
 
 use crate::backend::Backend;
@@ -13,6 +14,7 @@ use crate::counters::{Counters, Meter};
 use crate::crew::{Crew, Pool};
 use crate::data::Runner;
 use crate::executor::Executor;
+use crate::lending::{Borrower, Loans, Neighbourhood, Words};
 use crate::lock;
 use crate::screen::Screen;
 
@@ -33,6 +35,8 @@ pub struct Settings {
     pub never_sleep: bool,
     /// Where its drivers are.
     pub drivers: Drivers,
+    /// Present if it lends its cores and borrows others: where it tells its neighbours of itself.
+    pub lending: Option<Arc<Words>>,
 }
 
 /// Where the drivers of an [`Engine`] are, which decides whose threads do its work.
@@ -71,28 +75,48 @@ pub struct Engine {
     /// Helps the callers of inline queues.
     pub(crate) pool: Option<Arc<Pool>>,
     shares_launches: bool,
+    /// Present if the VF is elastic.
+    borrower: Option<Arc<Borrower>>,
     is_retired: AtomicBool,
 }
 
 impl Engine {
-    /// An idle engine. `counters` must have been made for `settings.threads` threads.
+    /// An idle engine. `counters` must have room for `settings.threads` threads, and for any that it borrows.
     pub fn new(backend: Arc<dyn Backend>, settings: Settings, counters: Counters) -> Arc<Self> {
-        let sharing = backend.for_threads(settings.threads);
+        let crew = Arc::new(Crew::with_room(settings.threads, counters.threads()));
+        let counters = Arc::new(counters);
+        let borrower =
+            (settings.lending.clone()).map(|words| Borrower::start(words, &crew, &counters));
+        let sharing =
+            backend.for_threads(borrower.as_ref().map_or(settings.threads, |_| crew.room()));
         let has_helpers = settings.drivers == Drivers::Inline { has_helpers: true };
         Arc::new(Self {
             pool: (has_helpers && settings.threads > 1)
                 .then(|| Pool::shared(&settings.cores, settings.threads)),
             shares_launches: sharing.is_some(),
-            crew: Arc::new(Crew::new(settings.threads)),
+            borrower,
+            crew,
             backend: sharing.unwrap_or(backend),
             budget: Budget::new(settings.memory_bytes),
             settings,
-            counters: Arc::new(counters),
+            counters,
             screen: OnceLock::new(),
             threads: Mutex::default(),
             shared_inline: Mutex::default(),
             is_retired: AtomicBool::new(false),
         })
+    }
+
+    /// The threads that run on borrowed cores. The engine moves them, and changes their class.
+    pub fn borrowing_threads(&self) -> Vec<ThreadId> {
+        (self.borrower.as_ref()).map_or(Vec::new(), |borrower| borrower.thread_ids())
+    }
+
+    /// Tells an elastic engine whose cores it may borrow from now on.
+    pub fn set_neighbourhood(&self, neighbourhood: Neighbourhood) {
+        if let Some(borrower) = &self.borrower {
+            borrower.set_neighbourhood(neighbourhood);
+        }
     }
 
     /// Has every model pass `screen` from now on. Only the first call counts.
@@ -150,12 +174,18 @@ impl Engine {
         };
         let name = format!("microtome-{index}");
         let settle = move || move_to(&cores);
+        let loans = (self.borrower.clone())
+            .map(|borrower| Loans::new(borrower, index, self.backend.clone(), self.budget.clone()));
         let seat = (self.crew.clone(), index);
-        Executor::thread(&name, self.runner(index), seat, *never_sleep, settle).map(Arc::new)
+        Executor::thread(&name, self.runner(index), seat, *never_sleep, loans, settle).map(Arc::new)
     }
 
     pub(crate) fn inline_executor(&self, queue: QueueId) -> Arc<Executor> {
-        let start = |slot| Arc::new(Executor::inline(self.runner(self.settings.threads + slot)));
+        let start = |slot| {
+            Arc::new(Executor::inline(
+                self.runner(self.counters.threads() + slot),
+            ))
+        };
         if !self.backend.offloads() {
             return start(queue.index());
         }
@@ -172,10 +202,14 @@ impl Engine {
     }
 
     pub(crate) fn publish_memory_use(&self) {
-        // Two clients may publish at once: whoever stores last must have seen the last change.
-        let gauge = self.counters.device_bytes();
-        let _ = gauge.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |_| {
-            Some(self.budget.used() as u64)
-        });
+        self.counters.publish_memory_use(&self.budget);
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // First, since they take their queues back from the borrowing threads.
+        lock(&self.threads).clear();
+        self.borrower.iter().for_each(|borrower| borrower.close());
     }
 }

@@ -25,12 +25,41 @@ pub(crate) enum Order {
     },
     /// Serve a client, whose socket comes with it.
     Attach,
+    /// Follows the opening of an elastic VF of cores. The file of its own words comes with it.
+    Join(WordsId),
+    /// The file of an elastic VF's words comes with this, for reading alone.
+    Neighbour(WordsId),
+    /// Borrow on these terms from now on.
+    Lend(LendingTerms),
+    /// Whether a CPU worker's waits may yield, as they may while no other tenant can be on its cores.
+    Yield(bool),
     /// Open this GPU instead, and take [`CardOrder`]s from now on.
     OpenCard(u32),
     /// From a GPU's worker: start a worker on the channel that comes with this.
     Launch,
     /// From a GPU's worker: try a model, whose bytes come with this.
     Try(Box<Trial>),
+}
+
+/// Names the words by which one worker tells its neighbours when it is idle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+pub(crate) struct WordsId(pub u64);
+
+/// Who may borrow what.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub(crate) struct LendingTerms {
+    pub vfs: Vec<Member>,
+    /// The processors and the NUMA node of each core that belongs to elastic VFs alone.
+    pub cores: Vec<(Vec<usize>, Option<u32>)>,
+}
+
+/// An elastic VF that has a tenant.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub(crate) struct Member {
+    pub words: WordsId,
+    pub priority: i32,
+    pub processors: Vec<usize>,
+    pub numa_node: Option<u32>,
 }
 
 /// Steps of the compiler, to be taken once before a shared worker takes them.

@@ -217,6 +217,8 @@ pub struct VfInfo {
     pub copy_ns: u64,
     /// Time since it was enabled.
     pub sampled_ns: u64,
+    /// Time at work on its neighbours' cores or SMs, summed over those. The other times leave it out.
+    pub borrowed_ns: u64,
     /// The process that serves it, while there is one.
     pub worker_pid: Option<u32>,
     /// How many processes are attached.
@@ -254,6 +256,7 @@ impl VfInfo {
             compute_ns: info.compute_ns,
             copy_ns: info.copy_ns,
             sampled_ns: info.sampled_ns,
+            borrowed_ns: info.borrowed_ns,
             worker_pid: info.worker_pid,
             clients: to_usize(info.clients),
             max_clients: to_usize(info.max_clients),

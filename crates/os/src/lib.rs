@@ -15,6 +15,7 @@ mod mapped_file;
 mod memory;
 pub mod paths;
 mod room;
+pub mod scheduling;
 pub mod socket;
 pub mod thread;
 pub mod topology;

@@ -40,7 +40,20 @@ impl SharedMemory {
     ///
     /// Touching a part that the file's owner has since cut off raises `SIGBUS`.
     pub fn map(file: impl AsFd, offset: u64, length: usize) -> io::Result<Self> {
-        let protection = ProtFlags::READ | ProtFlags::WRITE;
+        Self::map_with(file, offset, length, ProtFlags::READ | ProtFlags::WRITE)
+    }
+
+    /// Maps the start of a file that may be open for reading alone. Writing raises `SIGSEGV`.
+    pub fn map_read_only(file: impl AsFd, length: usize) -> io::Result<Self> {
+        Self::map_with(file, 0, length, ProtFlags::READ)
+    }
+
+    fn map_with(
+        file: impl AsFd,
+        offset: u64,
+        length: usize,
+        protection: ProtFlags,
+    ) -> io::Result<Self> {
         // SAFETY: the kernel chooses the address, so no existing memory is replaced.
         let base = unsafe {
             rustix::mm::mmap(

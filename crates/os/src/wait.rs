@@ -1,5 +1,7 @@
 //! How either side waits: it spins, then yields, then sleeps.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// Longer than the gap between bursts of a busy peer, which so costs no system call.
@@ -8,6 +10,16 @@ const SPIN: Duration = Duration::from_micros(25);
 const YIELD: Duration = Duration::from_micros(500);
 /// Reading the clock costs as much as several polls.
 const POLLS_PER_READING: u32 = 32;
+
+static MAY_YIELD: AtomicBool = AtomicBool::new(true);
+
+/// Says whether this process's waits may yield, or must go from spinning straight to sleep.
+///
+/// A yield to a thread that computes costs the rest of that one's time slice, some milliseconds.
+/// A sleeper gets the processor back as soon as it is woken.
+pub fn allow_yielding(may_yield: bool) {
+    MAY_YIELD.store(may_yield, Relaxed);
+}
 
 /// The state of one wait.
 #[derive(Debug, Default)]
@@ -27,7 +39,7 @@ impl Backoff {
     #[inline]
     pub fn pause(&mut self) -> bool {
         match self.spin() {
-            Some(waited) if waited >= YIELD => return true,
+            Some(waited) if waited >= YIELD || !MAY_YIELD.load(Relaxed) => return true,
             Some(_) => std::thread::yield_now(),
             None => {}
         }
@@ -38,7 +50,9 @@ impl Backoff {
     #[inline]
     pub fn pause_awake(&mut self) {
         if self.spin().is_some() {
-            std::thread::yield_now();
+            if MAY_YIELD.load(Relaxed) {
+                std::thread::yield_now();
+            }
             self.reset();
         }
     }

@@ -149,13 +149,14 @@ fn to_json(vf: &VfInfo) -> Value {
         "compute_ns": vf.compute_ns,
         "copy_ns": vf.copy_ns,
         "sampled_ns": vf.sampled_ns,
+        "borrowed_ns": vf.borrowed_ns,
         "worker_pid": vf.worker_pid,
     })
 }
 
-const HEADINGS: [&str; 12] = [
+const HEADINGS: [&str; 13] = [
     "VF", "ADDRESS", "STATE", "CORES", "NODE", "QUOTA", "USED", "MAPPED", "COMPUTE", "COPY",
-    "WORKER", "NAME",
+    "WORKER", "NAME", "BORROWED",
 ];
 
 fn print_table(out: &mut dyn Write, before: &[VfInfo], now: &[VfInfo]) -> io::Result<()> {
@@ -169,11 +170,13 @@ fn print_table(out: &mut dyn Write, before: &[VfInfo], now: &[VfInfo]) -> io::Re
 
 fn cells(before: Option<&VfInfo>, vf: &VfInfo) -> [String; HEADINGS.len()] {
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
-    let share = |time: fn(&VfInfo) -> u64| {
+    let rate = |time: fn(&VfInfo) -> u64| {
         let sampled = vf.sampled_ns.checked_sub(before?.sampled_ns)?;
         let active = time(vf).checked_sub(time(before?))?;
-        Some(format!("{:.0}%", 100.0 * active as f64 / sampled as f64))
+        Some(active as f64 / sampled as f64)
     };
+    let share = |time| rate(time).map(|share| format!("{:.0}%", 100.0 * share));
+    let borrowed = rate(|vf| vf.borrowed_ns).filter(|_| vf.elastic);
     [
         vf.id.to_string(),
         vf.address.clone(),
@@ -190,5 +193,6 @@ fn cells(before: Option<&VfInfo>, vf: &VfInfo) -> [String; HEADINGS.len()] {
         or_dash(share(|vf| vf.copy_ns)),
         or_dash(vf.worker_pid.map(|pid| pid.to_string())),
         or_dash(vf.name.clone()),
+        or_dash(borrowed.map(|count| format!("{count:.1}"))),
     ]
 }

@@ -4,6 +4,7 @@ mod conformance;
 mod counters;
 mod faults;
 mod labels;
+mod lending;
 mod metrics;
 mod operator;
 mod protocol;

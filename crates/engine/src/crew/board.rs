@@ -11,8 +11,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, fence};
 
-use microtome_os::wait::Backoff;
-
 use super::Task;
 
 /// No launch starts at this ticket. The header holds it while it is being written.
@@ -134,6 +132,7 @@ impl Board {
         (parts, seats, owner): (usize, usize, usize),
         task: Task,
         announce: impl FnOnce(&Launch),
+        wait_until: impl Fn(&dyn Fn() -> bool),
     ) -> bool {
         assert!(parts > 0 && owner < seats && seats <= self.seats.len());
         if self.has_owner.0.load(Relaxed) || self.has_owner.0.swap(true, Acquire) {
@@ -161,9 +160,9 @@ impl Board {
             self.run(part, owner, |task| task());
         }
 
-        let (all, mut backoff) = (launch.start(launch.shares) - 1, Backoff::default());
+        let all = launch.start(launch.shares) - 1;
         while self.finished() < all {
-            backoff.pause_awake();
+            wait_until(&|| self.finished() >= all);
         }
         let has_panicked =
             self.has_panicked.load(Relaxed) && self.has_panicked.swap(false, Relaxed);

@@ -13,9 +13,11 @@ use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{PoisonError, RwLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockWriteGuard};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
+
+use microtome_os::wait::Backoff;
 
 use self::board::{Board, Launch, NO_TICKET, Padded};
 pub(crate) use self::pool::Pool;
@@ -29,12 +31,30 @@ const WAKES_PER_THREAD: usize = 3;
 /// How long a helper with no share of its own lets those who have one go first.
 const HEAD_START_SPINS: usize = 32;
 
+/// How often a thread looks whether the last occupant of its seat has left.
+const SEAT_POLL: Duration = Duration::from_micros(50);
+
 /// Does one part of a launch, given the part and the seat of the thread that runs it.
 pub type Task<'a> = &'a (dyn Fn(usize, usize) + Sync);
+
+/// Threads that a crew has only at times, which sit in the seats after its members'.
+pub(crate) trait Reserve: Send + Sync {
+    /// Comes before each large launch, with how many of these threads it could use.
+    fn request(&self, threads: usize);
+
+    /// How many of them a launch can use now.
+    fn available(&self) -> usize;
+
+    /// Waits for the parts that other threads have taken, of which these may be held up.
+    fn wait_until(&self, is_over: &dyn Fn() -> bool);
+}
 
 /// The threads that can work on one launch. Each has a numbered seat.
 pub struct Crew {
     board: Board,
+    /// How many seats, from the first, belong to threads that are always there.
+    members: AtomicUsize,
+    reserve: OnceLock<Arc<dyn Reserve>>,
     threads: Box<[RwLock<Option<Thread>>]>,
     asleep: Box<[AtomicBool]>,
     /// How many threads are in a run that has had a launch worth sharing.
@@ -71,27 +91,62 @@ thread_local! {
 impl Crew {
     /// A crew with room for `seats` threads.
     pub fn new(seats: usize) -> Self {
+        Self::with_room(seats, seats)
+    }
+
+    /// A crew of `members` threads, with room for `seats` in all.
+    pub(crate) fn with_room(members: usize, seats: usize) -> Self {
         Self {
             board: Board::new(seats),
+            members: AtomicUsize::new(members),
+            reserve: OnceLock::new(),
             threads: (0..seats).map(|_| RwLock::default()).collect(),
             asleep: (0..seats).map(|_| AtomicBool::new(false)).collect(),
             runs: Padded::default(),
         }
     }
 
-    /// Runs `work` on this thread as a member. No two threads may have one seat at a time.
+    pub(crate) fn members(&self) -> usize {
+        self.members.load(Relaxed)
+    }
+
+    pub(crate) fn room(&self) -> usize {
+        self.threads.len()
+    }
+
+    pub(crate) fn set_reserve(&self, reserve: Arc<dyn Reserve>) {
+        self.reserve.get_or_init(|| reserve);
+    }
+
+    /// Runs `work` on this thread as a member. A thread that has the seat is woken, and must leave it.
     pub fn serve<R>(&self, seat: usize, work: impl FnOnce() -> R) -> R {
+        while !self.take_seat(seat) {
+            self.wake(seat);
+            thread::sleep(SEAT_POLL);
+        }
+        self.sit(seat, work)
+    }
+
+    /// As [`Self::serve`], unless there is no such seat or another thread has it.
+    pub(crate) fn try_serve<R>(&self, seat: usize, work: impl FnOnce() -> R) -> Option<R> {
+        (seat < self.room() && self.take_seat(seat)).then(|| self.sit(seat, work))
+    }
+
+    fn take_seat(&self, seat: usize) -> bool {
+        let mut occupant = self.occupant(seat);
+        occupant.is_none() && occupant.replace(thread::current()).is_none()
+    }
+
+    fn sit<R>(&self, seat: usize, work: impl FnOnce() -> R) -> R {
         struct Vacate<'a>(&'a Crew, usize);
 
         impl Drop for Vacate<'_> {
             fn drop(&mut self) {
                 MEMBER.with(Member::leave);
-                self.0.replace_thread(self.1, None);
+                *self.0.occupant(self.1) = None;
             }
         }
 
-        let before = self.replace_thread(seat, Some(thread::current()));
-        assert!(before.is_none(), "seat {seat} is taken");
         let _vacate = Vacate(self, seat);
         MEMBER.with(|member| {
             member.crew.set(Some(self.into()));
@@ -101,9 +156,26 @@ impl Crew {
         work()
     }
 
-    fn replace_thread(&self, seat: usize, new: Option<Thread>) -> Option<Thread> {
-        let thread = self.threads[seat].write();
-        std::mem::replace(&mut thread.unwrap_or_else(PoisonError::into_inner), new)
+    fn occupant(&self, seat: usize) -> RwLockWriteGuard<'_, Option<Thread>> {
+        (self.threads[seat].write()).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn wake(&self, seat: usize) {
+        // This fails only while the thread is leaving its seat.
+        if let Ok(Some(thread)) = self.threads[seat].try_read().as_deref() {
+            thread.unpark();
+        }
+    }
+
+    /// Waits for the parts that other threads have taken.
+    fn wait_until(&self, is_over: &dyn Fn() -> bool) {
+        if let Some(reserve) = self.reserve.get() {
+            return reserve.wait_until(is_over);
+        }
+        let mut backoff = Backoff::default();
+        while !is_over() {
+            backoff.pause_awake();
+        }
     }
 
     /// Wakes a few of the sleeping threads for which a launch has a share.
@@ -112,12 +184,9 @@ impl Crew {
         let sleepers = seats.filter(|&seat| {
             self.asleep[seat].load(SeqCst) && self.asleep[seat].swap(false, Relaxed)
         });
-        for seat in sleepers.take(WAKES_PER_THREAD) {
-            // This fails only while the thread is leaving its seat.
-            if let Ok(Some(thread)) = self.threads[seat].try_read().as_deref() {
-                thread.unpark();
-            }
-        }
+        sleepers
+            .take(WAKES_PER_THREAD)
+            .for_each(|seat| self.wake(seat));
     }
 }
 
@@ -136,14 +205,22 @@ impl Member {
             self.crew.set(Some(pool?.least_busy_crew().into()));
         }
         let crew = self.crew()?;
+        let members = crew.members();
+        // A thread of the reserve can lose its core at any time, so no other may depend on it.
+        if self.seat.get() >= members {
+            return None;
+        }
         if !self.is_running.replace(true) {
             crew.runs.0.fetch_add(1, Relaxed);
         }
 
         // The other callers of a pool bring threads of their own, and each needs a core.
         let other_callers = pool.map_or(0, |_| crew.runs.0.load(Relaxed) - 1);
-        let seats = crew.threads.len().saturating_sub(other_callers);
-        Some((crew, seats.max(1)))
+        let seats = members + crew.reserve.get().map_or(0, |it| it.available());
+        Some((
+            crew,
+            seats.saturating_sub(other_callers).clamp(1, crew.room()),
+        ))
     }
 
     #[inline]
@@ -184,9 +261,16 @@ impl Member {
     }
 }
 
-/// How many threads could share a launch of this one.
-pub fn size() -> usize {
-    MEMBER.with(|member| member.join_run().map_or(1, |(_, seats)| seats))
+/// How many threads could share a launch of this one, which has work for `wanted`.
+pub fn size(wanted: usize) -> usize {
+    MEMBER.with(|member| {
+        if let Some(crew) = member.crew()
+            && let Some(reserve) = crew.reserve.get()
+        {
+            reserve.request(wanted.saturating_sub(crew.members()));
+        }
+        member.join_run().map_or(1, |(_, seats)| seats).min(wanted)
+    })
 }
 
 /// Runs `task` once for each of `parts`, and returns when all have ended.
@@ -202,7 +286,10 @@ pub fn split(parts: usize, seats: usize, task: Task) {
             member.seen.set(launch.first);
             crew.wake_helpers(launch);
         };
-        seats > 1 && owner < seats && crew.board.share((parts, seats, owner), task, announce)
+        let wait = |is_over: &dyn Fn() -> bool| crew.wait_until(is_over);
+        seats > 1
+            && owner < seats
+            && (crew.board).share((parts, seats, owner), task, announce, wait)
     };
     if parts < 2 || seats < 2 || !MEMBER.with(share) {
         (0..parts).for_each(|part| task(part, 0));
@@ -233,6 +320,17 @@ pub fn sleep() {
         }
         asleep.store(false, Relaxed);
     });
+}
+
+/// Leaves the launch on offer to the other threads, and [sleeps](sleep) until the next.
+pub(crate) fn skip_and_sleep() {
+    MEMBER.with(|member| {
+        let latest = member.crew().and_then(|it| it.board.latest(NO_TICKET));
+        latest
+            .iter()
+            .for_each(|launch| member.seen.set(launch.first));
+    });
+    sleep();
 }
 
 /// Says that this thread's batch is over, so that its helpers need not expect another launch.

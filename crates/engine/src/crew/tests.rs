@@ -5,6 +5,10 @@ use std::sync::{Barrier, Mutex};
 use super::*;
 use crate::lock;
 
+fn size() -> usize {
+    super::size(usize::MAX)
+}
+
 /// Runs `work` in the seat `owner`, beside helpers that sleep unless they are woken.
 fn with_helpers(seats: usize, owner: usize, work: impl FnOnce()) {
     let (crew, done) = (&Crew::new(seats), &AtomicBool::new(false));

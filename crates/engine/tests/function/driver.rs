@@ -69,6 +69,7 @@ pub fn engine(threads: usize) -> (Arc<Engine>, LateBackend) {
         dma_bytes: DMA_LIMIT,
         never_sleep: false,
         drivers: Drivers::Remote,
+        lending: None,
     };
     let (counters, _) = Counters::create(threads).unwrap();
     (

@@ -11,12 +11,17 @@ use super::model_stats::ModelStats;
 /// sum of those waits over a worker's life, so that no worker can hold up the daemon.
 const WAIT_BUDGET: Duration = Duration::from_millis(100);
 
+/// More cores or SMs than any device has to lend.
+const MAX_BORROWED: u64 = 1024;
+
 /// Times in ticks, averaged over the VF's threads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Times {
     pub compute: u64,
     pub copy: u64,
     pub sampled: u64,
+    /// Summed over the borrowed cores or SMs, and not averaged.
+    pub borrowed: u64,
 }
 
 pub(super) struct Accounting {
@@ -93,6 +98,7 @@ impl Accounting {
                 .saturating_add(usage.compute_ticks / threads),
             copy: self.carried.copy.saturating_add(usage.copy_ticks / threads),
             sampled: clock::now().saturating_sub(self.enabled_at),
+            borrowed: self.carried.borrowed.saturating_add(usage.borrowed_ticks),
         };
         self.last = clamp(self.last, reported);
         (usage, self.last)
@@ -108,7 +114,10 @@ fn clamp(last: Times, reported: Times) -> Times {
         .compute
         .saturating_sub(last.compute)
         .min(elapsed - copied);
+    let borrowed =
+        (reported.borrowed.saturating_sub(last.borrowed)).min(elapsed.saturating_mul(MAX_BORROWED));
     Times {
+        borrowed: last.borrowed.saturating_add(borrowed),
         compute: last.compute + computed,
         copy: last.copy + copied,
         sampled: last.sampled + elapsed,
@@ -125,6 +134,7 @@ mod tests {
             compute,
             copy,
             sampled,
+            borrowed: 0,
         };
         let last = times(50, 10, 100);
 

@@ -4,6 +4,7 @@ mod accounting;
 mod client;
 mod commands;
 mod labels;
+mod lending;
 mod listener;
 mod model_stats;
 mod operators;
@@ -159,6 +160,10 @@ impl Daemon {
                 }
             }
         }
+        lending::inform(
+            &self.machine,
+            self.vfs.values_mut().map(Vf::as_party).collect(),
+        );
         self.send_pending_replies();
         Ok(true)
     }

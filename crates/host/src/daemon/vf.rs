@@ -20,6 +20,7 @@ use tracing::{info, warn};
 
 use super::accounting::Accounting;
 use super::client::{Client, Credentials};
+use super::lending::{Briefing, Party};
 use super::listener::Listener;
 use super::model_stats::ModelStats;
 use super::refusals::Refusals;
@@ -73,6 +74,7 @@ pub(super) struct Vf {
     spawner: Rc<Spawner>,
     // Dropped before `clients`, who must not be disconnected while it can still write their memory.
     worker: Option<Worker>,
+    briefing: Briefing,
     clients: Vec<Client>,
     listener: Listener,
     /// A connection that was accepted as a reset began. Later ones wait in the socket's backlog.
@@ -99,6 +101,7 @@ impl Vf {
             state: State::Free,
             spawner,
             worker: None,
+            briefing: Briefing::default(),
             clients: Vec::new(),
             listener,
             waiting: None,
@@ -113,6 +116,15 @@ impl Vf {
 
     pub(super) fn partition(&self) -> &Partition {
         &self.partition
+    }
+
+    pub(super) fn as_party(&mut self) -> Party<'_> {
+        let worker = (self.worker.as_ref()).filter(|_| matches!(self.state, State::Assigned));
+        Party {
+            partition: &self.partition,
+            channel: worker.map(|worker| &worker.channel),
+            briefing: &mut self.briefing,
+        }
     }
 
     pub(super) fn has_landlock(&self) -> bool {
@@ -167,11 +179,12 @@ impl Vf {
             numa_node: self.partition.numa_node,
             memory_bytes: self.partition.memory_bytes,
             memory_used_bytes: usage.device_bytes,
-            memory_overhead_bytes: Counters::bytes(self.partition.threads()) as u64,
+            memory_overhead_bytes: Counters::bytes(self.partition.max_threads()) as u64,
             host_memory_used_bytes: usage.mapped_bytes.saturating_add(BAR_BYTES),
             compute_ns,
             copy_ns,
             sampled_ns,
+            borrowed_ns: to_nanoseconds(times.borrowed),
             worker_pid: self.worker.as_ref().map(Worker::pid),
             clients: self.clients.len() as u64,
             max_clients: self.partition.max_clients as u64,
@@ -306,18 +319,21 @@ impl Vf {
 
     fn spawn(&mut self) -> io::Result<()> {
         let threads = self.partition.threads();
-        let (counters, file) = Counters::create(threads)?;
+        let (counters, file) = Counters::create(self.partition.max_threads())?;
         let worker = self.worker.insert(self.spawner.spawn()?);
         self.accounting.begin(counters, threads);
         let order = Order::Open {
             partition: self.partition.clone().into(),
             pci: self.pci,
         };
-        worker.channel.send(&order, Some(file.as_fd()))
+        worker.channel.send(&order, Some(file.as_fd()))?;
+        self.briefing = Briefing::begin(&self.partition, &worker.channel)?;
+        Ok(())
     }
 
     fn release(&mut self) {
         self.worker = None;
+        self.briefing = Briefing::default();
         self.clients.clear();
         self.accounting.end();
     }

@@ -41,6 +41,10 @@ const BUSY: Descriptor = (
     "vf_busy_seconds_total",
     "Time at work, averaged over the VF's threads.",
 );
+const BORROWED: Descriptor = (
+    "vf_borrowed_seconds_total",
+    "Time at work on the cores or SMs of other VFs, summed over those.",
+);
 const OPS: Descriptor = ("ops_total", "Ops that completed, well or not.");
 const FAILED: Descriptor = ("failed_ops_total", "Ops that completed with an error.");
 const ROWS: Descriptor = ("rows_total", "Rows that ran.");
@@ -96,6 +100,7 @@ impl Families {
         self.gauge(CLIENTS, &[vf], info.clients);
         self.gauge(QUOTA, &[vf], info.memory_bytes);
         self.gauge(USED, &[vf], info.memory_used_bytes);
+        self.counter(BORROWED, &[vf], seconds(info.borrowed_ns));
         self.gauge(HOST_USED, &[vf], info.host_memory_used_bytes);
         for (phase, time) in [("copying", info.copy_ns), ("computing", info.compute_ns)] {
             self.counter(BUSY, &[vf, ("phase", phase)], seconds(time));

@@ -25,6 +25,10 @@ pub(crate) struct Partition {
     pub name: Option<String>,
     pub cores: Vec<usize>,
     pub numa_node: Option<u32>,
+    /// Whether other VFs may have the same cores.
+    pub shares_cores: bool,
+    /// How many processors the device has. No VF can compute on more.
+    pub device_processors: usize,
     /// Present on a GPU, whose engine thread is all that runs on `cores`.
     pub card: Option<CardShare>,
     pub memory_bytes: u64,
@@ -66,6 +70,18 @@ impl Partition {
             1
         } else {
             self.cores.len()
+        }
+    }
+
+    pub(crate) fn borrows_cores(&self) -> bool {
+        self.elastic && self.card.is_none()
+    }
+
+    /// How many threads can compute for it at once, on borrowed cores too.
+    pub(crate) fn max_threads(&self) -> usize {
+        match self.borrows_cores() {
+            true => self.device_processors.max(self.threads()),
+            false => self.threads(),
         }
     }
 
@@ -113,6 +129,8 @@ pub(crate) fn cut(machine: &Machine, requests: &[VfConfig]) -> Result<Vec<Partit
             name: request.name.clone(),
             cores: cores[index].clone(),
             numa_node: machine.numa_node(&cores[index]),
+            shares_cores: machine.shared,
+            device_processors: machine.cores.iter().map(|it| it.processors.len()).sum(),
             card: cards[index].clone(),
             memory_bytes: memory[index],
             dma_bytes: dma_memory.0,

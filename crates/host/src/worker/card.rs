@@ -87,7 +87,7 @@ fn serve_tenancy(
     let slice = slices.take(share.sms, bytes).map_err(card_error)?;
 
     let backend = slice.backend(precision);
-    let mut served = Served::open(backend, &partition, pci, counters)?;
+    let mut served = Served::open(backend, &partition, pci, counters, None)?;
     served.engine.screen_models(launcher.screen(*partition));
 
     let ended = served.serve(channel, landlock);

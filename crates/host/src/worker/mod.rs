@@ -4,6 +4,7 @@
 //! kills it, so that the next tenant gets a process in which nothing of the last one ever was.
 
 mod card;
+mod lending;
 mod sandbox;
 mod screen;
 mod served;
@@ -14,19 +15,25 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
 use microtome_cpu::CpuBackend;
-use microtome_os::topology;
+use microtome_os::{scheduling, topology};
 use nix::sys::signal::SigSet;
 use rustix::process::{DumpableBehavior, Signal};
 use serde::de::DeserializeOwned;
 
+use self::lending::Neighbours;
 use self::served::Served;
 use crate::Error;
 use crate::control::{Channel, Order, Report};
 
 /// The argument with which the daemon starts its own program, which must then call [`work`].
 pub const WORKER_COMMAND: &str = "internal-worker";
+
+/// On a shared core, a thread that wakes waits at most this long for a busy neighbour. It is the
+/// least that the kernel takes.
+const SHARED_TIME_SLICE: Duration = Duration::from_micros(100);
 
 /// Starts a worker that takes its orders from `channel`.
 pub(crate) fn command(channel: OwnedFd) -> Command {
@@ -77,8 +84,17 @@ fn serve(channel: &Channel) -> Result<(), Error> {
         Some((Order::Open { partition, pci }, Some(counters))) => {
             let backend = CpuBackend::from_env().map_err(Error)?;
             topology::move_to(&partition.cores);
-            let landlock = sandbox::confine(&partition)?;
-            Served::open(Arc::new(backend), &partition, pci, counters)?.serve(channel, landlock)
+            if partition.shares_cores {
+                scheduling::set_time_slice(SHARED_TIME_SLICE);
+            }
+            let neighbours = (partition.borrows_cores()).then(|| Neighbours::join(channel));
+            let neighbours = neighbours.transpose()?;
+
+            let landlock = sandbox::confine_files(&partition)?;
+            let mut served =
+                Served::open(Arc::new(backend), &partition, pci, counters, neighbours)?;
+            sandbox::confine_calls(&served.engine.borrowing_threads())?;
+            served.serve(channel, landlock)
         }
         Some((Order::Launch, Some(first))) => screen::launch(channel, first),
         Some((Order::Try(trial), Some(file))) => screen::take(channel, *trial, file),

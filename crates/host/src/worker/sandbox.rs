@@ -9,11 +9,12 @@ use landlock::{
     RulesetStatus, Scope,
 };
 use microtome_abi::QueueId;
+use microtome_os::scheduling::ThreadId;
 use microtome_os::socket::MAX_FILES;
 use rustix::process::{Resource, Rlimit};
 use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
-    SeccompFilter, SeccompRule,
+    BackendError, BpfProgram, BpfProgramRef, SeccompAction, SeccompCmpArgLen, SeccompCmpOp,
+    SeccompCondition, SeccompFilter, SeccompRule,
 };
 
 pub(super) use self::card::confine_on_card;
@@ -40,6 +41,7 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_fstat,
     libc::SYS_ftruncate,
     libc::SYS_futex,
+    libc::SYS_getcpu,
     libc::SYS_getpid,
     libc::SYS_getrandom,
     libc::SYS_getrusage,
@@ -64,14 +66,18 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_write,
 ];
 
-/// Confines this process, which must have one thread. Returns whether the kernel has Landlock.
-pub(super) fn confine(partition: &Partition) -> Result<bool, Error> {
+/// Limits the memory and files of this process, which must have one thread. Returns whether the kernel
+/// has Landlock.
+pub(super) fn confine_files(partition: &Partition) -> Result<bool, Error> {
     return_freed_memory();
     set_limits(partition).map_err(Error::cannot("set the worker's limits"))?;
+    deny_files().map_err(Error::cannot("apply Landlock"))
+}
 
-    let landlock = deny_files().map_err(Error::cannot("apply Landlock"))?;
-    filter_system_calls().map_err(Error::cannot("apply seccomp"))?;
-    Ok(landlock)
+/// Limits the system calls of every thread. Of other threads they can then move only the `borrowing`.
+pub(super) fn confine_calls(borrowing: &[ThreadId]) -> Result<(), Error> {
+    filter_system_calls(borrowing, seccompiler::apply_filter_all_threads)
+        .map_err(Error::cannot("apply seccomp"))
 }
 
 /// Has the kernel kill this process once it has computed for so long.
@@ -101,7 +107,8 @@ fn set_limits(partition: &Partition) -> rustix::io::Result<()> {
     } = partition;
     // A client that has left may still be letting go when the next one comes.
     let clients = 2 * max_clients;
-    let stacks = (cores.len() + THREADS_PER_CLIENT * clients) as u64 * STACK_BYTES;
+    let borrowing = partition.max_threads() * usize::from(partition.borrows_cores());
+    let stacks = (cores.len() + borrowing + THREADS_PER_CLIENT * clients) as u64 * STACK_BYTES;
     let data = memory_bytes.saturating_add(memory_bytes / 4 + stacks + BASE_BYTES);
     let files = (1 + clients) * (QueueId::COUNT + MAX_FILES);
 
@@ -140,10 +147,13 @@ fn deny_files() -> Result<bool, RulesetError> {
     enforce(empty_ruleset()?)
 }
 
-fn filter_system_calls() -> Result<(), seccompiler::Error> {
-    filters(allowed()?)?
+fn filter_system_calls(
+    borrowing: &[ThreadId],
+    apply: fn(BpfProgramRef) -> seccompiler::Result<()>,
+) -> seccompiler::Result<()> {
+    filters(allowed(borrowing)?)?
         .iter()
-        .try_for_each(|it| seccompiler::apply_filter(it))
+        .try_for_each(|it| apply(it))
 }
 
 /// Any call but the `allowed` fails with `EPERM`, which the C library takes better than a death.
@@ -167,7 +177,7 @@ fn filters(allowed: Rules) -> Result<[BpfProgram; 2], BackendError> {
     ])
 }
 
-fn allowed() -> Result<Rules, BackendError> {
+fn allowed(borrowing: &[ThreadId]) -> Result<Rules, BackendError> {
     let word = |value: libc::c_int| u64::from(value.cast_unsigned());
     let rule = |argument, operator, value| {
         SeccompRule::new(vec![SeccompCondition::new(
@@ -180,6 +190,25 @@ fn allowed() -> Result<Rules, BackendError> {
     let equals = |argument, value| rule(argument, SeccompCmpOp::Eq, word(value));
     let masked =
         |argument, mask, value| rule(argument, SeccompCmpOp::MaskedEq(word(mask)), word(value));
+
+    let (mut movable, mut reclassed) = (vec![equals(0, 0)?], Vec::new());
+    for thread in borrowing {
+        movable.push(equals(0, thread.number())?);
+        for policy in [libc::SCHED_OTHER, libc::SCHED_IDLE] {
+            let is = |argument, value| {
+                SeccompCondition::new(
+                    argument,
+                    SeccompCmpArgLen::Dword,
+                    SeccompCmpOp::Eq,
+                    word(value),
+                )
+            };
+            reclassed.push(SeccompRule::new(vec![
+                is(0, thread.number())?,
+                is(1, policy)?,
+            ])?);
+        }
+    }
 
     let mut rules: BTreeMap<_, _> = ALLOWED.iter().map(|&call| (call, Vec::new())).collect();
     rules.extend([
@@ -198,12 +227,16 @@ fn allowed() -> Result<Rules, BackendError> {
         (libc::SYS_mmap, vec![masked(2, libc::PROT_EXEC, 0)?]),
         (libc::SYS_mprotect, vec![masked(2, libc::PROT_EXEC, 0)?]),
         (libc::SYS_prctl, vec![equals(0, libc::PR_SET_NAME)?]),
-        (libc::SYS_sched_setaffinity, vec![equals(0, 0)?]),
+        (libc::SYS_sched_setaffinity, movable),
         (
             libc::SYS_tgkill,
             vec![equals(0, std::process::id().cast_signed())?],
         ),
     ]);
+    // With no rules, the call would be allowed with any arguments.
+    if !reclassed.is_empty() {
+        rules.insert(libc::SYS_sched_setscheduler, reclassed);
+    }
     Ok(rules)
 }
 
@@ -226,7 +259,7 @@ mod tests {
         let this_process = rustix::process::getpid();
 
         let confined = thread::spawn(move || {
-            filter_system_calls().unwrap();
+            filter_system_calls(&[], seccompiler::apply_filter).unwrap();
             assert_eq!(fs::read(&file).unwrap_err().kind(), PermissionDenied);
             assert_eq!(
                 UnixDatagram::unbound().unwrap_err().kind(),
@@ -243,6 +276,25 @@ mod tests {
             assert_eq!(thread::spawn(|| 7).join().unwrap(), 7);
         });
         confined.join().unwrap();
+    }
+
+    #[test]
+    fn a_worker_can_move_no_thread_but_its_own_that_borrow() {
+        let other = rustix::thread::gettid();
+        let (own, cores) = (
+            ThreadId::current(),
+            rustix::thread::sched_getaffinity(None).unwrap(),
+        );
+        let try_to_move = |borrowing: Vec<ThreadId>| {
+            let confined = thread::spawn(move || {
+                filter_system_calls(&borrowing, seccompiler::apply_filter).unwrap();
+                rustix::thread::sched_setaffinity(Some(other), &cores)
+            });
+            confined.join().unwrap()
+        };
+
+        assert_eq!(try_to_move(vec![own]), Ok(()));
+        assert_eq!(try_to_move(Vec::new()), Err(rustix::io::Errno::PERM));
     }
 
     #[test]

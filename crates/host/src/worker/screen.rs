@@ -90,7 +90,8 @@ pub(super) fn launch(orders: &Channel, first: OwnedFd) -> Result<(), Error> {
 pub(super) fn take(channel: &Channel, trial: Trial, bytes: OwnedFd) -> Result<(), Error> {
     topology::move_to(&trial.partition.cores);
     sandbox::limit_time(CPU_SECONDS)?;
-    sandbox::confine(&trial.partition)?;
+    sandbox::confine_files(&trial.partition)?;
+    sandbox::confine_calls(&[])?;
     answer(channel, trial, &bytes)
 }
 

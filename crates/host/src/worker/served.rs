@@ -13,6 +13,7 @@ use microtome_engine::backend::Backend;
 use microtome_engine::counters::Counters;
 use microtome_engine::{Drivers, Engine, Settings};
 
+use super::lending::Neighbours;
 use super::{next_order, unexpected};
 use crate::Error;
 use crate::config::PciConfig;
@@ -26,6 +27,8 @@ const REPLY_LIMIT: Duration = Duration::from_millis(500);
 pub(super) struct Served {
     pub engine: Arc<Engine>,
     terms: Terms,
+    /// Present if it was opened to borrow cores.
+    neighbours: Option<Neighbours>,
     /// Each socket is open for as long as its thread serves it.
     sessions: Vec<(Weak<UnixStream>, JoinHandle<()>)>,
 }
@@ -36,6 +39,7 @@ impl Served {
         partition: &Partition,
         pci: PciConfig,
         counters: OwnedFd,
+        neighbours: Option<Neighbours>,
     ) -> Result<Self, Error> {
         let settings = Settings {
             cores: partition.cores.clone(),
@@ -45,8 +49,9 @@ impl Served {
             dma_bytes: partition.dma_bytes,
             never_sleep: partition.never_sleep,
             drivers: Drivers::Remote,
+            lending: neighbours.as_ref().map(|it| it.own_words.clone()),
         };
-        let counters = Counters::open(counters, settings.threads)
+        let counters = Counters::open(counters, partition.max_threads())
             .map_err(Error::cannot("map the counters"))?;
         let terms = Terms {
             description: pci.description()?,
@@ -56,6 +61,7 @@ impl Served {
         Ok(Self {
             engine: Engine::new(backend, settings, counters),
             terms,
+            neighbours,
             sessions: Vec::new(),
         })
     }
@@ -66,12 +72,21 @@ impl Served {
             .send(&Report::Ready { landlock }, None)
             .map_err(Error::cannot("report"))?;
         while let Some(order) = next_order(channel)? {
-            let (Order::Attach, Some(socket)) = order else {
-                return Err(unexpected(&order.0));
-            };
-            // If this fails, the client's socket has been shut, and the others go on.
-            if let Err(error) = self.attach(socket.into()) {
-                eprintln!("a worker cannot serve a client: {error}");
+            match (order, &mut self.neighbours) {
+                ((Order::Attach, Some(socket)), _) => {
+                    // If this fails, the client's socket has been shut, and the others go on.
+                    if let Err(error) = self.attach(socket.into()) {
+                        eprintln!("a worker cannot serve a client: {error}");
+                    }
+                }
+                ((Order::Neighbour(id), file), Some(neighbours)) => {
+                    file.into_iter().for_each(|file| neighbours.add(id, file));
+                }
+                ((Order::Lend(terms), _), Some(neighbours)) => {
+                    self.engine.set_neighbourhood(neighbours.follow(terms));
+                }
+                ((Order::Yield(may_yield), _), _) => microtome_os::wait::allow_yielding(may_yield),
+                ((order, _), _) => return Err(unexpected(&order)),
             }
         }
         Ok(())

@@ -1879,6 +1879,7 @@ pub struct zes_pci_bar_properties_1_2_t {
 pub const ZES_ENGINE_GROUP_ALL: zes_engine_group_t = 0;
 pub const ZES_ENGINE_GROUP_COMPUTE_ALL: zes_engine_group_t = 1;
 pub const ZES_ENGINE_GROUP_COPY_ALL: zes_engine_group_t = 3;
+pub const ZES_ENGINE_GROUP_COMPUTE_SINGLE: zes_engine_group_t = 4;
 pub type zes_engine_group_t = c_uint;
 #[repr(C)]
 #[derive(Copy, Clone)]

@@ -128,11 +128,23 @@ impl Engine {
             active_ns: self.group.active_ns(vf.compute_ns, vf.copy_ns),
             units: vf.sms.unwrap_or(vf.cores.len()),
         };
-        let parts: Vec<_> = vfs.iter().map(part).collect();
+        let mut parts: Vec<_> = vfs.iter().map(part).collect();
 
         // VFs that share cores have more between them than the device has.
         let assigned = parts.iter().map(|part| part.units).sum();
         let units = info.sms.unwrap_or(info.cores.len()).max(assigned);
+
+        // What is borrowed is the device's activity, and no VF's own.
+        if !matches!(self.group, Group::Copy) {
+            parts.push(Part {
+                key: (info.generation, 0),
+                active_ns: vfs
+                    .iter()
+                    .map(|vf| vf.borrowed_ns)
+                    .fold(0, u64::saturating_add),
+                units: 1,
+            });
+        }
 
         let each = parts.iter().zip(vfs);
         let each = each.map(|(part, vf)| stats(part.active_ns.into(), vf.sampled_ns.into()));

@@ -76,11 +76,30 @@ impl Vf {
         Ok(samples)
     }
 
-    /// `describe` of each engine group, or of none while they are switched off.
-    fn engines<T>(&self, describe: impl Fn(Group, &Sample) -> T) -> Result<Vec<T>> {
-        let sample = self.connect()?.sample(self.id, Gauge::Engines)?;
-        let groups = |sample| GROUPS.map(|group| describe(group, sample));
-        Ok(sample.iter().flat_map(groups).collect())
+    /// `describe` of each engine group and its active time, or of none while they are switched off.
+    ///
+    /// An elastic VF has one more, whose activity is what it has borrowed, as a part of the whole device.
+    fn engines<T>(
+        &self,
+        describe: impl Fn(zes_engine_group_t, u64, &Sample) -> T,
+    ) -> Result<Vec<T>> {
+        let mut function = self.connect()?;
+        let Some(sample) = function.sample(self.id, Gauge::Engines)? else {
+            return Ok(Vec::new());
+        };
+        let vf = &sample.vf;
+        let own = |group: Group| (group.code(), group.active_ns(vf.compute_ns, vf.copy_ns));
+        let mut groups = GROUPS.map(own).to_vec();
+        if vf.elastic {
+            let info = function.info()?;
+            let units = info.sms.unwrap_or(info.cores.len()).max(1);
+            groups.push((
+                ZES_ENGINE_GROUP_COMPUTE_SINGLE,
+                vf.borrowed_ns / units as u64,
+            ));
+        }
+        let describe = |(group, active_ns)| describe(group, active_ns, &sample);
+        Ok(groups.into_iter().map(describe).collect())
     }
 }
 
@@ -212,19 +231,21 @@ fn timed_memory(vf: Handle<Vf>, count: Count, target: Array<zes_vf_util_mem_exp_
 }
 
 fn engines(vf: Handle<Vf>, count: Count, target: Array<zes_vf_util_engine_exp2_t>) -> Result {
-    let engines = vf.engines(|group, Sample { vf, .. }| zes_vf_util_engine_exp2_t {
-        vfEngineType: group.code(),
-        activeCounterValue: group.active_ns(vf.compute_ns, vf.copy_ns),
-        samplingCounterValue: vf.sampled_ns,
-        ..zeroed()
-    })?;
+    let engines = vf.engines(
+        |group, active_ns, Sample { vf, .. }| zes_vf_util_engine_exp2_t {
+            vfEngineType: group,
+            activeCounterValue: active_ns,
+            samplingCounterValue: vf.sampled_ns,
+            ..zeroed()
+        },
+    )?;
     count.list_properties(&target, &engines)
 }
 
 fn timed_engines(vf: Handle<Vf>, count: Count, target: Array<zes_vf_util_engine_exp_t>) -> Result {
-    let engines = vf.engines(|group, sample| zes_vf_util_engine_exp_t {
-        type_: group.code(),
-        activeCounterValue: group.active_ns(sample.vf.compute_ns, sample.vf.copy_ns),
+    let engines = vf.engines(|group, active_ns, sample| zes_vf_util_engine_exp_t {
+        type_: group,
+        activeCounterValue: active_ns,
         samplingCounterValue: sample.vf.sampled_ns,
         timestamp: timestamp(sample),
         ..zeroed()

@@ -41,6 +41,7 @@ impl Embedded {
             memory_bytes,
             dma_bytes: u64::MAX,
             never_sleep: options.never_sleep,
+            lending: None,
             drivers: match options.inline && options.gpu.is_none() {
                 true => Drivers::Inline {
                     has_helpers: options.threads.is_some(),

@@ -87,6 +87,7 @@ class VfInfo(TypedDict):
     compute_ns: int
     copy_ns: int
     sampled_ns: int
+    borrowed_ns: int
     worker_pid: int | None
     clients: int
     max_clients: int

@@ -21,6 +21,8 @@ pub struct VfHistory {
 
 pub struct Interval {
     pub seconds: f64,
+    /// How many cores or SMs of its neighbours it had at work, on average.
+    pub borrowed: f64,
     pub work: Work,
     /// The one with the most ops first.
     pub models: Vec<(String, Work)>,
@@ -54,6 +56,7 @@ impl VfHistory {
     fn follow(&mut self, before: Self) {
         let sampled = (self.vf().sampled_ns - before.vf().sampled_ns) as f64;
         let active = self.vf().active_ns.saturating_sub(before.vf().active_ns) as f64;
+        let borrowed = (self.vf().borrowed_ns).saturating_sub(before.vf().borrowed_ns);
         self.utilisation = before.utilisation;
         self.utilisation.push_back(active / sampled);
         if self.utilisation.len() > MAX_READINGS {
@@ -71,6 +74,7 @@ impl VfHistory {
         models.sort_by_key(|(_, work)| std::cmp::Reverse(work.ops));
         self.interval = Some(Interval {
             seconds: sampled / 1e9,
+            borrowed: borrowed as f64 / sampled,
             work: self.latest.work.since(&before.latest.work),
             models,
         });

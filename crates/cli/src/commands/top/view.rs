@@ -58,8 +58,12 @@ impl View {
     }
 
     fn draw_vfs(&mut self, frame: &mut Frame<'_>, area: Rect, tracks: &[&VfHistory]) {
+        // The column is there only where something can be borrowed.
+        let has_elastic = tracks.iter().any(|track| track.vf().elastic);
+        let borrowed_width = has_elastic.then_some(8);
         let fixed = [4, 4, 11, 6, 8, 8];
-        let spare = area.width.saturating_sub(fixed.iter().sum::<u16>() + 7);
+        let taken = fixed.iter().sum::<u16>() + 7 + borrowed_width.map_or(0, |it| it + 1);
+        let spare = area.width.saturating_sub(taken);
         let tenant_width = (spare * 3 / 5).min(26);
         let history_width = spare - tenant_width;
         let [id, busy, memory, rate, p50, p99] = fixed;
@@ -73,6 +77,7 @@ impl View {
             p50,
             p99,
         ];
+        let widths = widths.into_iter().chain(borrowed_width);
 
         let row = |track: &&VfHistory| {
             let (vf, busy) = (track.vf(), track.utilisation.back().copied());
@@ -86,6 +91,10 @@ impl View {
             if let Some(interval) = &track.interval {
                 cells.push(rate_of(interval.work.ops, interval.seconds));
                 cells.extend(latencies(&interval.work));
+                cells.extend(
+                    vf.elastic
+                        .then(|| right(format!("{:.1}", interval.borrowed))),
+                );
             }
             Row::new(cells)
         };
@@ -96,7 +105,8 @@ impl View {
             right("BUSY"),
             "HISTORY".into(),
         ];
-        let numbers = ["MEMORY", "OPS/S", "P50", "P99"].map(right);
+        let numbers = ["MEMORY", "OPS/S", "P50", "P99"].into_iter();
+        let numbers = numbers.chain(has_elastic.then_some("BORROWED")).map(right);
         let table = Table::new(tracks.iter().map(row), widths)
             .header(Row::new(headings.into_iter().chain(numbers)).reversed())
             .row_highlight_style(Style::new().bold());

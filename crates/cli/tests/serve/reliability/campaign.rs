@@ -78,7 +78,7 @@ fn no_fault_loses_an_op_or_harms_the_neighbour() {
     report(stage.finish());
 }
 
-fn report(record: Record) {
+pub fn report(record: Record) {
     for (whose, tally) in [
         ("neighbours", record.neighbours),
         ("victims", record.victims),

@@ -7,6 +7,7 @@ mod footprint;
 mod guest;
 mod hostile;
 mod kills;
+mod lending;
 mod overwork;
 mod raw;
 mod soak;

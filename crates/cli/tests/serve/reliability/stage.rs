@@ -18,6 +18,7 @@ pub struct Stage {
     pub random: Rng,
     pub record: Record,
     neighbour: Guest,
+    neighbours_habit: Habit,
     /// The daemon's, while the victim's VF is free.
     baseline: Footprint,
     neighbours_worker: u32,
@@ -35,8 +36,8 @@ fn add(total: &mut Tally, tally: Tally) {
     total.lost += tally.lost;
 }
 
-fn start_neighbour(daemon: &Daemon, random: &mut Rng) -> Guest {
-    let job = Job::on(daemon, NEIGHBOUR, Habit::Mixed, random.u64(..));
+fn start_neighbour(daemon: &Daemon, habit: Habit, random: &mut Rng) -> Guest {
+    let job = Job::on(daemon, NEIGHBOUR, habit, random.u64(..));
     let mut neighbour = Guest::start(&job.pausing(Some(Duration::from_millis(1))));
     assert!(neighbour.is_served());
     neighbour
@@ -44,10 +45,15 @@ fn start_neighbour(daemon: &Daemon, random: &mut Rng) -> Guest {
 
 impl Stage {
     pub fn new(seed: u64) -> Self {
-        let daemon = Daemon::with_config(&super::config(&[1, 1]));
+        Self::with_config(&super::config(&[1, 1]), Habit::Mixed, seed)
+    }
+
+    pub fn with_config(config: &str, neighbours_habit: Habit, seed: u64) -> Self {
+        let daemon = Daemon::with_config(config);
         let mut random = Rng::with_seed(seed);
         Self {
-            neighbour: start_neighbour(&daemon, &mut random),
+            neighbour: start_neighbour(&daemon, neighbours_habit, &mut random),
+            neighbours_habit,
             baseline: Footprint::at_rest(daemon.pid()),
             neighbours_worker: daemon.worker(NEIGHBOUR),
             record: Record::default(),
@@ -97,7 +103,7 @@ impl Stage {
         revive(&mut self.daemon);
         self.daemon.wait_until_free(NEIGHBOUR);
 
-        let next = start_neighbour(&self.daemon, &mut self.random);
+        let next = start_neighbour(&self.daemon, self.neighbours_habit, &mut self.random);
         let last = std::mem::replace(&mut self.neighbour, next);
         add(&mut self.record.neighbours, last.leave());
         self.neighbours_worker = self.daemon.worker(NEIGHBOUR);

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use fastrand::Rng;
 use microtome::{
     Command, CommandList, Config, Device, DeviceOptions, ErrorKind, Executable, Memory, Model,
-    ModelSource, OpError, OpPool, Plan, QueuePair, Result,
+    ModelSource, OpError, OpPool, Plan, QueuePair, Result, Session, Tensor,
 };
-use microtome_conformance::models::{affine, affine_input, affine_output};
+use microtome_conformance::models::{affine, affine_input, affine_output, slow};
 use microtome_conformance::rig::{check_affine, fill_affine};
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,8 @@ pub enum Habit {
     Mixed,
     /// It attaches, loads a model, does any of the above, and detaches.
     Visits,
+    /// It runs a model that can use more than its VF's share.
+    Borrows,
 }
 
 /// Ops and replays that the device accepted.
@@ -48,6 +50,7 @@ pub struct Workload {
     habit: Habit,
     random: Rng,
     attached: Option<Attached>,
+    session: Option<Session>,
 }
 
 struct Attached {
@@ -80,10 +83,28 @@ impl Workload {
             habit,
             random: Rng::with_seed(seed),
             attached: None,
+            session: None,
         }
     }
 
+    fn run_large_model(&mut self) -> Result<()> {
+        let source = || ModelSource::from_bytes(slow());
+        let session = match &mut self.session {
+            Some(session) => session,
+            absent => absent.insert(Session::new(Device::open(&self.options)?, &source())?),
+        };
+        let rows = [(); 3].map(|()| f32::from(self.random.u8(..)));
+        let outputs = session.run(&[Tensor::new(&[3, 1, 1], &rows)?]);
+        let outputs = outputs.inspect_err(|_| self.tally.lost += 1)?;
+        assert_eq!(outputs[0].as_slice::<f32>()?, rows.map(|x| x + 1.0));
+        self.tally.answered += 1;
+        Ok(())
+    }
+
     pub fn round(&mut self) -> Result<()> {
+        if self.habit == Habit::Borrows {
+            return self.run_large_model();
+        }
         let (random, tally) = (&mut self.random, &mut self.tally);
         let Attached {
             device,

@@ -26,6 +26,8 @@ pub(crate) struct Runner {
     batches: Vec<Batch>,
     /// Present if short ops can run while a long batch is stopped.
     spare: Option<Spare>,
+    /// The size of their lanes, if they have any.
+    lane_bytes: Option<usize>,
     oldest: usize,
     in_flight: usize,
     /// Whether some client's unmaps have a deadline. The back end then writes no tenant memory itself,
@@ -37,16 +39,21 @@ pub(crate) struct Runner {
 
 impl Runner {
     pub(crate) fn new(meter: Meter) -> Self {
+        Self::with_quiescence(meter, Arc::default())
+    }
+
+    pub(crate) fn with_quiescence(meter: Meter, quiescence: Arc<Quiescence>) -> Self {
         Self {
             queues: Vec::new(),
             lists: Vec::new(),
             turn: 0,
             batches: vec![Batch::new()],
             spare: None,
+            lane_bytes: None,
             oldest: 0,
             in_flight: 0,
             has_deadline: false,
-            quiescence: Arc::default(),
+            quiescence,
             meter,
         }
     }
@@ -123,7 +130,7 @@ impl Runner {
     }
 
     /// Runs `work`, which touches no tenant memory, without holding up an unmap.
-    fn quiescent(&mut self, work: impl FnOnce()) {
+    pub(crate) fn quiescent(&mut self, work: impl FnOnce()) {
         let period = self.quiescence.enter();
         work();
         drop(period);
@@ -304,6 +311,26 @@ impl Runner {
         self.refresh();
     }
 
+    pub(crate) fn lane_bytes(&self) -> Option<usize> {
+        self.lane_bytes
+    }
+
+    /// Adds the positions of the queues whose ops have had to wait for another queue's or a list's.
+    #[inline]
+    pub(crate) fn find_waiting_queues(&mut self, positions: &mut Vec<usize>) {
+        if self.queues.len() + self.lists.len() > 1 && self.in_flight == 0 {
+            let served_last = self.batches[self.oldest].owner;
+            let others = (0..self.queues.len()).filter(|&it| it != served_last);
+            positions.extend(others.filter(|&it| self.queues[it].has_work()));
+        }
+    }
+
+    /// Takes a queue out of a drained runner, for another to serve.
+    pub(crate) fn take_queue(&mut self, position: usize) -> Queue {
+        self.turn = 0;
+        self.queues.remove(position)
+    }
+
     /// Lets go of every old view and plan.
     pub(crate) fn refresh(&mut self) {
         self.quiescence.clear_stale();
@@ -343,7 +370,12 @@ impl Runner {
 
     /// Gives a drained runner a batch for each lane, and returns the old lanes. With no lane it keeps
     /// one batch, in which ops are refused.
-    pub(crate) fn replace_lanes(&mut self, lanes: Vec<Box<dyn Lane>>) -> Vec<Box<dyn Lane>> {
+    pub(crate) fn replace_lanes(
+        &mut self,
+        lanes: Vec<Box<dyn Lane>>,
+        bytes: Option<usize>,
+    ) -> Vec<Box<dyn Lane>> {
+        self.lane_bytes = bytes;
         let old = self
             .batches
             .iter_mut()

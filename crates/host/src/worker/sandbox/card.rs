@@ -125,7 +125,7 @@ fn keep_only(libraries: BTreeSet<&Path>, devices: Vec<PathBuf>) -> Result<bool, 
 }
 
 fn rules() -> Result<Rules, BackendError> {
-    let mut rules = allowed()?;
+    let mut rules = allowed(&[])?;
     rules.extend(DRIVER_CALLS.iter().map(|&call| (call, Vec::new())));
     // Only of itself.
     rules.insert(
