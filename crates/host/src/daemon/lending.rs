@@ -188,3 +188,18 @@ fn terms(machine: &Machine, parties: &[Party<'_>]) -> LendingTerms {
             .collect(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_neighbours_words_cannot_be_mapped_for_writing() {
+        let (channel, _worker) = Channel::pair().unwrap();
+        let handed_on = Membership::join(&channel).unwrap().words;
+
+        assert!(Words::open_read_only(&handed_on).is_ok());
+        let refusal = Words::open(&handed_on).unwrap_err();
+        assert_eq!(refusal.kind(), io::ErrorKind::PermissionDenied);
+    }
+}
