@@ -44,7 +44,7 @@ pub struct Usage {
     pub compute_ticks: u64,
     /// Ticks spent moving rows to and from the back end, summed over the threads.
     pub copy_ticks: u64,
-    /// Ticks of either kind on borrowed cores, summed over those. The other two leave them out.
+    /// Ticks of either kind on borrowed cores or SMs, summed over those. The other two leave them out.
     pub borrowed_ticks: u64,
 }
 
@@ -74,7 +74,7 @@ impl Counters {
         (1 + writers) * LINE + tallies::bytes(writers)
     }
 
-    fn gauges(&self) -> &[AtomicU64; 4] {
+    fn gauges(&self) -> &[AtomicU64; 5] {
         self.memory.window().words()
     }
 
@@ -123,6 +123,7 @@ impl Counters {
         let mut usage = Usage {
             device_bytes: self.device_bytes().load(Ordering::Relaxed),
             mapped_bytes: self.mapped_bytes().load(Ordering::Relaxed),
+            borrowed_ticks: self.borrowed_elsewhere().load(Ordering::Relaxed),
             ..Usage::default()
         };
         for writer in 0..self.threads + QueueId::COUNT {
@@ -154,6 +155,16 @@ impl Counters {
 
     fn named_slots(&self) -> &AtomicU64 {
         &self.gauges()[2]
+    }
+
+    /// Counts what a back end has borrowed of its own hardware, in ticks of one SM.
+    pub fn count_borrowed(&self, ticks: u64) {
+        self.borrowed_elsewhere()
+            .fetch_add(ticks, Ordering::Relaxed);
+    }
+
+    fn borrowed_elsewhere(&self) -> &AtomicU64 {
+        &self.gauges()[4]
     }
 
     /// Nanoseconds in a tick, in fixed point. Zero unless somebody has asked for detail.

@@ -107,6 +107,11 @@ impl Engine {
         })
     }
 
+    /// Where its use is counted.
+    pub fn counters(&self) -> &Arc<Counters> {
+        &self.counters
+    }
+
     /// The threads that run on borrowed cores. The engine moves them, and changes their class.
     pub fn borrowing_threads(&self) -> Vec<ThreadId> {
         (self.borrower.as_ref()).map_or(Vec::new(), |borrower| borrower.thread_ids())

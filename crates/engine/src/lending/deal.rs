@@ -9,17 +9,22 @@ use super::MILLISECOND;
 /// Borrowers of one priority pass their cores on this often, so that a remainder goes round.
 const TURN: u64 = 100 * MILLISECOND;
 
-pub(super) struct Bid {
+/// A VF's wish to borrow.
+pub struct Bid {
+    /// Any number that is the VF's alone, and the same for every borrower.
     pub vf: usize,
+    /// The highest comes first.
     pub priority: i32,
+    /// The most positions that it takes.
     pub wanted: usize,
 }
 
 /// Each of the `idle` positions that some bidder takes, with that bidder.
 ///
 /// A higher priority is served first, and equals alternate. Who has first claim on a position does
-/// not depend on which others are idle, so an owner that wakes moves no other core.
-pub(super) fn deal(
+/// not depend on which others are idle, so an owner that wakes moves no other core. The claims
+/// go round with `now`, which is in nanoseconds.
+pub fn deal(
     bids: &mut Vec<Bid>,
     idle: impl Iterator<Item = usize>,
     now: u64,

@@ -17,6 +17,7 @@ mod thread;
 mod words;
 
 pub(crate) use self::borrower::Borrower;
+pub use self::deal::{Bid, deal};
 pub(crate) use self::loans::Loans;
 pub use self::neighbourhood::{Core, Neighbour, Neighbourhood};
 pub use self::words::Words;
