@@ -77,6 +77,12 @@ impl Daemon {
         self.folder.path().join("vf1")
     }
 
+    /// Replaces its configuration file, and has it apply that.
+    pub fn reload(&self, config: &str) -> Result<()> {
+        fs::write(self.folder.path().join("config.toml"), config)?;
+        Ok(self.operator()?.reload().map(drop)?)
+    }
+
     pub fn operator(&self) -> Result<PhysicalFunction> {
         Ok(PhysicalFunction::connect_in(self.folder.path())?)
     }

@@ -16,6 +16,7 @@ mod models;
 mod narrowing;
 mod onnxruntime;
 mod race;
+mod recut;
 mod table;
 mod timing;
 mod values;
@@ -72,6 +73,7 @@ struct Arguments {
 enum Set {
     Large(large::Large),
     Elastic(elastic::Elastic),
+    Recut(recut::Recut),
 }
 
 impl Arguments {
@@ -116,6 +118,7 @@ fn main() -> Result<()> {
     match &arguments.set {
         Some(Set::Large(large)) => return large.measure(&arguments),
         Some(Set::Elastic(elastic)) => return elastic.measure(&arguments),
+        Some(Set::Recut(recut)) => return recut.measure(&arguments),
         None => {}
     }
     let duration = arguments.duration();

@@ -6,7 +6,7 @@ use std::sync::{Once, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, fs, process, thread};
 
-use microtome_host::{Config, WORKER_COMMAND};
+use microtome_host::{Flags, WORKER_COMMAND};
 use microtome_os::paths;
 use tempfile::TempDir;
 
@@ -38,8 +38,11 @@ pub fn connect() -> UnixStream {
     STARTED.call_once(|| {
         let file = folder.join("config.toml");
         fs::write(&file, CONFIG).unwrap();
-        let config = Config::read(&file).unwrap();
-        thread::spawn(|| microtome_host::serve(config).unwrap());
+        let flags = Flags {
+            config: Some(file),
+            ..Flags::default()
+        };
+        thread::spawn(|| microtome_host::serve(flags).unwrap());
 
         let start = Instant::now();
         while UnixStream::connect(paths::admin_socket(folder)).is_err() {

@@ -55,7 +55,7 @@ pub fn receive<M: Message + Default>(socket: impl AsFd) -> io::Result<M> {
 #[derive(Clone, PartialEq, Message)]
 pub struct Request {
     /// Absent when the client is newer than the daemon and sent a command that it lacks.
-    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 20, 21, 22, 23")]
+    #[prost(oneof = "Command", tags = "1, 2, 3, 4, 5, 6, 7, 8, 20, 21, 22, 23")]
     pub command: Option<Command>,
 }
 
@@ -68,7 +68,7 @@ pub enum Command {
     /// What writing `sriov_numvfs` does in Linux.
     #[prost(message, tag = "2")]
     SetCount(SetCount),
-    /// Changes a free VF.
+    /// Changes a VF, with or without a tenant.
     #[prost(message, tag = "3")]
     Change(Change),
     /// Takes the VF with this id from its tenant, and clears it.
@@ -95,6 +95,17 @@ pub enum Command {
     /// Replaces the labels of a VF, whatever its state.
     #[prost(message, tag = "7")]
     SetLabels(SetLabels),
+    /// Makes the VFs what the daemon's configuration file now says.
+    #[prost(message, tag = "8")]
+    Reload(Reload),
+}
+
+/// See [`Command::Reload`].
+#[derive(Clone, PartialEq, Message)]
+pub struct Reload {
+    /// Take a VF from its tenant, if the file removes it or changes its device or precision.
+    #[prost(bool, tag = "1")]
+    pub force: bool,
 }
 
 /// See [`Command::SetLabels`].
@@ -160,6 +171,12 @@ pub struct Response {
     /// For [`Command::PciDump`].
     #[prost(string, tag = "3")]
     pub text: String,
+    /// For a command that changes VFs: a line about each VF that has changed.
+    #[prost(string, repeated, tag = "4")]
+    pub changes: Vec<String>,
+    /// What else the operator should know about that change.
+    #[prost(string, repeated, tag = "5")]
+    pub notes: Vec<String>,
 }
 
 /// One enabled VF.
@@ -231,6 +248,12 @@ pub struct VfInfo {
     /// The memory that it holds beside the quota, with or without a tenant: its counters.
     #[prost(uint64, tag = "22")]
     pub memory_overhead_bytes: u64,
+    /// `cpu` or `cuda:N`.
+    #[prost(string, tag = "30")]
+    pub device: String,
+    /// Tells it from earlier VFs that had its id.
+    #[prost(uint64, tag = "31")]
+    pub generation: u64,
     /// What the operator calls it.
     #[prost(string, optional, tag = "23")]
     pub name: Option<String>,

@@ -12,7 +12,7 @@ use crate::simd::InstructionSet;
 use crate::team::Team;
 
 /// Each thread of a team has scratch of its own, so a small quota gets a small team.
-const QUOTA_PER_THREAD: usize = 8 << 20;
+pub(crate) const QUOTA_PER_THREAD: usize = 8 << 20;
 
 /// Runs graphs on the thread that submits them, helped by the idle threads of its engine.
 #[derive(Clone, Copy)]

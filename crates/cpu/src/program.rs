@@ -6,10 +6,12 @@ use microtome_compiler::segment::Segments;
 use microtome_compiler::{Budget, Error, ErrorKind, Graph, Instance};
 use microtome_engine::backend::{Plan, Program};
 
+use crate::backend::QUOTA_PER_THREAD;
 use crate::lower::{Options, Rows, WeightStore, lower};
 use crate::plan::CpuPlan;
 use crate::segmented::{Family, SegmentedPlan};
 use crate::steps::winograd_bytes;
+use crate::team::Team;
 
 /// Winograd's weights may take one part in this many of the memory that is free.
 const WINOGRAD_SHARE: usize = 4;
@@ -68,6 +70,11 @@ impl CpuProgram {
 }
 
 impl Program for CpuProgram {
+    fn set_threads(&mut self, threads: usize) {
+        self.options.team = Team::new(threads).at_most(self.budget.limit() / QUOTA_PER_THREAD);
+        self.families.clear();
+    }
+
     fn prepare(&mut self, graph: Graph) -> Result<Arc<dyn Plan>, Error> {
         self.weights.forget_unused();
         Ok(Arc::new(self.lower(&graph, Rows::Whole)?))

@@ -80,6 +80,9 @@ pub trait Program: Send {
     fn prepare_stage(&mut self, stage: &Instance) -> Result<Arc<dyn Plan>, Error> {
         self.prepare_instance(stage)
     }
+
+    /// Lays out later plans for so many threads, as [`Backend::for_threads`] would have.
+    fn set_threads(&mut self, _threads: usize) {}
 }
 
 /// A fixed list of kernel launches, which any number of lanes may run at once.

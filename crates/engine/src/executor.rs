@@ -85,7 +85,6 @@ impl Executor {
         name: &str,
         runner: Runner,
         (crew, seat): (Arc<Crew>, usize),
-        never_sleep: bool,
         loans: Option<Loans>,
         settle: impl FnOnce() + Send + 'static,
     ) -> io::Result<Self> {
@@ -96,7 +95,7 @@ impl Executor {
         quiescence.extend(loans.iter().flat_map(Loans::quiescence));
         let thread = microtome_os::thread::spawn(name, move || {
             settle();
-            crew.serve(seat, || serve(runner, &inbox, &flag, never_sleep, loans));
+            crew.serve(seat, || serve(runner, &inbox, &flag, loans));
         })?;
         Ok(Self::new(Driver::Thread {
             changes,
@@ -295,7 +294,6 @@ fn serve(
     mut runner: Runner,
     inbox: &Receiver<Option<Change>>,
     has_changes: &AtomicBool,
-    never_sleep: bool,
     mut loans: Option<Loans>,
 ) {
     let _mode = DefaultMode::enter();
@@ -324,7 +322,7 @@ fn serve(
         } else if runner.assist() {
             backoff.reset();
         } else if runner.is_waiting_for_backend()
-            || (never_sleep && runner.has_queues())
+            || (runner.never_sleep && runner.has_queues())
             || crew::expects_launch()
         {
             backoff.pause_awake();

@@ -180,9 +180,14 @@ impl Function {
         registers
     }
 
+    /// The most tenant memory that the VF's clients may map, together.
+    pub fn dma_limit(&self) -> u64 {
+        self.engine.settings().dma_bytes
+    }
+
     /// Lets the device reach a range of tenant memory.
     pub fn map(&self, mapping: Mapping) -> Result<(), MapError> {
-        let (bytes, limit) = (mapping.length as u64, self.engine.settings.dma_bytes);
+        let (bytes, limit) = (mapping.length as u64, self.dma_limit());
         let mapped = self.engine.counters.mapped_bytes();
         let add = |total: u64| total.checked_add(bytes).filter(|&total| total <= limit);
         mapped

@@ -22,6 +22,7 @@ mod memory;
 mod metrics;
 pub mod probe;
 mod quiescence;
+mod recut;
 mod resident;
 pub mod screen;
 mod team;

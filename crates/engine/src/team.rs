@@ -9,6 +9,7 @@ use microtome_compiler::Budget;
 use microtome_os::scheduling::ThreadId;
 use microtome_os::topology::move_to;
 
+use crate::admin::Server;
 use crate::backend::Backend;
 use crate::counters::{Counters, Meter};
 use crate::crew::{Crew, Pool};
@@ -58,20 +59,30 @@ impl Settings {
     pub(crate) fn is_embedded(&self) -> bool {
         self.drivers != Drivers::Remote
     }
+
+    /// The processors that one polling thread may use.
+    pub(crate) fn cores_of_thread(&self, index: usize) -> Vec<usize> {
+        match self.cores.get(index) {
+            Some(&core) if self.threads == self.cores.len() => vec![core],
+            _ => self.cores.clone(),
+        }
+    }
 }
 
 /// One VF.
 pub struct Engine {
     pub(crate) backend: Arc<dyn Backend>,
-    pub(crate) settings: Settings,
+    /// A recut replaces them.
+    pub(crate) settings: Mutex<Arc<Settings>>,
+    pub(crate) clients: Mutex<Vec<Weak<Server>>>,
     pub(crate) budget: Budget,
     pub(crate) counters: Arc<Counters>,
     pub(crate) screen: OnceLock<Box<dyn Screen>>,
     /// Each starts when a queue first needs it, or with the first queue if they share launches.
-    threads: Mutex<Vec<Arc<Executor>>>,
+    pub(crate) threads: Mutex<Vec<Arc<Executor>>>,
     /// The one executor of all inline queues, if the back end offloads.
     shared_inline: Mutex<Weak<Executor>>,
-    crew: Arc<Crew>,
+    pub(crate) crew: Arc<Crew>,
     /// Helps the callers of inline queues.
     pub(crate) pool: Option<Arc<Pool>>,
     shares_launches: bool,
@@ -81,7 +92,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// An idle engine. `counters` must have room for `settings.threads` threads, and for any that it borrows.
+    /// An idle engine. `counters` have room for the most threads that it may ever be given.
     pub fn new(backend: Arc<dyn Backend>, settings: Settings, counters: Counters) -> Arc<Self> {
         let crew = Arc::new(Crew::with_room(settings.threads, counters.threads()));
         let counters = Arc::new(counters);
@@ -98,7 +109,8 @@ impl Engine {
             crew,
             backend: sharing.unwrap_or(backend),
             budget: Budget::new(settings.memory_bytes),
-            settings,
+            settings: Arc::new(settings).into(),
+            clients: Mutex::default(),
             counters,
             screen: OnceLock::new(),
             threads: Mutex::default(),
@@ -110,6 +122,15 @@ impl Engine {
     /// Where its use is counted.
     pub fn counters(&self) -> &Arc<Counters> {
         &self.counters
+    }
+
+    pub(crate) fn settings(&self) -> Arc<Settings> {
+        lock(&self.settings).clone()
+    }
+
+    /// How many threads its plans are laid out for. An elastic VF may borrow all that it has room for.
+    pub(crate) fn plan_threads(&self) -> usize {
+        (self.borrower.as_ref()).map_or(self.settings().threads, |_| self.crew.room())
     }
 
     /// The threads that run on borrowed cores. The engine moves them, and changes their class.
@@ -148,15 +169,14 @@ impl Engine {
                 *thread = self.start_thread(index)?;
             }
         }
-        if self.shares_launches {
-            for index in threads.len()..self.settings.threads {
-                threads.push(self.start_thread(index)?);
-            }
-        }
+        self.start_missing_threads(&mut threads)?;
 
-        let index = threads.len();
-        if let Some(thread) = threads.iter().min_by_key(|thread| thread.queue_count())
-            && (thread.queue_count() == 0 || index == self.settings.threads)
+        let (index, count) = (threads.len(), self.settings().threads);
+        if let Some(thread) = threads
+            .iter()
+            .take(count)
+            .min_by_key(|thread| thread.queue_count())
+            && (thread.queue_count() == 0 || index >= count)
         {
             return Ok(thread.clone());
         }
@@ -165,24 +185,26 @@ impl Engine {
         Ok(thread)
     }
 
+    /// Threads that share launches are all needed as soon as one is.
+    pub(crate) fn start_missing_threads(&self, threads: &mut Vec<Arc<Executor>>) -> io::Result<()> {
+        if self.shares_launches {
+            for index in threads.len()..self.settings().threads {
+                threads.push(self.start_thread(index)?);
+            }
+        }
+        Ok(())
+    }
+
     fn start_thread(&self, index: usize) -> io::Result<Arc<Executor>> {
-        let Settings {
-            cores,
-            threads: team_size,
-            never_sleep,
-            ..
-        } = &self.settings;
-        let cores = if *team_size == cores.len() {
-            vec![cores[index]]
-        } else {
-            cores.clone()
-        };
+        let (settings, mut runner) = (self.settings(), self.runner(index));
+        runner.never_sleep = settings.never_sleep;
+        let cores = settings.cores_of_thread(index);
         let name = format!("microtome-{index}");
         let settle = move || move_to(&cores);
         let loans = (self.borrower.clone())
             .map(|borrower| Loans::new(borrower, index, self.backend.clone(), self.budget.clone()));
         let seat = (self.crew.clone(), index);
-        Executor::thread(&name, self.runner(index), seat, *never_sleep, loans, settle).map(Arc::new)
+        Executor::thread(&name, runner, seat, loans, settle).map(Arc::new)
     }
 
     pub(crate) fn inline_executor(&self, queue: QueueId) -> Arc<Executor> {

@@ -1,8 +1,9 @@
 //! What the operator asks for, in a TOML file or by flags.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::marker::PhantomData;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use microtome_abi::QueueId;
 use microtome_abi::registers::{BAR_BYTES, MSIX_PENDING, MSIX_TABLE};
@@ -11,19 +12,65 @@ use microtome_pci::{Description, Geometry, Identity};
 use nix::unistd::{Group, User};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
+use crate::partition::{Layout, VfId};
 use crate::units::NumberOrText;
 use crate::{CoreList, Error, Precision, Size};
 
 /// The most VFs that a physical function can have, with ARI.
 const MAX_VFS: u8 = 255;
 
+/// The flags of `microtome serve`. They override the file, at the start and at each reload.
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    /// The TOML file.
+    pub config: Option<PathBuf>,
+    /// The device of every VF whose table names none.
+    pub device: Option<Hardware>,
+    /// The precision of every VF whose table gives none.
+    pub precision: Option<Precision>,
+    /// The processors to cut up.
+    pub cores: Option<CoreList>,
+    /// How many VFs to enable.
+    pub vfs: Option<usize>,
+    /// The quota of every VF whose table gives none.
+    pub vf_memory: Option<Size>,
+    /// Lets VFs share processors.
+    pub share_cores: bool,
+    /// Makes every VF elastic whose table does not say otherwise.
+    pub elastic: bool,
+    /// The `HOST:PORT` at which to serve metrics.
+    pub metrics: Option<String>,
+}
+
+impl Flags {
+    /// Reads the file as it is now, and applies the flags to it.
+    pub(crate) fn read(&self) -> Result<Config, Error> {
+        let file = self.config.as_deref().map(Config::read).transpose()?;
+        let (file, flags) = (file.unwrap_or_default(), self.clone());
+        let overrides = VfConfig {
+            device: flags.device,
+            precision: flags.precision.map(|precision| precision.to_string()),
+            memory: flags.vf_memory,
+            elastic: flags.elastic.then_some(true),
+            ..VfConfig::default()
+        };
+        Ok(Config {
+            cores: flags.cores.or(file.cores),
+            share_cores: flags.share_cores || file.share_cores,
+            vfs: flags.vfs.or(file.vfs),
+            metrics: flags.metrics.or(file.metrics),
+            default: overrides.or(file.default),
+            ..file
+        })
+    }
+}
+
 /// The settings of `microtome serve`. `docs/virtual-functions.md` describes the file.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Config {
-    /// What to cut up.
+pub(crate) struct Config {
     #[serde(deserialize_with = "hardware")]
-    pub device: Hardware,
+    device: Option<Hardware>,
     /// The processors to cut up. By default, those of this process.
     pub cores: Option<CoreList>,
     /// Lets VFs share processors, and hyperthreads of one core.
@@ -45,6 +92,8 @@ pub struct Config {
 pub(crate) struct VfConfig {
     #[serde(deserialize_with = "name")]
     pub name: Option<String>,
+    #[serde(deserialize_with = "hardware")]
+    pub device: Option<Hardware>,
     pub cores: Option<CoreList>,
     pub core_count: Option<usize>,
     pub sms: Option<usize>,
@@ -63,7 +112,7 @@ pub(crate) struct VfConfig {
 }
 
 /// The `[pci]` table.
-#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct PciConfig {
     vendor: Option<u16>,
@@ -72,8 +121,7 @@ pub(crate) struct PciConfig {
 }
 
 impl Config {
-    /// Reads a TOML file.
-    pub fn read(path: &Path) -> Result<Self, Error> {
+    fn read(path: &Path) -> Result<Self, Error> {
         let text = std::fs::read_to_string(path)
             .map_err(Error::cannot(format!("read {}", path.display())))?;
         Self::parse(&text).map_err(|error| Error(format!("{}: {error}", path.display())))
@@ -94,19 +142,19 @@ impl Config {
         })
     }
 
-    /// Sets the quota of every VF whose table gives none.
-    pub fn set_vf_memory(&mut self, memory: Size) {
-        self.default.memory = Some(memory);
+    /// The device of every VF whose table names none.
+    pub(crate) fn device(&self) -> Hardware {
+        self.default.device.or(self.device).unwrap_or_default()
     }
 
-    /// Sets the precision of every VF whose table gives none.
-    pub fn set_precision(&mut self, precision: Precision) {
-        self.default.precision = Some(precision.to_string());
-    }
-
-    /// Makes every VF elastic whose table does not say otherwise.
-    pub fn set_elastic(&mut self) {
-        self.default.elastic = Some(true);
+    /// The GPUs that some VF is on, or would be on if it were enabled.
+    pub(crate) fn cards(&self) -> BTreeSet<u32> {
+        let of_tables = self
+            .tables
+            .iter()
+            .map(|table| table.device.unwrap_or(self.device()));
+        let devices = of_tables.chain([self.device()]);
+        devices.filter_map(Hardware::gpu).collect()
     }
 
     pub(crate) fn pci(&self) -> PciConfig {
@@ -129,12 +177,57 @@ impl Config {
         self.vfs.unwrap_or(self.tables.len().max(1))
     }
 
-    /// What is asked for each of the first `count` VFs.
-    pub(crate) fn requests(&self, count: usize) -> Vec<VfConfig> {
-        let table = |index| self.tables.get(index).cloned().unwrap_or_default();
-        (0..count)
-            .map(|index| table(index).or(self.default.clone()))
-            .collect()
+    /// What is asked for each of the first `count` VFs, by number. A VF that is `present` under its
+    /// name keeps its number. Any other has its table's position, or else the lowest free number.
+    pub(crate) fn requests(&self, count: u8, present: &Layout) -> BTreeMap<VfId, VfConfig> {
+        let has_cards = !self.cards().is_empty();
+        let complete = |number: u8| {
+            let table = self
+                .tables
+                .get(usize::from(number) - 1)
+                .cloned()
+                .unwrap_or_default();
+            let device = table.device.unwrap_or(self.device());
+            let mut default = VfConfig {
+                device: Some(device),
+                ..self.default.clone()
+            };
+            // Beside a GPU's VFs, these defaults are meant for those alone.
+            if device == Hardware::Cpu && has_cards {
+                (default.sms, default.precision) = (None, None);
+            }
+            table.or(default)
+        };
+
+        let mut unnumbered = Vec::from_iter((1..=count).map(|number| (number, complete(number))));
+        let mut requests = BTreeMap::new();
+        // Gives each VF the number that it wishes for, if that is free.
+        let mut grant = |wish: &dyn Fn(u8, &VfConfig) -> Option<VfId>| {
+            unnumbered.retain(|(position, vf)| {
+                let id = wish(*position, vf).filter(|id| !requests.contains_key(id));
+                id.map(|id| requests.insert(id, vf.clone())).is_none()
+            });
+        };
+        grant(&|_, vf| {
+            let mut present = present.iter();
+            Some(
+                *present
+                    .find(|(_, it)| vf.name.is_some() && it.name == vf.name)?
+                    .0,
+            )
+        });
+        grant(&|position, _| Some(VfId(position)));
+
+        let free = Vec::from_iter(
+            (1..=MAX_VFS)
+                .map(VfId)
+                .filter(|id| !requests.contains_key(id)),
+        );
+        requests.extend(
+            free.into_iter()
+                .zip(unnumbered.into_iter().map(|(_, vf)| vf)),
+        );
+        requests
     }
 }
 
@@ -142,8 +235,11 @@ impl VfConfig {
     /// This, with `other` for whatever it leaves out.
     pub(crate) fn or(self, other: Self) -> Self {
         let says_cores = self.cores.is_some() || self.core_count.is_some();
+        // A VF that lists some users must not also admit the groups that the others do.
+        let says_who = self.users.is_some() || self.groups.is_some();
         Self {
             name: self.name.or(other.name),
+            device: self.device.or(other.device),
             cores: if says_cores { self.cores } else { other.cores },
             core_count: if says_cores {
                 self.core_count
@@ -158,8 +254,8 @@ impl VfConfig {
             never_sleep: self.never_sleep.or(other.never_sleep),
             elastic: self.elastic.or(other.elastic),
             priority: self.priority.or(other.priority),
-            users: self.users.or(other.users),
-            groups: self.groups.or(other.groups),
+            users: if says_who { self.users } else { other.users },
+            groups: if says_who { self.groups } else { other.groups },
         }
     }
 }
@@ -182,9 +278,9 @@ impl PciConfig {
     }
 }
 
-fn hardware<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Hardware, D::Error> {
+fn hardware<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Hardware>, D::Error> {
     let text = String::deserialize(deserializer)?;
-    text.parse().map_err(de::Error::custom)
+    text.parse().map(Some).map_err(de::Error::custom)
 }
 
 fn name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
@@ -272,9 +368,8 @@ mod tests {
         let text = "\u{feff}[default]\r\nmemory = \"1G\"\r\ncore_count = 2\r\nusers = [\"root\", 7]\r\n\
                     [[vf]]\r\ncores = \"4-5\"\r\n[[vf]]\r\nmemory = 4096\r\n";
         let config = Config::parse(text).unwrap();
-        let [first, second] = &config.requests(config.initial_vfs())[..] else {
-            panic!("there are two tables")
-        };
+        let requests = config.requests(2, &Layout::new());
+        let (first, second) = (&requests[&VfId(1)], &requests[&VfId(2)]);
 
         assert_eq!(
             (first.cores.clone(), first.core_count),
@@ -288,6 +383,37 @@ mod tests {
             (second.memory, second.core_count),
             (Some(Size(4096)), Some(2))
         );
+    }
+
+    #[test]
+    fn a_vf_that_lists_its_users_does_not_admit_the_default_groups() {
+        let config = Config::parse("[default]\ngroups = [5]\n[[vf]]\nusers = [7]").unwrap();
+        let vf = &config.requests(1, &Layout::new())[&VfId(1)];
+        assert_eq!((&vf.users, &vf.groups), (&Some(vec![7]), &None));
+    }
+
+    #[test]
+    fn a_named_vf_keeps_its_number_when_the_tables_move() {
+        let named = |name: &str| crate::partition::Partition {
+            name: Some(name.to_owned()),
+            ..Default::default()
+        };
+        let present = Layout::from_iter((1..).map(VfId).zip(["a", "b", "c"].map(named)));
+        let numbers = |names: &[&str]| {
+            let tables = names
+                .iter()
+                .map(|name| format!("[[vf]]\nname = {name:?}\n"));
+            let config = Config::parse(&tables.collect::<String>()).unwrap();
+            let requests = config.requests(names.len().try_into().unwrap(), &present);
+            let shown = requests
+                .into_iter()
+                .map(|(id, vf)| format!("{}{}", vf.name.unwrap(), id.0));
+            shown.collect::<Vec<_>>().join(" ")
+        };
+
+        assert_eq!(numbers(&["a", "c"]), "a1 c3");
+        assert_eq!(numbers(&["new", "a", "b", "c"]), "a1 b2 c3 new4");
+        assert_eq!(numbers(&["c", "a", "new"]), "a1 new2 c3");
     }
 
     #[test]

@@ -22,9 +22,16 @@ pub(crate) enum Order {
     Open {
         partition: Box<Partition>,
         pci: PciConfig,
+        /// How many threads the counters have room for.
+        thread_room: usize,
     },
     /// Serve a client, whose socket comes with it.
     Attach,
+    /// Take another partition, and keep the tenant.
+    Recut {
+        number: u64,
+        partition: Box<Partition>,
+    },
     /// Follows the opening of an elastic VF of cores. The file of its own words comes with it.
     Join(WordsId),
     /// The file of an elastic VF's words comes with this, for reading alone.
@@ -87,6 +94,11 @@ pub(crate) enum Report {
     Ready { landlock: bool },
     /// The VF, or the card, could not be opened.
     Failed(String),
+    /// The [`Order::Recut`] of this number has been carried out, or has changed nothing for a reason.
+    Recut {
+        number: u64,
+        refusal: Option<String>,
+    },
     /// The card is open.
     Card(CardInfo),
     /// Nothing of the tenancy is left on the card.

@@ -14,7 +14,7 @@ mod server;
 mod units;
 mod worker;
 
-pub use config::Config;
+pub use config::Flags;
 pub use daemon::serve;
 pub use microtome_cuda::Precision;
 pub use server::serve_client;

@@ -106,13 +106,27 @@ impl PhysicalFunction {
         .map(drop)
     }
 
-    /// Recuts a free VF, while the others go on serving.
-    pub fn change_vf(&mut self, id: u32, change: &VfChange) -> Result<()> {
+    /// Recuts a VF. Its tenant, if it has one, keeps its models and loses no op. A quota below what
+    /// the tenant uses fails with [`ErrorKind::Busy`], and changes nothing.
+    pub fn change_vf(&mut self, id: u32, change: &VfChange) -> Result<Applied> {
         self.ask(Command::Change(wire::Change {
             id,
             ..change.0.clone()
         }))
-        .map(drop)
+        .map(Applied::new)
+    }
+
+    /// Adds, recuts and removes VFs, as the daemon's configuration file now says. A file that is
+    /// wrong or does not fit changes nothing, nor does one that would take a VF from its tenant.
+    pub fn reload(&mut self) -> Result<Applied> {
+        self.ask(Command::Reload(wire::Reload { force: false }))
+            .map(Applied::new)
+    }
+
+    /// As [`Self::reload`], and takes VFs from their tenants if it must.
+    pub fn force_reload(&mut self) -> Result<Applied> {
+        self.ask(Command::Reload(wire::Reload { force: true }))
+            .map(Applied::new)
     }
 
     /// Takes a VF from its tenant, if it has one, and returns when it is clear.
@@ -135,6 +149,22 @@ impl PhysicalFunction {
     /// The configuration space of the physical function and its VFs, as `lspci -F` reads it.
     pub fn pci_dump(&mut self) -> Result<String> {
         Ok(self.ask(Command::PciDump(()))?.text)
+    }
+}
+
+/// What a change has done, for people to read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Applied {
+    /// A line for each VF that was added, recut or removed.
+    pub changes: Vec<String>,
+    /// What else the operator should know, such as that a restart would undo it.
+    pub notes: Vec<String>,
+}
+
+impl Applied {
+    fn new(Response { changes, notes, .. }: Response) -> Self {
+        Self { changes, notes }
     }
 }
 
@@ -187,6 +217,10 @@ pub struct VfInfo {
     pub id: u32,
     /// What the operator calls it. A tenant may give this in place of its number.
     pub name: Option<String>,
+    /// `cpu` or `cuda:N`.
+    pub device: String,
+    /// Tells it from earlier VFs that had its id. Its times start afresh with it.
+    pub generation: u64,
     /// Whether it lends its share while idle, and borrows those of other elastic VFs.
     pub elastic: bool,
     /// Among VFs that want to borrow, the highest comes first.
@@ -242,6 +276,8 @@ impl VfInfo {
                 wire::VfState::Failed => VfState::Failed,
             },
             name: info.name,
+            device: info.device,
+            generation: info.generation,
             elastic: info.elastic,
             priority: info.priority,
             address: info.address,

@@ -4,13 +4,23 @@ use std::fmt;
 use std::str::FromStr;
 
 /// A kind of processor, written as `cpu` or `cuda:N`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hardware {
     /// This machine's cores.
     #[default]
     Cpu,
     /// The NVIDIA GPU with this number.
     Cuda(u32),
+}
+
+impl Hardware {
+    /// The GPU's number, if it is one.
+    pub fn gpu(self) -> Option<u32> {
+        match self {
+            Self::Cpu => None,
+            Self::Cuda(number) => Some(number),
+        }
+    }
 }
 
 impl FromStr for Hardware {

@@ -38,13 +38,18 @@ pub fn parallelism(cores: &[usize]) -> usize {
 
 /// Confines the calling thread to `cores`.
 pub fn move_to(cores: &[usize]) {
+    move_thread(None, cores);
+}
+
+/// The same for the thread with this id, which may be another process's.
+pub fn move_thread(thread: Option<Pid>, cores: &[usize]) {
     let mut set = CpuSet::new();
     cores
         .iter()
         .filter(|&&core| core < CpuSet::MAX_CPU)
         .for_each(|&core| set.set(core));
     // This fails only if a cpuset has since taken the cores away, and then the kernel's choice stands.
-    let _ = sched_setaffinity(None, &set);
+    let _ = sched_setaffinity(thread, &set);
 }
 
 /// The NUMA node of a core, where the kernel tells.

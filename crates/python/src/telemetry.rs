@@ -35,8 +35,9 @@ pub fn xstats(py: Python<'_>, xstats: Vec<Xstat>) -> PyResult<Record<'_>> {
 
 fn vf_info<'py>(py: Python<'py>, vf: &VfInfo) -> PyResult<Record<'py>> {
     let record = record!(py, vf =>
-        id, name, elastic, priority, address, cores, numa_node, sms, memory_bytes, memory_used_bytes, host_memory_used_bytes,
-        active_ns, compute_ns, copy_ns, sampled_ns, borrowed_ns, worker_pid, clients, max_clients
+        id, name, device, elastic, priority, address, cores, numa_node, sms, memory_bytes,
+        memory_used_bytes, host_memory_used_bytes, active_ns, compute_ns, copy_ns, sampled_ns,
+        borrowed_ns, worker_pid, clients, max_clients
     );
     record.set_item("state", vf.state.to_string())?;
     let tenant = |tenant: &Tenant| PyResult::Ok(record!(py, tenant => pid, user, command));

@@ -38,11 +38,13 @@ pub enum Command {
     Metrics(metrics::Metrics),
     /// Check a device's kernels and queues against known answers
     Selftest(selftest::Selftest),
-    /// Cut this machine's cores, or a GPU, into isolated VFs, and serve them to tenants
+    /// Cut this machine's cores and GPUs into isolated VFs, and serve them to tenants
     Serve(serve::Serve),
     /// List and manage the VFs of a running `microtome serve`
     #[command(subcommand)]
     Vf(vf::Vf),
+    /// Apply the configuration file to a running `microtome serve`, beside its tenants
+    Reload(vf::Reload),
     /// Watch each VF's tenant, utilisation, memory, rate and latency
     Top(top::Top),
     /// Print the device's PCI configuration space, as `lspci -F` reads it
@@ -70,6 +72,7 @@ impl Command {
             Self::Selftest(command) => command.execute(),
             Self::Serve(command) => command.execute(),
             Self::Vf(command) => command.execute(),
+            Self::Reload(command) => command.execute(),
             Self::Top(command) => command.execute(),
             Self::PciDump => vf::pci_dump(),
             Self::Doctor => doctor::execute(),

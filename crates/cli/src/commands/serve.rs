@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use microtome_host::{Config, CoreList, Precision, Size};
+use microtome_host::{CoreList, Flags, Precision, Size};
 use microtome_os::Hardware;
 
 use crate::log::Log;
@@ -14,7 +14,7 @@ pub struct Serve {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// What to cut into VFs [default: cpu]
+    /// What to cut into VFs, where their tables name no device [default: cpu]
     #[arg(long, value_name = "cpu|cuda:N")]
     device: Option<Hardware>,
 
@@ -49,29 +49,20 @@ pub struct Serve {
 
 impl Serve {
     pub fn execute(self) -> Result<()> {
-        let mut config = self
-            .config
-            .as_deref()
-            .map(Config::read)
-            .transpose()?
-            .unwrap_or_default();
-        config.device = self.device.unwrap_or(config.device);
-        config.cores = self.cores.or(config.cores);
-        config.vfs = self.vfs.or(config.vfs);
-        config.metrics = self.metrics.or(config.metrics);
-        config.share_cores |= self.share_cores;
-        if self.elastic {
-            config.set_elastic();
-        }
-        if let Some(precision) = self.precision {
-            config.set_precision(precision);
-        }
-        if let Some(memory) = self.vf_memory {
-            config.set_vf_memory(memory);
-        }
+        let flags = Flags {
+            config: self.config,
+            device: self.device,
+            precision: self.precision,
+            cores: self.cores,
+            vfs: self.vfs,
+            vf_memory: self.vf_memory,
+            share_cores: self.share_cores,
+            elastic: self.elastic,
+            metrics: self.metrics,
+        };
 
         let log = Log::start()?;
-        let served = microtome_host::serve(config);
+        let served = microtome_host::serve(flags);
         log.finish();
         Ok(served?)
     }

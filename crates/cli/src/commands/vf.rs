@@ -1,10 +1,10 @@
-//! `microtome vf` and `microtome pci-dump`
+//! `microtome vf`, `microtome reload` and `microtome pci-dump`
 
 use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::Result;
-use microtome::operator::{PhysicalFunction, Tenant, VfChange, VfInfo};
+use microtome::operator::{Applied, PhysicalFunction, Tenant, VfChange, VfInfo};
 use microtome_host::{CoreList, Size};
 use serde_json::{Value, json};
 
@@ -35,7 +35,7 @@ pub enum Vf {
         #[arg(long)]
         force: bool,
     },
-    /// Recut a free VF while the others serve
+    /// Recut a VF, with or without a tenant
     Set {
         /// The VF's number or name
         id: String,
@@ -92,7 +92,7 @@ impl Vf {
             Self::Disable { .. } => device.set_vf_count(0)?,
             Self::Set { id, change } => {
                 let id = device.vf_id(&id)?;
-                device.change_vf(id, &change.into())?;
+                report(&device.change_vf(id, &change.into())?)?;
             }
             Self::Reset { id } => {
                 let id = device.vf_id(&id)?;
@@ -101,6 +101,34 @@ impl Vf {
         }
         Ok(())
     }
+}
+
+#[derive(clap::Args)]
+pub struct Reload {
+    /// Take a VF from its tenant, if the file removes it or changes its device or precision
+    #[arg(long)]
+    force: bool,
+}
+
+impl Reload {
+    pub fn execute(self) -> Result<()> {
+        let mut device = PhysicalFunction::connect()?;
+        report(&match self.force {
+            true => device.force_reload()?,
+            false => device.reload()?,
+        })
+    }
+}
+
+fn report(applied: &Applied) -> Result<()> {
+    terminal::print(|out| {
+        if applied.changes.is_empty() {
+            writeln!(out, "no VF has changed")?;
+        }
+        let notes = applied.notes.iter().map(|note| format!("note: {note}"));
+        let mut lines = applied.changes.iter().cloned().chain(notes);
+        lines.try_for_each(|line| writeln!(out, "{}", terminal::Escaped(&line)))
+    })
 }
 
 pub fn pci_dump() -> Result<()> {
@@ -132,6 +160,7 @@ fn to_json(vf: &VfInfo) -> Value {
     json!({
         "id": vf.id,
         "name": vf.name,
+        "device": vf.device,
         "elastic": vf.elastic,
         "priority": vf.priority,
         "address": vf.address,
@@ -154,9 +183,9 @@ fn to_json(vf: &VfInfo) -> Value {
     })
 }
 
-const HEADINGS: [&str; 13] = [
+const HEADINGS: [&str; 14] = [
     "VF", "ADDRESS", "STATE", "CORES", "NODE", "QUOTA", "USED", "MAPPED", "COMPUTE", "COPY",
-    "WORKER", "NAME", "BORROWED",
+    "WORKER", "DEVICE", "NAME", "BORROWED",
 ];
 
 fn print_table(out: &mut dyn Write, before: &[VfInfo], now: &[VfInfo]) -> io::Result<()> {
@@ -192,6 +221,7 @@ fn cells(before: Option<&VfInfo>, vf: &VfInfo) -> [String; HEADINGS.len()] {
         or_dash(share(|vf| vf.compute_ns)),
         or_dash(share(|vf| vf.copy_ns)),
         or_dash(vf.worker_pid.map(|pid| pid.to_string())),
+        vf.device.clone(),
         or_dash(vf.name.clone()),
         or_dash(borrowed.map(|count| format!("{count:.1}"))),
     ]

@@ -106,7 +106,6 @@ fn a_vf_is_pulled_from_its_tenant_only_by_force() {
 
     daemon.assert_refuses("vf disable", "a tenant has VF 2");
     daemon.assert_refuses("vf enable 0", "--force");
-    daemon.assert_refuses("vf set 2 --memory 64MiB", "VF 2 has a tenant");
     tenant.check_a_burst(0);
 
     daemon.run("vf disable --force");

@@ -179,24 +179,28 @@ impl Tenancy {
         })
     }
 
-    /// The graphs that use a model, prepared again with other plans for it.
+    /// The graphs that use a model, prepared again with other plans for it. With no model, all graphs.
     pub(super) fn graphs_with_plans(
         &self,
-        model: u32,
-        new_plan: impl Fn(u32) -> Option<Arc<ServedPlan>>,
+        model: Option<u32>,
+        new_plan: impl Fn(u32, u32) -> Option<Arc<ServedPlan>>,
     ) -> Result<Vec<(u32, Instance)>, Failure> {
         let prepare_again = |(&id, old): (&u32, &Instance)| {
             let mut nodes = old.nodes.clone();
             for node in &mut nodes {
                 if let Action::Launch(launch) = &mut node.action
-                    && launch.plan.model == model
+                    && model.is_none_or(|model| launch.plan.model == model)
                 {
-                    launch.plan = new_plan(launch.plan.id).expect("an update keeps every plan");
+                    launch.plan = new_plan(launch.plan.model, launch.plan.id)
+                        .expect("an update keeps every plan");
                 }
             }
             Ok((id, self.prepare_graph(nodes, old.edges.clone())?))
         };
-        let users = self.graphs.iter().filter(|(_, old)| old.uses_model(model));
+        let users = self
+            .graphs
+            .iter()
+            .filter(|(_, old)| model.is_none_or(|model| old.uses_model(model)));
         users.map(prepare_again).collect()
     }
 

@@ -139,7 +139,7 @@ impl Metrics {
         let totals = Totals {
             elapsed_ticks: clock::now().saturating_sub(self.began),
             busy_ticks: usage.compute_ticks.saturating_add(usage.copy_ticks),
-            tally: engine.counters.total(engine.settings.is_embedded()),
+            tally: engine.counters.total(engine.settings().is_embedded()),
         };
         self.running.advance(totals);
         let record = Record {

@@ -23,7 +23,7 @@ use microtome_abi::ring::{Completion, Descriptor, Status};
 use microtome_abi::{Iova, to_usize};
 use prost::Message;
 
-pub(crate) use self::server::{Admin, Kick};
+pub(crate) use self::server::{Admin, Kick, Server};
 use self::tenancy::Tenancy;
 use crate::dma::{Access, Hint, Unmapped};
 

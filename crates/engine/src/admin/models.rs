@@ -175,6 +175,7 @@ impl Tenancy {
             screened,
             plans: BTreeMap::new(),
         };
+        compiled.runtime.set_threads(self.engine.plan_threads());
         self.models.insert(
             id,
             Loaded {
@@ -322,6 +323,7 @@ impl Tenancy {
             screened,
             plans: BTreeMap::new(),
         };
+        new.runtime.set_threads(engine.plan_threads());
         for (&plan, before) in &old.plans {
             let after = new.prepare(&before.request, plan, &stats.counters)?;
             if after.output_types != before.output_types
@@ -334,12 +336,46 @@ impl Tenancy {
             new.plans.insert(plan, after);
         }
 
-        let graphs = self.graphs_with_plans(id, |plan| new.plan(plan).cloned())?;
+        let graphs = self.graphs_with_plans(Some(id), |_, plan| new.plan(plan).cloned())?;
         self.size_lanes(new.lane_bytes())?;
         self.model(id)?.compiled = new;
         self.graphs.extend(graphs);
         self.withdraw();
         Ok(reply)
+    }
+
+    /// Swaps every plan for one that suits what the VF has after a recut.
+    pub(super) fn prepare_again(&mut self) -> Result<(), Failure> {
+        self.superseded.retain(|plan| plan.strong_count() > 0);
+        let ids = Vec::from_iter(self.models.keys().copied());
+        let prepared = ids.iter().try_for_each(|&id| self.prepare_model_again(id));
+        // Last, since a graph may launch several models.
+        let result = prepared.and_then(|()| {
+            let graphs = self
+                .graphs_with_plans(None, |model, plan| self.models[&model].plan(plan).cloned())?;
+            self.graphs.extend(graphs);
+            Ok(())
+        });
+        self.withdraw();
+        result
+    }
+
+    fn prepare_model_again(&mut self, id: u32) -> Result<(), Failure> {
+        let compiled = &self.models[&id].compiled;
+        compiled.runtime.set_threads(self.engine.plan_threads());
+        for plan in Vec::from_iter(compiled.plans.keys().copied()) {
+            let Loaded {
+                compiled, stats, ..
+            } = &self.models[&id];
+            let before = &compiled.plans[&plan];
+            // The same shapes have passed the screen already.
+            let after = Prepared::new(&compiled.runtime, &before.request, plan, &stats.counters)?;
+            self.superseded.push(Arc::downgrade(&before.served));
+            self.size_lanes(after.served.lane_bytes())?;
+            self.model(id)?.compiled.plans.insert(plan, after);
+        }
+        self.withdraw();
+        Ok(())
     }
 
     /// Shows the data path all that commands can name as it now is, after something was added.

@@ -36,7 +36,7 @@ impl Tenancy {
             self.require_stopped("set up a queue pair")?;
         }
         let (ring, inline) = (self.ring(request.address, request.depth)?, request.inline);
-        if inline && !self.engine.settings.is_embedded() {
+        if inline && !self.engine.settings().is_embedded() {
             let message = "a queue pair can be inline only on the embedded device, not on a VF";
             return Err(Failure::new(FailureKind::Unsupported, message));
         }
@@ -114,9 +114,48 @@ impl Tenancy {
             return;
         };
         let link = self.link.id;
-        executor.change(move |runner| runner.remove(link, id));
+        executor.change(move |runner| drop(runner.remove(link, id)));
         self.link.set_executor(id, None);
         executor.release((link, id), &*self.engine.backend, &self.engine.budget);
+    }
+
+    /// Moves queues off the threads that a recut has taken away, and queue pairs onto those that it
+    /// has added. A list moves only if it must, since its metrics count one thread.
+    pub(super) fn spread_queues(&self) {
+        for id in QueueId::all() {
+            let Some(from) = self.link.executor(id) else {
+                continue;
+            };
+            let Ok(to) = self.least_busy_thread() else {
+                continue;
+            };
+            let is_crowded = from.queue_count() > to.queue_count() + 1;
+            if self.engine.is_surplus(&from) || (is_crowded && self.queue_id(id.number()).is_ok()) {
+                self.move_queue(id, &from, &to);
+            }
+        }
+    }
+
+    /// The queue stays where it is if the quota has no room for a lane on the other thread.
+    fn move_queue(&self, id: QueueId, from: &Executor, to: &Arc<Executor>) {
+        if self.reserve(to, id, self.lane_bytes()).is_err() {
+            return;
+        }
+        let link = self.link.id;
+        let removed = from.change(move |runner| runner.remove(link, id));
+        // Between the two changes, so that an unmap which misses both threads comes before the
+        // queue takes its new view.
+        self.link.set_executor(id, Some(to.clone()));
+        let added = removed.and_then(|(queue, list)| {
+            to.change(|runner| {
+                queue.into_iter().for_each(|queue| runner.add(queue));
+                list.into_iter().for_each(|list| runner.add_list(list));
+            })
+        });
+        if added.is_none() {
+            self.link.fail();
+        }
+        from.release((link, id), &*self.engine.backend, &self.engine.budget);
     }
 
     pub(super) fn cancel_queue(&self, number: u32) -> Result<(), Failure> {
@@ -130,10 +169,15 @@ impl Tenancy {
 
     /// What the largest plan needs, if there is a plan.
     fn lane_bytes(&self) -> Option<usize> {
-        self.models
+        let current = self
+            .models
             .values()
-            .filter_map(|loaded| loaded.lane_bytes())
-            .max()
+            .filter_map(|loaded| loaded.lane_bytes());
+        let superseded = self
+            .superseded
+            .iter()
+            .filter_map(|plan| plan.upgrade()?.lane_bytes());
+        current.chain(superseded).max()
     }
 
     /// Sizes every queue's lanes for the plans there are, and for one more that needs `extra` bytes.

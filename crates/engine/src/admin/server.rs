@@ -7,6 +7,7 @@ use std::thread::{JoinHandle, Thread};
 use std::time::Duration;
 
 use microtome_abi::QueueId;
+use microtome_abi::admin::Failure;
 use microtome_abi::doorbell::SleepFlag;
 use microtome_os::{thread, topology};
 
@@ -48,8 +49,10 @@ impl Admin {
             state: Mutex::new(Some((tenancy, ring))),
         });
 
+        engine.add_client(&server);
+
         let (running, ended) = mpsc::channel();
-        if let Drivers::Inline { .. } = engine.settings.drivers {
+        if let Drivers::Inline { .. } = engine.settings().drivers {
             let weak = Arc::downgrade(&server);
             link.on_failure(move || weak.upgrade().into_iter().for_each(Server::report_failure));
             server.serve();
@@ -62,7 +65,7 @@ impl Admin {
 
         let theirs = server.clone();
         let thread = thread::spawn(THREAD_NAME, move || {
-            topology::move_to(&engine.settings.cores);
+            topology::move_to(&engine.settings().cores);
             let this = std::thread::current();
             link.on_failure(move || this.unpark());
             while theirs.serve() {
@@ -144,6 +147,20 @@ impl Server {
         }
         *state = None;
         false
+    }
+
+    /// See [`Tenancy::spread_queues`]. Like the next, it runs between two of the client's commands.
+    pub(crate) fn spread_queues(&self) {
+        if let Some((tenancy, _)) = &*lock(&self.state) {
+            tenancy.spread_queues();
+        }
+    }
+
+    pub(crate) fn prepare_again(&self) -> Result<(), Failure> {
+        let (mut state, _mode) = (lock(&self.state), DefaultMode::enter());
+        state
+            .as_mut()
+            .map_or(Ok(()), |(tenancy, _)| tenancy.prepare_again())
     }
 
     /// Ends a failed inline device, on a new thread because the one that noticed holds a queue.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use microtome_abi::QueueId;
 use microtome_abi::admin::{Command, Configure, DeviceInfo, Failure, Reply};
@@ -33,6 +33,8 @@ pub(super) struct Tenancy {
     pub models: BTreeMap<u32, Loaded>,
     /// Plans that a queue may still know of, kept so that no engine thread has to free them.
     pub released: Vec<Arc<ServedPlan>>,
+    /// Plans that a recut has replaced. A list may be in the middle of one, so the lanes must fit them.
+    pub superseded: Vec<Weak<ServedPlan>>,
     /// The pieces so far of what the next load or update takes.
     pub staged: Option<Staged>,
     pub graphs: BTreeMap<u32, Instance>,
@@ -56,6 +58,7 @@ impl Tenancy {
             started: false,
             models: BTreeMap::new(),
             released: Vec::new(),
+            superseded: Vec::new(),
             staged: None,
             graphs: BTreeMap::new(),
             allocations: Allocations::default(),
@@ -103,12 +106,12 @@ impl Tenancy {
     }
 
     fn identify(&self) -> Reply {
-        let Engine {
-            backend,
+        let (
+            Engine {
+                backend, budget, ..
+            },
             settings,
-            budget,
-            ..
-        } = &*self.engine;
+        ) = (&*self.engine, self.engine.settings());
         Reply::Device(DeviceInfo {
             backend: backend.name(),
             threads: u32::try_from(settings.threads).unwrap_or(u32::MAX),
@@ -177,12 +180,12 @@ impl Tenancy {
     }
 
     fn dump(&self) -> String {
-        let Engine {
-            backend,
+        let (
+            Engine {
+                backend, budget, ..
+            },
             settings,
-            budget,
-            ..
-        } = &*self.engine;
+        ) = (&*self.engine, self.engine.settings());
         let queues = QueueId::all().filter(|&queue| self.link.executor(queue).is_some());
         let mut text = format!(
             "back end: {}\nstate: {}\ncores: {:?}\nmemory: {} of {} bytes\nqueue pairs: {}\n",

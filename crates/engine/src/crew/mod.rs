@@ -110,6 +110,10 @@ impl Crew {
         self.members.load(Relaxed)
     }
 
+    pub(crate) fn set_members(&self, members: usize) {
+        self.members.store(members, Relaxed);
+    }
+
     pub(crate) fn room(&self) -> usize {
         self.threads.len()
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use microtome_abi::QueueId;
 use microtome_abi::doorbell::SleepFlag;
-use microtome_abi::ring::{Completion, Descriptor, Status};
+use microtome_abi::ring::{Completion, Descriptor};
 use microtome_os::clock;
 
 use super::work::{NOT_PROCESSED, Work};
@@ -100,9 +100,8 @@ impl Queue {
 
         let Some(plan) = &self.plan else { return };
         let refusal = match self.view.models.find(plan.model, plan.id) {
-            Ok(served) if Arc::ptr_eq(served, plan) => return,
-            // New parameters: the model was stopped in between, and old rows must not join new ones.
-            Ok(_) => Completion::new(Status::MODEL_NOT_STARTED, plan.model.into()),
+            // Only a recut replaces the plan of a started model, and with one of the same parameters.
+            Ok(served) => return self.plan = Some(served.clone()),
             Err(refusal) => refusal,
         };
         self.plan = None;

@@ -30,7 +30,8 @@ pub(crate) struct Runtime {
     pub program: Mutex<Box<dyn Program>>,
     /// Set while the model is being stopped, which ends its ops that are running.
     pub is_stopping: AtomicBool,
-    stages: Stages,
+    /// Those in use, and those from before the last recut, which keep the weights packed.
+    stages: Mutex<[Arc<Stages>; 2]>,
     backend: Arc<dyn Backend>,
     budget: Budget,
     /// One for each op that has run at the same time as others, with its size.
@@ -45,12 +46,19 @@ impl Runtime {
             model,
             program: Mutex::new(backend.program(budget)),
             is_stopping: AtomicBool::new(false),
-            stages: Stages::default(),
+            stages: Mutex::default(),
             backend: backend.clone(),
             budget: budget.clone(),
             idle_lanes: Mutex::default(),
             failures: Mutex::default(),
         })
+    }
+
+    /// Has the plans and stages that are prepared from now on suit the VF's threads and SMs.
+    pub(crate) fn set_threads(&self, threads: usize) {
+        lock(&self.program).set_threads(threads);
+        let [current, earlier] = &mut *lock(&self.stages);
+        *earlier = std::mem::take(current);
     }
 
     /// The error behind a [`Fault::Reported`], unless many have followed it.
@@ -128,7 +136,7 @@ impl StagedLane {
     }
 
     fn run(&mut self, plan: &StagedPlan, device: &mut Stager) -> Result<Outcome, Error> {
-        let Runtime { model, stages, .. } = &*plan.runtime;
+        let (model, stages) = (&plan.runtime.model, &lock(&plan.runtime.stages)[0].clone());
         let shapes = plan.inputs.iter().map(|input| input.shape.clone());
         let buffers = self
             .inputs

@@ -25,5 +25,8 @@ pub use self::words::Words;
 // The time in nanoseconds, which is the same in every worker.
 use microtome_os::clock::monotonic_nanoseconds as now;
 
+/// What the threads that run on borrowed cores are called.
+pub const THREAD_NAME: &str = "microtome-lent";
+
 const MICROSECOND: u64 = 1_000;
 const MILLISECOND: u64 = 1_000_000;

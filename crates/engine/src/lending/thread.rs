@@ -241,7 +241,7 @@ pub(super) fn start(
     shared: Arc<Shared>,
 ) -> io::Result<Arc<Slot>> {
     let (sender, started) = mpsc::channel();
-    microtome_os::thread::spawn("microtome-lent", move || {
+    microtome_os::thread::spawn(super::THREAD_NAME, move || {
         let slot = Arc::new(Slot {
             id: ThreadId::current(),
             quiescence: Arc::default(),

@@ -158,20 +158,18 @@ impl List {
 
     fn check_served(&self) -> Result<(), Completion> {
         let stopped = |model: u32| Err(Completion::new(Status::MODEL_NOT_STARTED, model.into()));
-        // Something new under the same id means new parameters, so its model was stopped in between.
+        // Something new under the same id comes from a recut, and the old one may run to its end.
+        // New parameters need their model stopped first, which ends the command here.
         if let Some(replay) = self.current.as_ref().and_then(|now| now.replay.as_ref()) {
             let entry = self.view.graphs.find(replay.id)?;
-            let is_same = Arc::ptr_eq(&entry.executable, &replay.executable);
-            return (entry.stopped_model.or((!is_same).then_some(0))).map_or(Ok(()), stopped);
+            return entry.stopped_model.map_or(Ok(()), stopped);
         }
         match &self.walk.nodes[0].action {
-            Action::Launch(launch) => {
-                let served = self.view.models.find(launch.plan.model, launch.plan.id)?;
-                match Arc::ptr_eq(served, &launch.plan) {
-                    true => Ok(()),
-                    false => stopped(served.model),
-                }
-            }
+            Action::Launch(launch) => self
+                .view
+                .models
+                .find(launch.plan.model, launch.plan.id)
+                .map(drop),
             _ => Ok(()),
         }
     }

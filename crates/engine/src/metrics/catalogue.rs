@@ -55,7 +55,7 @@ impl Catalogue {
         catalogue.add_totals();
         catalogue.add_layers();
         catalogue.add_thread_counters();
-        catalogue.add_card_counters(|counters| match engine.settings.is_embedded() {
+        catalogue.add_card_counters(|counters| match engine.settings().is_embedded() {
             true => engine.backend.counter_passes(counters),
             false => Err(
                 "a card's counters span every VF, so they are the operator's: \

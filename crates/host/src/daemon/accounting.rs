@@ -30,8 +30,10 @@ pub(super) struct Accounting {
     current: Option<(Counters, u64)>,
     /// What the current worker has left of [`WAIT_BUDGET`].
     wait_budget: Duration,
-    /// The times of the earlier workers.
+    /// The times of the earlier workers, and of this one until its last recut.
     carried: Times,
+    /// What the current worker had used at that recut.
+    origin: Usage,
     /// The times at the last reading.
     last: Times,
     model_stats: ModelStats,
@@ -44,6 +46,7 @@ impl Accounting {
             current: None,
             wait_budget: Duration::ZERO,
             carried: Times::default(),
+            origin: Usage::default(),
             last: Times::default(),
             model_stats: ModelStats::default(),
         }
@@ -53,6 +56,15 @@ impl Accounting {
         counters.ask_for_detail();
         self.current = Some((counters, threads as u64));
         self.wait_budget = WAIT_BUDGET;
+        self.origin = Usage::default();
+    }
+
+    /// Averages the time from now on over another number of threads.
+    pub(super) fn set_threads(&mut self, count: usize) {
+        (self.origin, self.carried) = self.read();
+        if let Some((_, threads)) = &mut self.current {
+            *threads = count as u64;
+        }
     }
 
     /// Keeps what the current worker has used. A worker that died at work is charged until now.
@@ -92,11 +104,16 @@ impl Accounting {
                 (counters.read(), *threads)
             });
         let reported = Times {
-            compute: self
+            compute: self.carried.compute.saturating_add(
+                usage
+                    .compute_ticks
+                    .saturating_sub(self.origin.compute_ticks)
+                    / threads,
+            ),
+            copy: self
                 .carried
-                .compute
-                .saturating_add(usage.compute_ticks / threads),
-            copy: self.carried.copy.saturating_add(usage.copy_ticks / threads),
+                .copy
+                .saturating_add(usage.copy_ticks.saturating_sub(self.origin.copy_ticks) / threads),
             sampled: clock::now().saturating_sub(self.enabled_at),
             borrowed: self.carried.borrowed.saturating_add(usage.borrowed_ticks),
         };

@@ -6,6 +6,7 @@ use microtome_abi::admin::{Failure, FailureKind};
 use microtome_abi::operator::{SetLabels, VfInfo};
 
 use super::Daemon;
+use crate::partition::VfId;
 
 /// Each label is repeated in every series of its VF.
 const MAX_LABELS: usize = 16;
@@ -21,6 +22,10 @@ const RESERVED: [&str; 10] = [
 pub(super) struct Labels(BTreeMap<u32, BTreeMap<String, String>>);
 
 impl Labels {
+    pub(super) fn forget(&mut self, id: VfId) {
+        self.0.remove(&id.0.into());
+    }
+
     pub(super) fn add_to(&self, vf: VfInfo) -> VfInfo {
         let labels = self.0.get(&vf.id).cloned().unwrap_or_default();
         VfInfo { labels, ..vf }

@@ -1,8 +1,10 @@
 //! The control plane: one thread that owns every VF, and waits on nothing but `poll`.
 
 mod accounting;
+mod change;
 mod client;
 mod commands;
+mod goal;
 mod labels;
 mod lending;
 mod listener;
@@ -16,11 +18,13 @@ mod telemetry;
 mod vf;
 mod worker;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
+use std::sync::mpsc::{self, Sender};
 use std::time::Instant;
 
+use microtome_abi::operator::{Response, SetCount};
 use microtome_os::paths;
 use microtome_pci::PhysicalFunction;
 use nix::sys::signalfd::SignalFd;
@@ -28,20 +32,24 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit};
 use tracing::info;
 
+use self::change::Change;
 use self::commands::PendingReply;
+use self::goal::Order;
 use self::labels::Labels;
 pub(crate) use self::operators::DaemonHandle;
 use self::operators::Operators;
 use self::refusals::Refusals;
 use self::run_directory::RunDirectory;
 use self::telemetry::Telemetry;
-use self::vf::{Vf, VfId};
+use self::vf::Vf;
 use self::worker::Spawner;
-use crate::partition::Machine;
-use crate::{Config, Error, exporter};
+use crate::config::Config;
+use crate::partition::{Layout, Machine, VfId};
+use crate::{Error, Flags, exporter};
 
 /// Runs the daemon until a signal ends it. Every other thread must have its signals blocked.
-pub fn serve(config: Config) -> Result<(), Error> {
+pub fn serve(flags: Flags) -> Result<(), Error> {
+    let config = flags.read()?;
     let signals = signals::watch()?;
     // A VF takes several descriptors, so 255 of them pass the usual soft limit.
     let max_files = rustix::process::getrlimit(Resource::Nofile).maximum;
@@ -53,14 +61,21 @@ pub fn serve(config: Config) -> Result<(), Error> {
         },
     );
 
-    let mut daemon = Daemon::start(config, signals)?;
-    while daemon.vfs.values().any(Vf::is_resetting) {
+    let enable = Order::SetCount(SetCount {
+        count: config.initial_vfs() as u64,
+        force: false,
+    });
+    let mut daemon = Daemon::start(flags, config, signals)?;
+    let (reply, enabled) = mpsc::channel();
+    daemon.orders.push_back((enable, reply));
+    daemon.advance_changes();
+    while daemon.is_changing() {
         if !daemon.poll_once()? {
             return Ok(());
         }
     }
-    if let Some(failure) = daemon.vfs.values().find_map(Vf::failure) {
-        return Err(Error(failure));
+    if let Some(failure) = enabled.try_recv().ok().and_then(|it| it.failure) {
+        return Err(Error(failure.message));
     }
 
     daemon.announce();
@@ -72,6 +87,8 @@ pub fn serve(config: Config) -> Result<(), Error> {
 }
 
 struct Daemon {
+    flags: Flags,
+    /// The flags and the file, as of the start or the last reload.
     config: Config,
     machine: Machine,
     /// The PF's PCI registers, which hold the number of VFs and their addresses.
@@ -82,6 +99,11 @@ struct Daemon {
     spawner: Rc<Spawner>,
     refusals: Refusals,
     operators: Operators,
+    /// One change is made at a time, and later orders wait here.
+    change: Option<Change>,
+    orders: VecDeque<(Order, Sender<Response>)>,
+    /// Whether it has said that it is ready.
+    is_announced: bool,
     /// Commands that are answered when their VFs are ready.
     pending_replies: Vec<PendingReply>,
     signals: SignalFd,
@@ -99,17 +121,18 @@ enum Source {
 }
 
 impl Daemon {
-    fn start(config: Config, signals: SignalFd) -> Result<Self, Error> {
-        let function = PhysicalFunction::new(config.pci().description()?, config.total_vfs()?);
+    fn start(flags: Flags, config: Config, signals: SignalFd) -> Result<Self, Error> {
+        let function = goal::physical_function(&config, &Layout::new())?;
         let directory = RunDirectory::claim(paths::run_directory())?;
-        let spawner = Rc::new(Spawner::new(config.device));
-        let machine = Machine::detect(&config, spawner.describe_card()?)?;
+        let spawner = Rc::new(Spawner::default());
+        let machine = goal::detect_machine(&config, &spawner, &BTreeMap::new())?;
         let operators = Operators::listen(&directory)?;
         if let Some(address) = &config.metrics {
             let address = exporter::start(address, operators.handle())?;
             info!("metrics: http://{address}/metrics");
         }
-        let mut daemon = Self {
+        Ok(Self {
+            flags,
             config,
             machine,
             function,
@@ -119,19 +142,18 @@ impl Daemon {
             spawner,
             refusals: Refusals::default(),
             operators,
+            change: None,
+            orders: VecDeque::new(),
+            is_announced: false,
             pending_replies: Vec::new(),
             signals,
             directory,
-        };
-        let count = daemon.config.initial_vfs() as u64;
-        daemon
-            .set_count(count, false)
-            .map_err(|failure| Error(failure.message))?;
-        Ok(daemon)
+        })
     }
 
-    fn announce(&self) {
-        if self.machine.card.is_none() && self.vfs.values().any(|vf| !vf.has_landlock()) {
+    fn announce(&mut self) {
+        self.is_announced = true;
+        if self.vfs.values().any(|vf| !vf.has_landlock()) {
             info!("this kernel has no Landlock: workers are confined by seccomp alone");
         }
         let count = self.vfs.len();
@@ -160,6 +182,7 @@ impl Daemon {
                 }
             }
         }
+        self.advance_changes();
         lending::inform(
             &self.machine,
             self.vfs.values_mut().map(Vf::as_party).collect(),
@@ -230,6 +253,8 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        self.disable_all();
+        // All are stopped before any is waited for, so that they exit in parallel.
+        self.vfs.values_mut().for_each(Vf::stop_worker);
+        self.vfs.clear();
     }
 }

@@ -7,11 +7,13 @@ use std::process::Child;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use microtome_os::Hardware;
+use microtome_engine::lending;
+use microtome_os::{Hardware, topology};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions};
+use rustix::process::{Pid, PidfdFlags, Resource, WaitId, WaitIdOptions};
 
 use crate::control::Channel;
+use crate::worker::soft_limit;
 
 /// All of the daemon's environment that a CPU worker sees.
 const INHERITED: [&str; 4] = [
@@ -91,6 +93,34 @@ impl Process {
             Some(Err(error)) => error.to_string(),
             None => "the kernel has yet to say how".to_owned(),
         }
+    }
+
+    /// Sets the limits that a CPU worker set for itself at its start, and may no longer touch.
+    pub(super) fn set_limits(
+        &self,
+        limits: impl IntoIterator<Item = (Resource, u64)>,
+    ) -> io::Result<()> {
+        let pid = Pid::from_raw(self.pid.cast_signed());
+        for (resource, limit) in limits {
+            rustix::process::prlimit(pid, resource, soft_limit(resource, limit))?;
+        }
+        Ok(())
+    }
+
+    /// Confines its threads to `cores` at once, even those that are in a long batch or stopped.
+    /// Threads that borrow the cores of other VFs stay there.
+    pub(super) fn move_to(&self, cores: &[usize]) -> io::Result<()> {
+        for thread in std::fs::read_dir(format!("/proc/{}/task", self.pid))?.flatten() {
+            let name = std::fs::read(thread.path().join("comm")).unwrap_or_default();
+            let id = thread
+                .file_name()
+                .to_str()
+                .and_then(|id| Pid::from_raw(id.parse().ok()?));
+            if id.is_some() && name.trim_ascii_end() != lending::THREAD_NAME.as_bytes() {
+                topology::move_thread(id, cores);
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn is_running(&self) -> bool {

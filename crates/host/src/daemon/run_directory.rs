@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use microtome_os::paths;
-use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::fs::{CWD, FlockOperation, RenameFlags, fcntl_lock, renameat_with};
 use rustix::io::Errno;
 
 use super::listener::{Listener, SpareDescriptor};
-use super::vf::VfId;
 use crate::Error;
+use crate::partition::VfId;
 
 pub(super) struct RunDirectory {
     path: PathBuf,
@@ -85,33 +85,53 @@ impl RunDirectory {
         vf: VfId,
         admits_others: bool,
     ) -> Result<Listener, Error> {
+        let folder = self.make_folder(vf)?;
+        let listener = self.listen(folder.join(paths::VF_SOCKET), 0o600)?;
+        self.set_access(vf, admits_others).map(|()| listener)
+    }
+
+    fn make_folder(&self, vf: VfId) -> Result<PathBuf, Error> {
         let folder = paths::vf_folder(&self.path, vf.0.into());
-        let (folder_mode, socket_mode) = if admits_others {
-            (0o711, 0o666)
-        } else {
-            (0o700, 0o600)
+        let made = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder);
+        made.map_err(Error::cannot(format!("make {}", folder.display())))?;
+        Ok(folder)
+    }
+
+    /// Lets other users reach a VF's socket, where the daemon checks who they are, or shuts them out.
+    pub(super) fn set_access(&self, vf: VfId, admits_others: bool) -> Result<(), Error> {
+        let folder = paths::vf_folder(&self.path, vf.0.into());
+        let set_mode = |path: &Path, mode| fs::set_permissions(path, Permissions::from_mode(mode));
+        let (folder_mode, socket_mode) = match admits_others {
+            true => (0o711, 0o666),
+            false => (0o700, 0o600),
         };
-        let prepare = || {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(&folder)?;
-            fs::set_permissions(&folder, Permissions::from_mode(folder_mode))?;
+        let set = || {
+            set_mode(&folder.join(paths::VF_SOCKET), socket_mode)?;
+            set_mode(&folder, folder_mode)?;
             if admits_others {
                 // They may pass through the run directory, and may not list it.
-                let mode = self.path.metadata()?.mode();
-                fs::set_permissions(&self.path, Permissions::from_mode(mode & !0o066 | 0o011))?;
+                set_mode(&self.path, self.path.metadata()?.mode() & !0o066 | 0o011)?;
             }
             Ok::<_, io::Error>(())
         };
-        prepare().map_err(Error::cannot(format!("make {}", folder.display())))?;
-        self.listen(folder.join(paths::VF_SOCKET), socket_mode)
+        set().map_err(Error::cannot(format!(
+            "set the permissions of {}",
+            folder.display()
+        )))
     }
 
     /// Makes the folder of names hold a link for each of `names`, and nothing else.
-    pub(super) fn publish_names(&self, names: &BTreeMap<&str, VfId>) -> Result<(), Error> {
+    pub(super) fn publish_names(
+        &self,
+        names: &BTreeMap<&str, VfId>,
+        is_live: impl Fn(VfId) -> bool,
+    ) -> Result<(), Error> {
+        self.follow_names(names, is_live)?;
+
         let folder = paths::names_folder(&self.path);
-        let target = |vf: &VfId| paths::vf_folder(Path::new(".."), vf.0.into());
         let publish = || {
             fs::create_dir_all(&folder)?;
             fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
@@ -119,13 +139,13 @@ impl RunDirectory {
             for entry in fs::read_dir(&folder)? {
                 let entry = entry?;
                 let wanted = entry.file_name().to_str().and_then(|name| names.get(name));
-                if wanted.is_none() || wanted.map(target) != entry.path().read_link().ok() {
+                if wanted.is_none() || wanted.copied() != linked_vf(&entry.path()) {
                     fs::remove_file(entry.path())?;
                 }
             }
-            for (name, vf) in names {
+            for (name, &vf) in names {
                 if !folder.join(name).is_symlink() {
-                    symlink(target(vf), folder.join(name))?;
+                    symlink(link_to(vf), folder.join(name))?;
                 }
             }
             Ok::<_, io::Error>(())
@@ -133,8 +153,44 @@ impl RunDirectory {
         publish().map_err(Error::cannot(format!("write to {}", folder.display())))
     }
 
+    /// Where a name has another number than before a restart, moves its folder to that number. A
+    /// container that has mounted the folder then still reaches its own VF, and not a neighbour's.
+    fn follow_names(
+        &self,
+        names: &BTreeMap<&str, VfId>,
+        is_live: impl Fn(VfId) -> bool,
+    ) -> Result<(), Error> {
+        let links = paths::names_folder(&self.path);
+        let mut earlier = Vec::from_iter(names.keys().map(|name| linked_vf(&links.join(name))));
+        for (index, &new) in names.values().enumerate() {
+            let Some(old) =
+                earlier[index].filter(|&old| old != new && !is_live(old) && !is_live(new))
+            else {
+                continue;
+            };
+            let (from, to) = (self.make_folder(old)?, self.make_folder(new)?);
+            renameat_with(CWD, &from, CWD, &to, RenameFlags::EXCHANGE)
+                .map_err(Error::cannot(format!("move {}", from.display())))?;
+            // The folder that was in the way may be that of a name which has yet to be followed.
+            for displaced in earlier.iter_mut().filter(|it| **it == Some(new)) {
+                *displaced = Some(old);
+            }
+        }
+        Ok(())
+    }
+
     /// We hold the lock, so whatever is in the way was left by a daemon that has died.
     fn listen(&self, path: PathBuf, mode: u32) -> Result<Listener, Error> {
         Listener::bind(path, mode, self.spare.clone())
     }
+}
+
+fn link_to(vf: VfId) -> PathBuf {
+    paths::vf_folder(Path::new(".."), vf.0.into())
+}
+
+/// The VF that a link in the folder of names leads to.
+fn linked_vf(link: &Path) -> Option<VfId> {
+    let target = link.read_link().ok()?;
+    (1..=u8::MAX).map(VfId).find(|&vf| link_to(vf) == target)
 }

@@ -11,9 +11,9 @@ use microtome_abi::registers::BAR_BYTES;
 use microtome_pci::PhysicalFunction;
 
 use super::Daemon;
-use super::vf::VfId;
+use crate::partition::VfId;
 
-/// The samplers of the VFs that were enabled together.
+/// The samplers of the VFs.
 pub(super) struct Telemetry {
     /// Tells this set of VFs from earlier ones. It is a time, so it also differs after a restart.
     generation: u64,
@@ -33,6 +33,12 @@ impl Telemetry {
             generation: wall_clock_ns(),
             samplers: BTreeMap::new(),
         }
+    }
+
+    /// Takes note that a VF has been added or removed.
+    pub(super) fn forget(&mut self, id: VfId) {
+        self.generation = wall_clock_ns();
+        self.samplers.retain(|&(sampled, _), _| sampled != id);
     }
 
     fn sampler(&mut self, id: VfId, gauge: i32) -> Result<&mut Sampler, Failure> {
@@ -58,7 +64,7 @@ impl Sampler {
     }
 }
 
-fn wall_clock_ns() -> u64 {
+pub(super) fn wall_clock_ns() -> u64 {
     let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     elapsed.as_nanos().try_into().unwrap_or(u64::MAX)
 }
@@ -72,14 +78,15 @@ impl Daemon {
             u16::from_le_bytes(id).into()
         };
         let processors = self.machine.cores.iter().flat_map(|core| &core.processors);
+        let device = self.config.device();
         let function = PfInfo {
             address: PhysicalFunction::ADDRESS.to_string(),
             vendor_id: id_at(0),
             device_id: id_at(2),
-            hardware: self.config.device.to_string(),
+            hardware: device.to_string(),
             cores: processors.map(|&processor| processor as u64).collect(),
-            sms: self.machine.card.map(|card| card.sms as u64),
-            memory_bytes: self.machine.memory_bytes,
+            sms: self.machine.card(device).map(|card| card.sms as u64),
+            memory_bytes: self.machine.memory_bytes(device),
             generation: self.telemetry.generation,
         };
         Response {

@@ -1,13 +1,14 @@
 //! One VF's life: a worker starts, a tenant comes and goes, and the worker is replaced.
 
+mod recut;
 #[cfg(test)]
 mod tests;
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
 use microtome_abi::operator::{VfInfo, VfState};
 use microtome_abi::registers::BAR_BYTES;
@@ -18,16 +19,18 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use tracing::{info, warn};
 
+use self::recut::Recut;
 use super::accounting::Accounting;
 use super::client::{Client, Credentials};
 use super::lending::{Briefing, Party};
 use super::listener::Listener;
 use super::model_stats::ModelStats;
 use super::refusals::Refusals;
+use super::telemetry::wall_clock_ns;
 use super::worker::{Spawner, Worker, WorkerEvent};
 use crate::config::PciConfig;
 use crate::control::{Order, Report};
-use crate::partition::Partition;
+use crate::partition::{Holding, Partition, VfId};
 
 /// How long a worker may take to say that it is ready.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -38,16 +41,6 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 const CLEAR_TIMEOUT: Duration = Duration::from_secs(30);
 /// How far a missed deadline is moved while the worker's process still serves other tenants.
 const GRACE_PERIOD: Duration = Duration::from_secs(10);
-
-/// A VF's number, from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct VfId(pub u8);
-
-impl fmt::Display for VfId {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "VF {}", self.0)
-    }
-}
 
 enum State {
     Starting {
@@ -64,12 +57,23 @@ enum State {
         reason: String,
         retry: Instant,
     },
+    /// It is paused, and has no worker.
+    Stopped,
 }
 
 pub(super) struct Vf {
     id: VfId,
     pci: PciConfig,
+    /// When it was enabled, which tells it from earlier VFs of its number.
+    generation: u64,
     partition: Partition,
+    /// The most threads that a recut could give a worker on the CPU.
+    max_threads: usize,
+    /// The largest quota that the present worker has had.
+    reserved_bytes: u64,
+    recut: Recut,
+    /// While it is, it admits nobody, and a worker that ends is not replaced.
+    is_paused: bool,
     state: State,
     spawner: Rc<Spawner>,
     // Dropped before `clients`, who must not be disconnected while it can still write their memory.
@@ -91,13 +95,19 @@ impl Vf {
         id: VfId,
         partition: Partition,
         pci: PciConfig,
+        max_threads: usize,
         listener: Listener,
         spawner: Rc<Spawner>,
     ) -> Self {
         let mut vf = Self {
             id,
             pci,
+            generation: wall_clock_ns(),
             partition,
+            max_threads,
+            reserved_bytes: 0,
+            recut: Recut::default(),
+            is_paused: false,
             state: State::Free,
             spawner,
             worker: None,
@@ -132,13 +142,31 @@ impl Vf {
     }
 
     pub(super) fn is_resetting(&self) -> bool {
-        matches!(self.state, State::Starting { .. } | State::Clearing { .. })
+        matches!(
+            self.state,
+            State::Starting { .. } | State::Clearing { .. } | State::Stopped
+        )
     }
 
     /// Whether it has a tenant that is still connected.
     pub(super) fn is_assigned(&mut self) -> bool {
         self.drop_disconnected_clients();
         matches!(self.state, State::Assigned)
+    }
+
+    pub(super) fn has_clients(&self) -> bool {
+        !self.clients.is_empty()
+    }
+
+    /// What its tenant holds, if it has one.
+    pub(super) fn holding(&mut self) -> Option<Holding> {
+        let usage = self.is_assigned().then(|| self.accounting.read().0)?;
+        Some(Holding {
+            clients: self.clients.len(),
+            memory_bytes: usage.device_bytes,
+            dma_bytes: usage.mapped_bytes,
+            reserved_bytes: self.reserved_bytes,
+        })
     }
 
     pub(super) fn failure(&self) -> Option<String> {
@@ -156,7 +184,7 @@ impl Vf {
         let state = match self.state {
             State::Free => VfState::Free,
             State::Assigned => VfState::Assigned,
-            State::Starting { .. } | State::Clearing { .. } => VfState::Resetting,
+            State::Starting { .. } | State::Clearing { .. } | State::Stopped => VfState::Resetting,
             State::Failed { .. } => VfState::Failed,
         };
         let (compute_ns, copy_ns) = (to_nanoseconds(times.compute), to_nanoseconds(times.copy));
@@ -168,6 +196,8 @@ impl Vf {
             name: self.partition.name.clone(),
             elastic: self.partition.elastic,
             priority: self.partition.priority,
+            device: self.partition.device().to_string(),
+            generation: self.generation,
             address: address.to_string(),
             state: state.into(),
             cores: self
@@ -179,7 +209,7 @@ impl Vf {
             numa_node: self.partition.numa_node,
             memory_bytes: self.partition.memory_bytes,
             memory_used_bytes: usage.device_bytes,
-            memory_overhead_bytes: Counters::bytes(self.partition.max_threads()) as u64,
+            memory_overhead_bytes: Counters::bytes(self.thread_room()) as u64,
             host_memory_used_bytes: usage.mapped_bytes.saturating_add(BAR_BYTES),
             compute_ns,
             copy_ns,
@@ -205,9 +235,9 @@ impl Vf {
             .worker
             .iter()
             .map(|worker| (worker.channel.as_fd(), PollFlags::IN));
-        // During a reset, newcomers wait in the socket's backlog.
-        let listener =
-            (!self.is_resetting()).then(|| (self.listener.socket.as_fd(), PollFlags::IN));
+        // During a reset or a change, newcomers wait in the socket's backlog.
+        let listener = (!self.is_resetting() && !self.is_paused)
+            .then(|| (self.listener.socket.as_fd(), PollFlags::IN));
         let clients = self
             .clients
             .iter()
@@ -223,6 +253,7 @@ impl Vf {
             | State::Failed {
                 retry: deadline, ..
             } => Some(deadline),
+            State::Assigned => self.recut.deadline(),
             _ => None,
         }
     }
@@ -238,6 +269,9 @@ impl Vf {
         }
 
         self.drop_disconnected_clients();
+        if self.is_paused {
+            return;
+        }
         // A few at a time, so that a flood here delays nobody else.
         for _ in 0..16 {
             let Some(socket) = self.waiting.take().or_else(|| self.listener.accept()) else {
@@ -272,6 +306,7 @@ impl Vf {
                 self.record_worker_death("killed, because its tenancy took too long to end");
                 self.start();
             }
+            State::Assigned => self.give_up_recut(),
             _ => self.start(),
         }
     }
@@ -293,6 +328,9 @@ impl Vf {
                 WorkerEvent::Report(Report::Failed(reason)) | WorkerEvent::Ended(reason),
                 State::Starting { .. },
             ) => self.fail(reason),
+            (WorkerEvent::Report(Report::Recut { number, refusal }), _) => {
+                self.finish_recut(number, refusal);
+            }
             (WorkerEvent::Report(_), _) => self.reset(),
             (WorkerEvent::Ended(how), state) => {
                 let ends_alone = self.worker.as_ref().is_some_and(Worker::ends_alone);
@@ -307,6 +345,10 @@ impl Vf {
     /// Drops the last worker and its clients, and starts a fresh one.
     fn start(&mut self) {
         self.release();
+        if self.is_paused {
+            self.state = State::Stopped;
+            return;
+        }
         match self.spawn() {
             Ok(()) => {
                 self.state = State::Starting {
@@ -319,12 +361,17 @@ impl Vf {
 
     fn spawn(&mut self) -> io::Result<()> {
         let threads = self.partition.threads();
-        let (counters, file) = Counters::create(self.partition.max_threads())?;
-        let worker = self.worker.insert(self.spawner.spawn()?);
+        let thread_room = self.thread_room();
+        let (counters, file) = Counters::create(thread_room)?;
+        let worker = self
+            .worker
+            .insert(self.spawner.spawn(self.partition.device())?);
+        self.reserved_bytes = self.partition.memory_bytes;
         self.accounting.begin(counters, threads);
         let order = Order::Open {
             partition: self.partition.clone().into(),
             pci: self.pci,
+            thread_room,
         };
         worker.channel.send(&order, Some(file.as_fd()))?;
         self.briefing = Briefing::begin(&self.partition, &worker.channel)?;
@@ -336,6 +383,10 @@ impl Vf {
         self.briefing = Briefing::default();
         self.clients.clear();
         self.accounting.end();
+        self.partition = self
+            .recut
+            .take_partition()
+            .unwrap_or_else(|| self.partition.clone());
     }
 
     fn fail(&mut self, reason: String) {
@@ -366,9 +417,32 @@ impl Vf {
         }
     }
 
-    pub(super) fn recut(&mut self, partition: Partition) {
-        self.partition = partition;
-        self.reset();
+    /// How many threads its counters have room for.
+    fn thread_room(&self) -> usize {
+        // An elastic VF's plans have scratch for all of these, so it gets no more than it can borrow.
+        match self.partition.card.is_some() || self.partition.elastic {
+            true => self.partition.max_threads(),
+            false => self.max_threads,
+        }
+    }
+
+    pub(super) fn pause(&mut self) {
+        self.is_paused = true;
+    }
+
+    /// Ends the worker of a paused VF, and its tenancy if it has one. Returns whether that is over.
+    pub(super) fn stop(&mut self) -> bool {
+        if !matches!(self.state, State::Clearing { .. }) {
+            self.reset();
+        }
+        matches!(self.state, State::Stopped)
+    }
+
+    pub(super) fn resume(&mut self) {
+        self.is_paused = false;
+        if matches!(self.state, State::Stopped) {
+            self.start();
+        }
     }
 
     fn drop_disconnected_clients(&mut self) {
@@ -398,7 +472,7 @@ impl Vf {
         let (State::Free | State::Assigned, Some(worker)) = (&self.state, &mut self.worker) else {
             return Err((socket, Errno::IO));
         };
-        if self.clients.len() == *max_clients
+        if self.clients.len() >= *max_clients
             || self
                 .clients
                 .iter()

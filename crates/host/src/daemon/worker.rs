@@ -1,6 +1,7 @@
 //! The daemon's handles on worker processes.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::AsFd;
 use std::rc::Rc;
@@ -12,40 +13,49 @@ use super::process::Process;
 use crate::Error;
 use crate::control::{CardInfo, CardOrder, Channel, Order, Report};
 
-/// Starts the workers of one device. A CPU VF gets a process of its own. The VFs of a GPU share
-/// one, because separate processes would take turns on the card.
+/// Starts workers. A CPU VF gets a process of its own. The VFs of a GPU share one, because separate
+/// processes would take turns on the card.
+#[derive(Default)]
 pub(super) struct Spawner {
-    hardware: Hardware,
-    card: RefCell<Option<(Rc<Process>, Channel)>>,
+    /// By the card's number.
+    cards: RefCell<BTreeMap<u32, (Rc<Process>, Channel)>>,
 }
 
 impl Spawner {
-    pub(super) fn new(hardware: Hardware) -> Self {
-        Self {
-            hardware,
-            card: RefCell::new(None),
+    /// Starts the processes of these cards, and waits for their descriptions of the cards, which the
+    /// daemon itself never opens.
+    pub(super) fn describe_cards(
+        &self,
+        ordinals: &[u32],
+    ) -> Result<BTreeMap<u32, CardInfo>, Error> {
+        let cannot = |ordinal| Error::cannot(format!("start the worker of cuda:{ordinal}"));
+        // Opening a card takes seconds, so all are started before any is waited for.
+        for &ordinal in ordinals {
+            self.with_card(ordinal, |_, _| Ok(()))
+                .map_err(cannot(ordinal))?;
         }
+
+        let describe = |&ordinal: &u32| {
+            let (_, channel) = &self.cards.borrow()[&ordinal];
+            let report = channel.set_blocking(true).and_then(|()| channel.receive());
+            match channel
+                .set_blocking(false)
+                .and(report)
+                .map_err(cannot(ordinal))?
+            {
+                (Report::Card(info), _) => Ok((ordinal, info)),
+                (Report::Failed(reason), _) => Err(Error(reason)),
+                (report, _) => Err(Error(format!("the card's worker said {report:?}"))),
+            }
+        };
+        ordinals.iter().map(describe).collect()
     }
 
-    /// Starts the card's process, and waits for its description of the card, which the daemon
-    /// itself never opens.
-    pub(super) fn describe_card(&self) -> Result<Option<CardInfo>, Error> {
-        let Hardware::Cuda(ordinal) = self.hardware else {
-            return Ok(None);
-        };
-        let report = self.with_card(ordinal, |_, channel| {
-            channel.set_blocking(true)?;
-            let report = channel.receive();
-            channel.set_blocking(false).and(report)
-        });
-        match report.map_err(Error::cannot(format!(
-            "start the worker of {}",
-            self.hardware
-        )))? {
-            (Report::Card(info), _) => Ok(Some(info)),
-            (Report::Failed(reason), _) => Err(Error(reason)),
-            (report, _) => Err(Error(format!("the card's worker said {report:?}"))),
-        }
+    /// Ends the processes of the cards that are not wanted.
+    pub(super) fn keep_cards(&self, is_wanted: impl Fn(u32) -> bool) {
+        self.cards
+            .borrow_mut()
+            .retain(|&ordinal, _| is_wanted(ordinal));
     }
 
     fn with_card<T>(
@@ -53,21 +63,22 @@ impl Spawner {
         ordinal: u32,
         action: impl FnOnce(&Rc<Process>, &Channel) -> io::Result<T>,
     ) -> io::Result<T> {
-        let mut card = self.card.borrow_mut();
-        let (process, channel) = match card.take().filter(|(process, _)| process.is_running()) {
-            Some(running) => card.insert(running),
-            None => {
-                let (process, channel) = Process::spawn(self.hardware)?;
-                channel.send(&Order::OpenCard(ordinal), None)?;
-                card.insert((process, channel))
-            }
-        };
+        let mut cards = self.cards.borrow_mut();
+        if !cards
+            .get(&ordinal)
+            .is_some_and(|(process, _)| process.is_running())
+        {
+            let (process, channel) = Process::spawn(Hardware::Cuda(ordinal))?;
+            channel.send(&Order::OpenCard(ordinal), None)?;
+            cards.insert(ordinal, (process, channel));
+        }
+        let (process, channel) = &cards[&ordinal];
         action(process, channel)
     }
 
-    pub(super) fn spawn(&self) -> io::Result<Worker> {
-        let Hardware::Cuda(ordinal) = self.hardware else {
-            let (process, channel) = Process::spawn(self.hardware)?;
+    pub(super) fn spawn(&self, device: Hardware) -> io::Result<Worker> {
+        let Hardware::Cuda(ordinal) = device else {
+            let (process, channel) = Process::spawn(device)?;
             return Ok(Worker {
                 channel,
                 process,
@@ -97,13 +108,13 @@ impl Spawner {
         let (channel, theirs) = Channel::pair().unwrap();
         let child = std::process::Command::new("sleep").arg("600").spawn();
         let process = Process::of(child.unwrap(), Hardware::Cuda(0));
-        let spawner = Self::new(Hardware::Cuda(0));
-        spawner.card.replace(Some((process, channel)));
+        let spawner = Self::default();
+        spawner.cards.borrow_mut().insert(0, (process, channel));
         (spawner, Channel(theirs))
     }
 
     pub(super) fn has_running_card(&self) -> bool {
-        (self.card.borrow().as_ref()).is_some_and(|(process, _)| process.is_running())
+        (self.cards.borrow().get(&0)).is_some_and(|(process, _)| process.is_running())
     }
 }
 
@@ -128,6 +139,11 @@ pub(super) enum WorkerEvent {
 impl Worker {
     pub(super) fn pid(&self) -> u32 {
         self.process.pid
+    }
+
+    /// Its process, unless it shares that with the workers of other VFs.
+    pub(super) fn own_process(&self) -> Option<&Process> {
+        (!self.shares_process).then_some(&self.process)
     }
 
     pub(super) fn note_tenant(&mut self) {

@@ -3,42 +3,49 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use microtome_os::Hardware;
+
+use super::Request;
 use super::machine::{Core, Machine};
 use crate::CoreList;
-use crate::config::VfConfig;
 
 /// The processors of each VF.
-pub(super) fn assign(machine: &Machine, requests: &[VfConfig]) -> Result<Vec<Vec<usize>>, String> {
+pub(super) fn assign(machine: &Machine, requests: &[Request]) -> Result<Vec<Vec<usize>>, String> {
+    // Keeping VFs where they are can split the free cores among the nodes, so that others do not fit.
+    let from = |cores| {
+        assign_from(machine, cores, requests, true)
+            .or_else(|_| assign_from(machine, cores, requests, false))
+    };
     if machine.spare_one
-        && let Ok(assigned) = assign_from(machine, &machine.cores[1..], requests)
+        && let Ok(assigned) = from(&machine.cores[1..])
     {
         return Ok(assigned);
     }
-    assign_from(machine, &machine.cores, requests)
+    from(&machine.cores)
 }
 
 /// Named cores are placed first, then counts, largest first. The other VFs share the rest equally.
 fn assign_from(
     machine: &Machine,
     cores: &[Core],
-    requests: &[VfConfig],
+    requests: &[Request],
+    keeps_places: bool,
 ) -> Result<Vec<Vec<usize>>, String> {
     let mut pool = Pool {
         cores,
+        requests,
+        keeps_places,
         shared: machine.shared,
         holders: vec![Vec::new(); cores.len()],
     };
     let (mut counted, mut equal) = (Vec::new(), Vec::new());
-    for (vf, request) in requests.iter().enumerate() {
-        match (&request.cores, request.core_count) {
+    for (vf, Request { id, asked, .. }) in requests.iter().enumerate() {
+        match (&asked.cores, asked.core_count) {
             (Some(_), Some(_)) => {
-                return Err(format!(
-                    "VF {} has both cores and a core count: give one",
-                    vf + 1
-                ));
+                return Err(format!("{id} has both cores and a core count: give one"));
             }
             (Some(list), None) if !list.0.is_empty() => pool.take_named(vf, list)?,
-            (Some(_), None) | (None, Some(0)) => return Err(format!("VF {} has no cores", vf + 1)),
+            (Some(_), None) | (None, Some(0)) => return Err(format!("{id} has no cores")),
             (None, Some(count)) => counted.push((vf, count)),
             (None, None) => equal.push(vf),
         }
@@ -51,11 +58,12 @@ fn assign_from(
     }
 
     // A GPU's VF has one thread, so more cores would stand idle.
-    let spare = if machine.card.is_some() {
-        0
-    } else {
-        pool.free().count()
-    };
+    let is_on_card = |vf: &mut usize| requests[*vf].device() != Hardware::Cpu;
+    if !equal.extract_if(.., is_on_card).all(|vf| pool.take(vf, 1)) {
+        return Err(shortfall);
+    }
+
+    let spare = pool.free().count();
     let largest_share = (spare / equal.len().max(1)).max(1);
     let with_share = |share| {
         let mut pool = pool.clone();
@@ -73,6 +81,9 @@ fn assign_from(
 #[derive(Clone)]
 struct Pool<'a> {
     cores: &'a [Core],
+    requests: &'a [Request<'a>],
+    /// Whether a VF prefers the cores that it has now.
+    keeps_places: bool,
     shared: bool,
     /// The VFs on each core.
     holders: Vec<Vec<usize>>,
@@ -91,10 +102,10 @@ impl Pool<'_> {
     }
 
     fn take_named(&mut self, vf: usize, list: &CoreList) -> Result<(), String> {
-        let (id, all) = (vf + 1, self.processors(|_| true));
+        let (id, all) = (self.requests[vf].id, self.processors(|_| true));
         if !list.0.iter().all(|processor| all.0.contains(processor)) {
             return Err(format!(
-                "VF {id} asks for cores {list}, and the device has {all}"
+                "{id} asks for cores {list}, and the device has {all}"
             ));
         }
 
@@ -107,7 +118,7 @@ impl Pool<'_> {
         let whole = self.processors(named);
         if whole != *list {
             return Err(format!(
-                "VF {id} asks for cores {list}, whose hyperthreads belong together: ask for {whole}, or share cores"
+                "{id} asks for cores {list}, whose hyperthreads belong together: ask for {whole}, or share cores"
             ));
         }
         let cores: Vec<usize> = (0..self.cores.len()).filter(|&core| named(core)).collect();
@@ -116,20 +127,33 @@ impl Pool<'_> {
             .any(|&core| self.cores[core].numa_node != self.cores[cores[0]].numa_node)
         {
             return Err(format!(
-                "VF {id} asks for cores {list}, which are on more than one NUMA node"
+                "{id} asks for cores {list}, which are on more than one NUMA node"
             ));
         }
 
         for core in cores {
             if let Some(other) = self.holders[core].first().filter(|_| !self.shared) {
-                let (other, core) = (other + 1, self.processors(|each| each == core));
+                let (other, core) = (
+                    self.requests[*other].id,
+                    self.processors(|each| each == core),
+                );
                 return Err(format!(
-                    "VF {other} and VF {id} both ask for core {core}: move one, or share cores"
+                    "{other} and {id} both ask for core {core}: move one, or share cores"
                 ));
             }
             self.holders[core].push(vf);
         }
         Ok(())
+    }
+
+    /// The cost of giving a core to a VF: its own is cheapest, and another VF's the dearest.
+    fn disturbance(&self, vf: usize, core: usize) -> usize {
+        let has_it = |it: &Request| it.present_cores.contains(&self.cores[core].processors[0]);
+        match self.keeps_places {
+            true if has_it(&self.requests[vf]) => 0,
+            true if self.requests.iter().any(has_it) => 2,
+            _ => 1,
+        }
     }
 
     /// Takes the `count` least-used cores of the node that they suit best. Returns whether any does.
@@ -139,18 +163,16 @@ impl Pool<'_> {
                 self.cores[core].numa_node == node && (self.shared || self.holders[core].is_empty())
             };
             let mut cores: Vec<usize> = (0..self.cores.len()).filter(usable).collect();
-            cores.sort_by_key(|&core| self.holders[core].len());
+            cores
+                .sort_by_cached_key(|&core| (self.holders[core].len(), self.disturbance(vf, core)));
             cores
         };
         // The tightest fit keeps room on the other nodes for the VFs that follow.
         let cost = |cores: &Vec<usize>| {
-            (
-                cores[..count]
-                    .iter()
-                    .map(|&core| self.holders[core].len())
-                    .sum::<usize>(),
-                cores.len(),
-            )
+            let taken = cores[..count].iter();
+            let sharing: usize = taken.clone().map(|&core| self.holders[core].len()).sum();
+            let disturbance: usize = taken.map(|&core| self.disturbance(vf, core)).sum();
+            (sharing, disturbance, cores.len())
         };
 
         let nodes: BTreeSet<_> = self.cores.iter().map(|core| core.numa_node).collect();
@@ -176,8 +198,8 @@ impl Pool<'_> {
             .fold(named + equal, |sum, &(_, count)| sum.saturating_add(count));
         // Sharing would not help this one.
         if let Some((vf, count)) = counted.iter().find(|&&(_, count)| count > total) {
-            let id = vf + 1;
-            return format!("VF {id} asks for {count} cores, and the device has {total} ({all})");
+            let id = self.requests[*vf].id;
+            return format!("{id} asks for {count} cores, and the device has {total} ({all})");
         }
         if self.shared || needed <= total {
             let counts: Vec<_> = counted.iter().map(|(_, count)| count.to_string()).collect();

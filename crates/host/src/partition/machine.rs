@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use microtome_os::topology;
+use microtome_os::{Hardware, topology};
 
+use crate::config::Config;
 use crate::control::CardInfo;
-use crate::{Config, CoreList, Error};
+use crate::{CoreList, Error};
 
 /// The smallest share of processors: a physical core, or one hyperthread where cores are shared.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,15 +22,16 @@ pub(crate) struct Machine {
     pub shared: bool,
     /// Whether to leave the first core to tenants, where the VFs still fit.
     pub spare_one: bool,
-    /// The memory that quotas are cut from, which on a GPU is the card's.
-    pub memory_bytes: u64,
-    /// The host's own, as far as this process may use it.
+    /// The most threads that a VF could be given, even by a reload that changes `cores`.
+    pub max_threads: usize,
+    /// The host's memory, as far as this process may use it.
     pub host_bytes: u64,
-    pub card: Option<CardInfo>,
+    /// The GPUs that the configuration names, by their numbers.
+    pub cards: BTreeMap<u32, CardInfo>,
 }
 
 impl Machine {
-    pub(crate) fn detect(config: &Config, card: Option<CardInfo>) -> Result<Self, Error> {
+    pub(crate) fn detect(config: &Config, cards: BTreeMap<u32, CardInfo>) -> Result<Self, Error> {
         let allowed = CoreList(
             topology::process_cores().map_err(Error::cannot("read this process's affinity"))?,
         );
@@ -57,15 +59,24 @@ impl Machine {
                 .processors
                 .push(processor);
         }
-        let host_bytes = topology::memory_bytes();
         Ok(Self {
             cores: cores.into_values().collect(),
             shared: config.share_cores,
             spare_one: config.cores.is_none(),
-            memory_bytes: card.map_or(host_bytes, |card| card.free_bytes),
-            host_bytes,
-            card,
+            max_threads: allowed.0.len(),
+            host_bytes: topology::memory_bytes(),
+            cards,
         })
+    }
+
+    pub(crate) fn card(&self, device: Hardware) -> Option<&CardInfo> {
+        self.cards.get(&device.gpu()?)
+    }
+
+    /// The memory that the quotas of a device's VFs are cut from.
+    pub(crate) fn memory_bytes(&self, device: Hardware) -> u64 {
+        self.card(device)
+            .map_or(self.host_bytes, |card| card.free_bytes)
     }
 
     /// The node of some processors, if they all have the same.

@@ -2,22 +2,42 @@
 
 mod card;
 mod cores;
+mod difference;
 mod machine;
+mod memory;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+use std::fmt;
+
+use microtome_os::Hardware;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::card::CardShare;
+pub(crate) use self::difference::{Difference, Holding, check, differences};
 pub(crate) use self::machine::Machine;
 use crate::config::VfConfig;
 use crate::{CoreList, Error, Size};
 
 /// Less than this cannot hold the smallest model.
-const LEAST_MEMORY: Size = Size(1 << 20);
+const MIN_MEMORY: Size = Size(1 << 20);
 /// Enough for a large guest, all of whose memory QEMU maps.
 const DEFAULT_DMA_MEMORY: Size = Size(64 << 30);
 const MAX_CLIENTS: usize = 64;
+
+/// A VF's number, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct VfId(pub u8);
+
+impl fmt::Display for VfId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "VF {}", self.0)
+    }
+}
+
+/// How the machine is cut.
+pub(crate) type Layout = BTreeMap<VfId, Partition>;
 
 /// All that one VF is given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -27,7 +47,7 @@ pub(crate) struct Partition {
     pub numa_node: Option<u32>,
     /// Whether other VFs may have the same cores.
     pub shares_cores: bool,
-    /// How many processors the device has. No VF can compute on more.
+    /// If it is elastic: how many processors the device has, and so the most that it can compute on.
     pub device_processors: usize,
     /// Present on a GPU, whose engine thread is all that runs on `cores`.
     pub card: Option<CardShare>,
@@ -49,6 +69,7 @@ impl Partition {
     pub(crate) fn as_request(&self) -> VfConfig {
         VfConfig {
             name: self.name.clone(),
+            device: Some(self.device()),
             cores: Some(CoreList(self.cores.clone())),
             core_count: None,
             sms: self.card.as_ref().map(|share| share.sms),
@@ -62,6 +83,11 @@ impl Partition {
             users: Some(self.users.clone()),
             groups: Some(self.groups.clone()),
         }
+    }
+
+    pub(crate) fn device(&self) -> Hardware {
+        let card = self.card.as_ref();
+        card.map_or(Hardware::Cpu, |share| Hardware::Cuda(share.ordinal))
     }
 
     /// How many threads its engine has.
@@ -90,94 +116,77 @@ impl Partition {
     }
 }
 
-/// One partition for each request, or the arithmetic that shows why they do not fit.
-pub(crate) fn cut(machine: &Machine, requests: &[VfConfig]) -> Result<Vec<Partition>, Error> {
-    let cards = card::assign(machine.card.as_ref(), requests).map_err(Error)?;
-    let cores = cores::assign(machine, requests).map_err(Error)?;
-    let memory = match card::most_quotas(machine.host_bytes) {
-        most if machine.card.is_some() && most < machine.memory_bytes => {
-            share_memory(most, requests).map_err(|text| card::blame_host(&text, machine.host_bytes))
-        }
-        _ => share_memory(machine.memory_bytes, requests),
-    };
-    let memory = memory.map_err(Error)?;
+/// One VF that is to be placed.
+struct Request<'a> {
+    id: VfId,
+    asked: &'a VfConfig,
+    /// The processors that it has now, and keeps where it can.
+    present_cores: &'a [usize],
+}
 
-    let partition = |(index, request): (usize, &VfConfig)| {
-        let id = index + 1;
-        let is_namesake = |other: &VfConfig| other.name == request.name;
-        if let Some(name) = &request.name
-            && let Some(first) = requests[..index].iter().position(is_namesake)
+impl Request<'_> {
+    fn device(&self) -> Hardware {
+        self.asked.device.unwrap_or_default()
+    }
+}
+
+/// A partition for each request, or the arithmetic that shows why they do not fit.
+pub(crate) fn cut(
+    machine: &Machine,
+    asked: &BTreeMap<VfId, VfConfig>,
+    present: &Layout,
+) -> Result<Layout, Error> {
+    let requests = Vec::from_iter(asked.iter().map(|(&id, asked)| Request {
+        id,
+        asked,
+        present_cores: present.get(&id).map_or(&[], |partition| &partition.cores),
+    }));
+    let cards = card::assign(machine, &requests).map_err(Error)?;
+    let cores = cores::assign(machine, &requests).map_err(Error)?;
+    let memory = memory::assign(machine, &requests).map_err(Error)?;
+
+    let partition = |(index, &Request { id, asked, .. }): (usize, &Request)| {
+        let is_namesake = |other: &&Request| other.asked.name == asked.name;
+        if let Some(name) = &asked.name
+            && let Some(first) = requests[..index].iter().find(is_namesake)
         {
             return Err(Error(format!(
-                "VF {} and VF {id} are both named {name:?}",
-                first + 1
+                "{} and {id} are both named {name:?}",
+                first.id
             )));
         }
-        let dma_memory = request.dma_memory.unwrap_or(DEFAULT_DMA_MEMORY);
-        if dma_memory < LEAST_MEMORY {
+        let dma_memory = asked.dma_memory.unwrap_or(DEFAULT_DMA_MEMORY);
+        if dma_memory < MIN_MEMORY {
             return Err(Error(format!(
-                "VF {id} has dma_memory {dma_memory}, and the least is {LEAST_MEMORY}"
+                "{id} has dma_memory {dma_memory}, and the least is {MIN_MEMORY}"
             )));
         }
-        let max_clients = request.max_clients.unwrap_or(1);
+        let max_clients = asked.max_clients.unwrap_or(1);
         if !(1..=MAX_CLIENTS).contains(&max_clients) {
             return Err(Error(format!(
-                "VF {id} has max_clients {max_clients}, and it may be 1 to {MAX_CLIENTS}"
+                "{id} has max_clients {max_clients}, and it may be 1 to {MAX_CLIENTS}"
             )));
         }
-        Ok(Partition {
-            name: request.name.clone(),
+        let partition = Partition {
+            name: asked.name.clone(),
             cores: cores[index].clone(),
             numa_node: machine.numa_node(&cores[index]),
             shares_cores: machine.shared,
-            device_processors: machine.cores.iter().map(|it| it.processors.len()).sum(),
+            device_processors: match asked.elastic {
+                Some(true) => machine.cores.iter().map(|it| it.processors.len()).sum(),
+                _ => 0,
+            },
             card: cards[index].clone(),
             memory_bytes: memory[index],
             dma_bytes: dma_memory.0,
             max_clients,
-            never_sleep: request.never_sleep.unwrap_or(false),
-            elastic: request.elastic.unwrap_or(false),
-            priority: request.priority.unwrap_or(0),
-            users: request.users.clone().unwrap_or_default(),
-            groups: request.groups.clone().unwrap_or_default(),
-        })
+            never_sleep: asked.never_sleep.unwrap_or(false),
+            elastic: asked.elastic.unwrap_or(false),
+            priority: asked.priority.unwrap_or(0),
+            users: asked.users.clone().unwrap_or_default(),
+            groups: asked.groups.clone().unwrap_or_default(),
+        };
+        Ok((id, partition))
     };
     requests.iter().enumerate().map(partition).collect()
-}
-
-/// VFs with no quota of their own share half of what the others leave.
-fn share_memory(total: u64, requests: &[VfConfig]) -> Result<Vec<u64>, String> {
-    let stated: Vec<Size> = requests
-        .iter()
-        .filter_map(|request| request.memory)
-        .collect();
-    let asked = stated
-        .iter()
-        .fold(0_u64, |sum, size| sum.saturating_add(size.0));
-    if asked > total {
-        let sum = match stated.iter().all(|size| *size == stated[0]) {
-            true => format!("{} x {}", stated.len(), stated[0]),
-            false => stated
-                .iter()
-                .map(Size::to_string)
-                .collect::<Vec<_>>()
-                .join(" + "),
-        };
-        return Err(format!(
-            "the VFs ask for {sum} = {} of memory, and there is {}, which is {} too little",
-            Size(asked),
-            Size(total),
-            Size(asked - total)
-        ));
-    }
-
-    let others = (requests.len() - stated.len()).max(1) as u64;
-    let share = (total - asked) / 2 / others / LEAST_MEMORY.0 * LEAST_MEMORY.0;
-    let quota = |(id, request): (usize, &VfConfig)| match request.memory.unwrap_or(Size(share)) {
-        quota if quota < LEAST_MEMORY => Err(format!(
-            "VF {id} would have {quota} of memory, and the least is {LEAST_MEMORY}"
-        )),
-        quota => Ok(quota.0),
-    };
-    (1..).zip(requests).map(quota).collect()
 }

@@ -1,6 +1,6 @@
 use super::machine::Core;
 use super::*;
-use crate::Config;
+use crate::config::Config;
 use crate::control::CardInfo;
 
 /// `nodes` NUMA nodes of `each` cores, numbered as Linux does with two hyperthreads to a core.
@@ -15,15 +15,21 @@ fn machine(nodes: u32, each: usize) -> Machine {
         cores: nodes.enumerate().map(core).collect(),
         shared: false,
         spare_one: true,
-        memory_bytes: 8 << 30,
+        max_threads: 2 * total,
         host_bytes: 8 << 30,
-        card: None,
+        cards: BTreeMap::new(),
     }
 }
 
-fn cut_by(machine: &Machine, text: &str) -> Result<Vec<Partition>, String> {
+/// The layout that a file gives to a daemon whose VFs are `present`.
+fn reload(machine: &Machine, present: &Layout, text: &str) -> Result<Layout, String> {
     let config = Config::parse(text).unwrap();
-    cut(machine, &config.requests(config.initial_vfs())).map_err(|error| error.to_string())
+    let requests = config.requests(config.initial_vfs().try_into().unwrap(), present);
+    cut(machine, &requests, present).map_err(|error| error.to_string())
+}
+
+fn cut_by(machine: &Machine, text: &str) -> Result<Vec<Partition>, String> {
+    reload(machine, &Layout::new(), text).map(|layout| layout.into_values().collect())
 }
 
 fn cores(machine: &Machine, text: &str) -> Vec<String> {
@@ -148,25 +154,30 @@ fn a_split_that_does_not_fit_is_refused_with_the_arithmetic() {
     }
 }
 
-/// A card with 8 GiB free.
+/// Two cards with 8 GiB free each.
 fn gpu(host_bytes: u64) -> Machine {
-    let card = Some(CardInfo {
+    let card = CardInfo {
         sms: 132,
         group_sms: 8,
         groups: 15,
         free_bytes: 8 << 30,
-    });
+    };
     Machine {
-        card,
+        cards: [(0, card), (1, card)].into(),
         host_bytes,
         ..machine(1, 16)
     }
 }
 
+fn on_card(text: &str) -> String {
+    format!("device = \"cuda:0\"\n{text}")
+}
+
 #[test]
 fn the_quotas_of_a_card_are_bounded_by_the_hosts_memory_too() {
-    let quota =
-        |host_gib: u64, text| cut_by(&gpu(host_gib << 30), text).map(|it| it[0].memory_bytes);
+    let quota = |host_gib: u64, text| {
+        cut_by(&gpu(host_gib << 30), &on_card(text)).map(|it| it[0].memory_bytes)
+    };
     let stated = "vfs = 3\n[default]\nmemory = \"2G\"";
 
     assert_eq!(quota(100, "vfs = 2"), Ok(2 << 30));
@@ -174,7 +185,7 @@ fn the_quotas_of_a_card_are_bounded_by_the_hosts_memory_too() {
     assert_eq!(quota(15, stated), Ok(2 << 30));
     assert_eq!(
         quota(10, stated).unwrap_err(),
-        "the VFs ask for 3 x 2 GiB = 6 GiB of memory, and there is 4 GiB, which is 2 GiB too little: \
+        "the VFs of cuda:0 ask for 3 x 2 GiB = 6 GiB of memory, and there is 4 GiB, which is 2 GiB too little: \
          a GPU's VF may take 2.5 times its quota of the host's memory, of which the daemon may use 10 GiB"
     );
 }
@@ -183,7 +194,7 @@ fn the_quotas_of_a_card_are_bounded_by_the_hosts_memory_too() {
 fn a_card_is_cut_in_whole_groups_of_sms() {
     let gpu = gpu(100 << 30);
     let sms = |text| -> Vec<usize> {
-        let partitions = cut_by(&gpu, text).unwrap();
+        let partitions = cut_by(&gpu, &on_card(text)).unwrap();
         partitions
             .into_iter()
             .map(|partition| partition.card.unwrap().sms)
@@ -193,18 +204,140 @@ fn a_card_is_cut_in_whole_groups_of_sms() {
     assert_eq!(sms("vfs = 1"), [132]);
     assert_eq!(sms("vfs = 4"), [24; 4]);
     assert_eq!(sms("[[vf]]\nsms = 32\n[[vf]]"), [32, 88]);
-    assert_eq!(cores(&gpu, "vfs = 2"), ["1,17", "2,18"]);
+    assert_eq!(cores(&gpu, &on_card("vfs = 2")), ["1,17", "2,18"]);
 
-    for (machine, text, expected) in [
+    for (text, expected) in [
         (
-            &gpu,
             "vfs = 16",
-            "16 x 8 = 128 SMs, and the card has 15 groups of 8 = 120",
+            "16 x 8 = 128 SMs, and cuda:0 has 15 groups of 8 = 120",
         ),
-        (&gpu, "[[vf]]\nsms = 12", "whole groups of 8"),
-        (&machine(1, 2), "[[vf]]\nsms = 8", "only a GPU's VFs have"),
+        ("[[vf]]\nsms = 12", "whole groups of 8"),
+        ("[[vf]]\ndevice = \"cpu\"\nsms = 8", "only a GPU's VFs have"),
     ] {
-        let message = cut_by(machine, text).unwrap_err();
+        let message = cut_by(&gpu, &on_card(text)).unwrap_err();
         assert!(message.contains(expected), "{message}");
     }
+}
+
+const MIXED: &str = "[default]\nprecision = \"f16\"\n[[vf]]\n[[vf]]\ndevice = \"cuda:0\"\n\
+                     [[vf]]\ndevice = \"cuda:1\"\n[[vf]]\ndevice = \"cuda:1\"\nsms = 8\n";
+
+#[test]
+fn each_card_is_cut_apart_and_the_cpus_vf_gets_the_cores_that_are_left() {
+    let summary = |vf: &Partition| {
+        let sms = vf.card.as_ref().map_or(0, |share| share.sms);
+        (
+            vf.device().to_string(),
+            vf.cores.len() / 2,
+            sms,
+            vf.memory_bytes >> 30,
+        )
+    };
+    let expected = [
+        ("cpu", 12, 0, 20),
+        ("cuda:0", 1, 132, 4),
+        ("cuda:1", 1, 112, 2),
+        ("cuda:1", 1, 8, 2),
+    ];
+
+    // The host's 340 GiB leave 170 / (1 + 3 x 2.5) for each quota, and a card has less.
+    let partitions = cut_by(&gpu(340 << 30), MIXED).unwrap();
+    assert_eq!(
+        Vec::from_iter(partitions.iter().map(summary)),
+        expected.map(|(device, cores, sms, gib)| (device.to_owned(), cores, sms, gib))
+    );
+}
+
+#[test]
+fn quotas_that_fit_their_devices_must_also_fit_the_host_together() {
+    let text = MIXED.replace("[default]", "[default]\nmemory = \"2G\"");
+    let message = cut_by(&gpu(16 << 30), &text).unwrap_err();
+    assert!(message.contains("all devices may take 17 GiB"), "{message}");
+    assert!(cut_by(&gpu(17 << 30), &text).is_ok());
+}
+
+fn describe(before: &Layout, after: &Layout) -> Vec<String> {
+    Vec::from_iter(differences(before, after).iter().map(Difference::to_string))
+}
+
+#[test]
+fn a_reload_moves_no_vf_that_it_need_not() {
+    let machine = machine(1, 8);
+    let table =
+        |name, count| format!("[[vf]]\nname = \"{name}\"\ncore_count = {count}\nmemory = \"1G\"\n");
+    let before = reload(&machine, &Layout::new(), &(table("a", 1) + &table("b", 2))).unwrap();
+
+    // A fresh cut would give the first cores to the largest VF.
+    let text = table("c", 3) + &table("a", 2) + &table("b", 2);
+    assert_eq!(
+        describe(&before, &reload(&machine, &before, &text).unwrap()),
+        [
+            "VF 1 (a): cores 3,11 -> 3,7,11,15",
+            "VF 3 (c): added, with cores 4-6,12-14, memory 1 GiB"
+        ]
+    );
+
+    let text = table("d", 1) + &table("b", 2);
+    assert_eq!(
+        describe(&before, &reload(&machine, &before, &text).unwrap()),
+        [
+            "VF 1 (a): removed",
+            "VF 1 (d): added, with cores 3,11, memory 1 GiB"
+        ]
+    );
+}
+
+#[test]
+fn a_change_that_a_tenant_stands_in_the_way_of_is_refused_with_the_figures() {
+    let machine = gpu(100 << 30);
+    let layout = |table: &str| {
+        reload(
+            &machine,
+            &Layout::new(),
+            &on_card(&format!("[[vf]]\n{table}")),
+        )
+        .unwrap()
+    };
+    let present = layout("max_clients = 2");
+    let holding = Holding {
+        clients: 2,
+        memory_bytes: 3 << 20,
+        dma_bytes: 5 << 20,
+        reserved_bytes: 4 << 30,
+    };
+    let verdict = |table: &str, force| {
+        let goal = layout(&format!("max_clients = {table}"));
+        check(
+            &machine,
+            (&present, &goal),
+            &[(VfId(1), holding)].into(),
+            force,
+        )
+    };
+
+    for (table, expected) in [
+        (
+            "1",
+            "2 processes attached, which is more than a max_clients of 1",
+        ),
+        (
+            "2\nmemory = \"2M\"",
+            "3 MiB (3145728 bytes) of device memory in use, which is more than a quota of 2 MiB",
+        ),
+        (
+            "2\ndma_memory = \"4M\"",
+            "5 MiB (5242880 bytes) of its own memory mapped",
+        ),
+        ("2\nprecision = \"f16\"", "a tenant has VF 1"),
+        ("2\ndevice = \"cuda:1\"", "a tenant has VF 1"),
+        (
+            "2\nmemory = \"1G\"\n[[vf]]\nmemory = \"5G\"",
+            "would hold 9 GiB of its 8 GiB",
+        ),
+    ] {
+        let message = verdict(table, false).unwrap_err().message;
+        assert!(message.contains(expected), "{message}");
+    }
+    assert!(verdict("2\nmemory = \"3M\"\nsms = 8", false).is_ok());
+    assert!(verdict("1\ndevice = \"cpu\"", true).is_ok());
 }

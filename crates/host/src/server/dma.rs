@@ -61,7 +61,7 @@ impl MappedFiles {
         }
     }
 
-    fn map(&mut self, file: &OwnedFd) -> Result<Arc<SharedMemory>, Errno> {
+    fn map(&mut self, file: &OwnedFd, limit: u64) -> Result<Arc<SharedMemory>, Errno> {
         // A file that shrinks, or whose pages can fail to come, raises `SIGBUS` in whoever touches it.
         // A seal rules that out for ordinary memory. For huge pages none does, so they are guarded.
         let needs_guard = self.terms.shares_process && !is_sealed_memory(file);
@@ -85,7 +85,7 @@ impl MappedFiles {
             .files
             .keys()
             .fold(size, |total, &(_, _, size)| total.saturating_add(size));
-        if self.files.len() == MAX_MAPPED_FILES || total > self.terms.dma_bytes {
+        if self.files.len() == MAX_MAPPED_FILES || total > limit {
             return Err(Errno::NOSPC);
         }
         let memory = SharedMemory::map(file, 0, to_usize(size));
@@ -153,12 +153,12 @@ impl Session {
     }
 
     fn map_file(&mut self, file: &OwnedFd) -> Result<Arc<SharedMemory>, Errno> {
-        match self.files.map(file) {
+        match self.files.map(file, self.function.dma_limit()) {
             // The room may be taken by files that the client has unmapped during a batch.
             Err(Errno::NOSPC) => {
                 self.function.release_unmapped();
                 self.files.release_unused();
-                self.files.map(file)
+                self.files.map(file, self.function.dma_limit())
             }
             mapped => mapped,
         }
@@ -197,7 +197,6 @@ mod tests {
     fn of_shared_worker() -> MappedFiles {
         let terms = Terms {
             description: PciConfig::default().description().unwrap(),
-            dma_bytes: 1 << 30,
             shares_process: true,
         };
         MappedFiles::new(terms, Arc::new(|| ()))
@@ -212,7 +211,7 @@ mod tests {
         // With an empty pool, it is the kernel that refuses.
         let from_kernel = SharedMemory::map(&file, 0, page.try_into().unwrap()).err();
         let expected = from_kernel.and_then(|error| Errno::from_io_error(&error));
-        assert_eq!(of_shared_worker().map(&file).err(), expected);
+        assert_eq!(of_shared_worker().map(&file, u64::MAX).err(), expected);
     }
 
     #[test]
@@ -229,7 +228,7 @@ mod tests {
         files.release_in_background();
         let (_, file) = SharedMemory::create("test", 4096).unwrap();
         let (kernels_end, waiting) = mpsc::channel();
-        let memory = files.map(&file).unwrap();
+        let memory = files.map(&file, u64::MAX).unwrap();
         memory.pin_once(|| Some(Box::new(Unlocking(waiting.into()))));
 
         drop(memory);
@@ -246,10 +245,10 @@ mod tests {
         let on_disk = OwnedFd::from(tempfile::tempfile().unwrap());
         for file in [&memory, &on_disk] {
             rustix::fs::ftruncate(file, 4096).unwrap();
-            assert_eq!(files.map(file).err(), Some(Errno::PERM));
+            assert_eq!(files.map(file, u64::MAX).err(), Some(Errno::PERM));
         }
 
         fcntl_add_seals(&memory, SealFlags::SHRINK).unwrap();
-        assert!(files.map(&memory).is_ok());
+        assert!(files.map(&memory, u64::MAX).is_ok());
     }
 }

@@ -65,7 +65,6 @@ impl Drop for Socket {
 #[derive(Clone)]
 pub(crate) struct Terms {
     pub description: Description,
-    pub dma_bytes: u64,
     /// Whether other tenants would suffer if the client crashed this process.
     pub shares_process: bool,
 }
@@ -236,7 +235,6 @@ fn device_info() -> Reply {
 pub fn serve_client(socket: UnixStream, engine: Arc<Engine>) -> io::Result<()> {
     let terms = Terms {
         description: (PciConfig::default().description()).map_err(io::Error::other)?,
-        dma_bytes: 1 << 30,
         shares_process: false,
     };
     Session::new(socket, engine, terms).map(Session::serve)

@@ -66,13 +66,20 @@ pub(super) fn serve(channel: &Channel, ordinal: u32) -> Result<(), Error> {
 
 /// An error means that no tenant was ever served. After one was, the slice is either clear or unsound.
 fn serve_tenancy(
-    slices: &Slices,
+    slices: &Arc<Slices>,
     launcher: &Launcher,
     channel: &Channel,
     landlock: bool,
 ) -> Result<Option<Report>, Error> {
     let (partition, pci, counters) = match next_order(channel)? {
-        Some((Order::Open { partition, pci }, Some(counters))) => (partition, pci, counters),
+        Some((
+            Order::Open {
+                partition,
+                pci,
+                thread_room,
+            },
+            Some(counters),
+        )) => (partition, pci, (counters, thread_room)),
         Some((order, _)) => return Err(unexpected(&order)),
         None => return Ok(Some(Report::Cleared)),
     };
@@ -88,10 +95,14 @@ fn serve_tenancy(
 
     let backend = slice.backend(precision);
     let mut served = Served::open(backend, &partition, pci, counters, None)?;
-    served.engine.screen_models(launcher.screen(*partition));
+    let resources = &mut served.resources;
+    resources.card = Some((slices.clone(), slice.clone()));
+    resources
+        .engine
+        .screen_models(launcher.screen(resources.partition.clone()));
 
     let ended = served.serve(channel, landlock);
-    served.engine.retire();
+    served.resources.engine.retire();
     slice.abandon();
     served.close();
     let is_clear = ended.is_ok() && slices.give_back(slice).is_ok();

@@ -5,6 +5,7 @@
 
 mod card;
 mod lending;
+mod recut;
 mod sandbox;
 mod screen;
 mod served;
@@ -24,6 +25,7 @@ use rustix::process::{DumpableBehavior, Signal};
 use serde::de::DeserializeOwned;
 
 use self::lending::Neighbours;
+pub(crate) use self::sandbox::{limits, soft_limit};
 use self::served::Served;
 use crate::Error;
 use crate::control::{Channel, Order, Report};
@@ -81,7 +83,14 @@ fn serve(channel: &Channel) -> Result<(), Error> {
 
     match next_order(channel)? {
         Some((Order::OpenCard(ordinal), _)) => card::serve(channel, ordinal),
-        Some((Order::Open { partition, pci }, Some(counters))) => {
+        Some((
+            Order::Open {
+                partition,
+                pci,
+                thread_room,
+            },
+            Some(counters),
+        )) => {
             let backend = CpuBackend::from_env().map_err(Error)?;
             topology::move_to(&partition.cores);
             if partition.shares_cores {
@@ -91,9 +100,14 @@ fn serve(channel: &Channel) -> Result<(), Error> {
             let neighbours = neighbours.transpose()?;
 
             let landlock = sandbox::confine_files(&partition)?;
-            let mut served =
-                Served::open(Arc::new(backend), &partition, pci, counters, neighbours)?;
-            sandbox::confine_calls(&served.engine.borrowing_threads())?;
+            let mut served = Served::open(
+                Arc::new(backend),
+                &partition,
+                pci,
+                (counters, thread_room),
+                neighbours,
+            )?;
+            sandbox::confine_calls(&served.resources.engine.borrowing_threads())?;
             served.serve(channel, landlock)
         }
         Some((Order::Launch, Some(first))) => screen::launch(channel, first),

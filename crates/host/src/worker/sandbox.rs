@@ -97,8 +97,26 @@ pub(super) fn return_freed_memory() {
     }
 }
 
-/// The quota is charged before each allocation. These limits only catch what escapes that.
+/// They are soft limits, so that the daemon can raise them in a recut. Seccomp keeps the worker from
+/// raising them itself.
 fn set_limits(partition: &Partition) -> rustix::io::Result<()> {
+    for (resource, limit) in limits(partition) {
+        rustix::process::setrlimit(resource, soft_limit(resource, limit))?;
+    }
+    set_limit(Resource::Core, 0)
+}
+
+/// `limit`, within this process's hard limit, which a worker has from the daemon.
+pub(crate) fn soft_limit(resource: Resource, limit: u64) -> Rlimit {
+    let maximum = rustix::process::getrlimit(resource).maximum;
+    Rlimit {
+        current: Some(maximum.map_or(limit, |maximum| maximum.min(limit))),
+        maximum,
+    }
+}
+
+/// The quota is charged before each allocation. These limits only catch what escapes that.
+pub(crate) fn limits(partition: &Partition) -> [(Resource, u64); 2] {
     let Partition {
         cores,
         memory_bytes,
@@ -112,14 +130,11 @@ fn set_limits(partition: &Partition) -> rustix::io::Result<()> {
     let data = memory_bytes.saturating_add(memory_bytes / 4 + stacks + BASE_BYTES);
     let files = (1 + clients) * (QueueId::COUNT + MAX_FILES);
 
-    set_limit(Resource::Data, data)?;
-    set_limit(Resource::Nofile, files as u64)?;
-    set_limit(Resource::Core, 0)
+    [(Resource::Data, data), (Resource::Nofile, files as u64)]
 }
 
 fn set_limit(resource: Resource, limit: u64) -> rustix::io::Result<()> {
-    let most = rustix::process::getrlimit(resource).maximum;
-    let limit = Some(most.map_or(limit, |most| most.min(limit)));
+    let limit = soft_limit(resource, limit).current;
     rustix::process::setrlimit(
         resource,
         Rlimit {

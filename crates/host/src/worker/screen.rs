@@ -7,12 +7,13 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use microtome_abi::to_usize;
 use microtome_compiler::{Binding, Budget, Charge, ImportOptions, Model};
 use microtome_engine::screen::{Screen, Screened};
 use microtome_os::SharedMemory;
+use microtome_os::thread::lock;
 use microtome_os::topology;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use rustix::fs::MemfdFlags;
@@ -39,7 +40,8 @@ impl Launcher {
         Ok(Self(Arc::new(channel)))
     }
 
-    pub(super) fn screen(&self, partition: Partition) -> Box<dyn Screen> {
+    /// A trial has the quota and the SMs that `partition` holds at that moment.
+    pub(super) fn screen(&self, partition: Arc<Mutex<Partition>>) -> Box<dyn Screen> {
         Box::new(VfScreen {
             launcher: self.clone(),
             partition,
@@ -143,9 +145,10 @@ fn compile(trial: &Trial, bytes: Vec<u8>) -> Verdict {
     Ok(())
 }
 
+#[derive(Clone)]
 struct VfScreen {
     launcher: Launcher,
-    partition: Partition,
+    partition: Arc<Mutex<Partition>>,
 }
 
 impl Screen for VfScreen {
@@ -156,19 +159,19 @@ impl Screen for VfScreen {
         budget: &Budget,
     ) -> Verdict<Box<dyn Screened>> {
         let trial = Trial {
-            partition: self.partition.clone(),
+            partition: lock(&self.partition).clone(),
             quantized_io: options.quantized_io,
             file_bytes: file.len(),
             parameter_bytes: None,
             shapes: None,
         };
-        Kept::admit(&self.launcher, trial, budget, |bytes| bytes.write_all(file))
+        Kept::admit(self, trial, budget, |bytes| bytes.write_all(file))
     }
 }
 
 /// A model's bytes, which each later trial starts from.
 struct Kept {
-    launcher: Launcher,
+    screen: VfScreen,
     trial: Trial,
     bytes: File,
     budget: Budget,
@@ -181,7 +184,7 @@ fn untried(error: io::Error) -> microtome_compiler::Error {
 
 impl Kept {
     fn admit(
-        launcher: &Launcher,
+        screen: &VfScreen,
         trial: Trial,
         budget: &Budget,
         fill: impl FnOnce(&mut File) -> io::Result<()>,
@@ -194,7 +197,7 @@ impl Kept {
         fill(&mut bytes).map_err(untried)?;
 
         let kept = Self {
-            launcher: launcher.clone(),
+            screen: screen.clone(),
             trial,
             bytes,
             budget: budget.clone(),
@@ -207,9 +210,15 @@ impl Kept {
     fn try_with(&self, shapes: Option<Vec<Vec<usize>>>) -> Verdict {
         let trial = Trial {
             shapes,
+            partition: lock(&self.screen.partition).clone(),
             ..self.trial.clone()
         };
-        if self.launcher.run(trial, &self.bytes).map_err(untried)? {
+        if self
+            .screen
+            .launcher
+            .run(trial, &self.bytes)
+            .map_err(untried)?
+        {
             return Ok(());
         }
         Err(microtome_compiler::Error::unsupported(format!(
@@ -229,7 +238,7 @@ impl Screened for Kept {
             parameter_bytes: Some(parameters.len()),
             ..self.trial.clone()
         };
-        Self::admit(&self.launcher, trial, &self.budget, |bytes| {
+        Self::admit(&self.screen, trial, &self.budget, |bytes| {
             let mut old = &self.bytes;
             old.rewind()?;
             io::copy(&mut old.take(self.trial.file_bytes as u64), bytes)?;
@@ -262,17 +271,17 @@ mod tests {
             }
         });
 
-        Launcher(Arc::new(ours)).screen(Partition {
+        Launcher(Arc::new(ours)).screen(Arc::new(Mutex::new(Partition {
             cores: vec![0],
             card: Some(CardShare {
                 sms: 8,
-                precision: None,
+                ..CardShare::default()
             }),
             memory_bytes: 1 << 24,
             dma_bytes: 1 << 24,
             max_clients: 1,
             ..Partition::default()
-        })
+        })))
     }
 
     #[test]

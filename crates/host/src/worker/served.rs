@@ -14,6 +14,7 @@ use microtome_engine::counters::Counters;
 use microtome_engine::{Drivers, Engine, Settings};
 
 use super::lending::Neighbours;
+use super::recut::{Recuts, Resources};
 use super::{next_order, unexpected};
 use crate::Error;
 use crate::config::PciConfig;
@@ -24,8 +25,22 @@ use crate::server::{Session, Terms};
 /// How long a client of a shared worker may leave its replies unread, and so hold up a reset.
 const REPLY_LIMIT: Duration = Duration::from_millis(500);
 
+pub(super) fn settings(partition: &Partition) -> Settings {
+    Settings {
+        cores: partition.cores.clone(),
+        threads: partition.threads(),
+        numa_node: partition.numa_node,
+        memory_bytes: to_usize(partition.memory_bytes),
+        dma_bytes: partition.dma_bytes,
+        never_sleep: partition.never_sleep,
+        drivers: Drivers::Remote,
+        lending: None,
+    }
+}
+
 pub(super) struct Served {
-    pub engine: Arc<Engine>,
+    pub resources: Resources,
+    recuts: Recuts,
     terms: Terms,
     /// Present if it was opened to borrow cores.
     neighbours: Option<Neighbours>,
@@ -38,28 +53,26 @@ impl Served {
         backend: Arc<dyn Backend>,
         partition: &Partition,
         pci: PciConfig,
-        counters: OwnedFd,
+        (counters, thread_room): (OwnedFd, usize),
         neighbours: Option<Neighbours>,
     ) -> Result<Self, Error> {
+        let counters =
+            Counters::open(counters, thread_room).map_err(Error::cannot("map the counters"))?;
         let settings = Settings {
-            cores: partition.cores.clone(),
-            threads: partition.threads(),
-            numa_node: partition.numa_node,
-            memory_bytes: to_usize(partition.memory_bytes),
-            dma_bytes: partition.dma_bytes,
-            never_sleep: partition.never_sleep,
-            drivers: Drivers::Remote,
             lending: neighbours.as_ref().map(|it| it.own_words.clone()),
+            ..settings(partition)
         };
-        let counters = Counters::open(counters, partition.max_threads())
-            .map_err(Error::cannot("map the counters"))?;
         let terms = Terms {
             description: pci.description()?,
-            dma_bytes: partition.dma_bytes,
             shares_process: partition.card.is_some(),
         };
         Ok(Self {
-            engine: Engine::new(backend, settings, counters),
+            resources: Resources {
+                engine: Engine::new(backend, settings, counters),
+                partition: Arc::new(partition.clone().into()),
+                card: None,
+            },
+            recuts: Recuts::default(),
             terms,
             neighbours,
             sessions: Vec::new(),
@@ -79,11 +92,25 @@ impl Served {
                         eprintln!("a worker cannot serve a client: {error}");
                     }
                 }
+                ((Order::Recut { number, partition }, _), _) => {
+                    let started = self
+                        .recuts
+                        .start(&self.resources, (number, *partition), channel);
+                    if let Err(error) = started {
+                        let refusal = Some(error.to_string());
+                        let report = Report::Recut { number, refusal };
+                        channel
+                            .send(&report, None)
+                            .map_err(Error::cannot("report"))?;
+                    }
+                }
                 ((Order::Neighbour(id), file), Some(neighbours)) => {
                     file.into_iter().for_each(|file| neighbours.add(id, file));
                 }
                 ((Order::Lend(terms), _), Some(neighbours)) => {
-                    self.engine.set_neighbourhood(neighbours.follow(terms));
+                    self.resources
+                        .engine
+                        .set_neighbourhood(neighbours.follow(terms));
                 }
                 ((Order::Yield(may_yield), _), _) => microtome_os::wait::allow_yielding(may_yield),
                 ((order, _), _) => return Err(unexpected(&order)),
@@ -95,7 +122,7 @@ impl Served {
     fn attach(&mut self, socket: UnixStream) -> io::Result<()> {
         self.sessions.retain(|(_, thread)| !thread.is_finished());
         let copy = socket.try_clone();
-        let session = Session::new(socket, self.engine.clone(), self.terms.clone())?;
+        let session = Session::new(socket, self.resources.engine.clone(), self.terms.clone())?;
         let copy = Arc::new(copy?);
         if self.terms.shares_process {
             copy.set_write_timeout(Some(REPLY_LIMIT))?;
@@ -117,5 +144,6 @@ impl Served {
         for (_, thread) in self.sessions {
             let _ = thread.join();
         }
+        self.recuts.finish();
     }
 }

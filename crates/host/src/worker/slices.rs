@@ -23,7 +23,7 @@ impl Slices {
 
     pub(super) fn take(&self, sms: usize, bytes: usize) -> Result<Arc<Slice>, Error> {
         let mut spare = lock(&self.spare);
-        let fits = |slice: &Arc<Slice>| (slice.sm_count(), slice.arena_bytes()) == (sms, bytes);
+        let fits = |slice: &Arc<Slice>| slice.is_like(sms, bytes);
         if let Some(index) = spare.iter().position(fits) {
             return Ok(spare.swap_remove(index));
         }
@@ -36,6 +36,14 @@ impl Slices {
         } else {
             self.card.slice(sms, bytes)
         }
+    }
+
+    /// Grows a slice by `action`. If that fails, the spare slices may hold what it needs.
+    pub(super) fn with_room(&self, action: impl Fn() -> Result<(), Error>) -> Result<(), Error> {
+        action().or_else(|_| {
+            lock(&self.spare).clear();
+            action()
+        })
     }
 
     /// Clears a slice, and keeps it.

@@ -124,9 +124,13 @@ impl Engine {
         vfs: &[VfInfo],
     ) -> Vec<zes_engine_stats_t> {
         let part = |vf: &VfInfo| Part {
-            key: (info.generation, vf.id),
+            key: (vf.generation, vf.id),
             active_ns: self.group.active_ns(vf.compute_ns, vf.copy_ns),
-            units: vf.sms.unwrap_or(vf.cores.len()),
+            // The physical function's own activity is that of the device which it describes.
+            units: match vf.device == info.hardware {
+                true => vf.sms.unwrap_or(vf.cores.len()),
+                false => 0,
+            },
         };
         let mut parts: Vec<_> = vfs.iter().map(part).collect();
 

@@ -44,8 +44,12 @@ fn state(module: Handle<Module>, target: Properties<zes_mem_state_t>) -> Result 
     let (size, used) = match module.0 {
         Managed::Physical => {
             let mut function = connect()?;
-            let used = function.vfs()?.iter().map(|vf| vf.memory_used_bytes).sum();
-            (function.info()?.memory_bytes, used)
+            let (info, vfs) = (function.info()?, function.vfs()?);
+            let on_device = vfs.iter().filter(|vf| vf.device == info.hardware);
+            (
+                info.memory_bytes,
+                on_device.map(|vf| vf.memory_used_bytes).sum(),
+            )
         }
         Managed::Own => {
             let info = Device::get().open()?.info()?;

@@ -43,6 +43,10 @@ serve! {
 }
 
 impl Vf {
+    fn of(&VfInfo { id, generation, .. }: &VfInfo) -> Self {
+        Self { id, generation }
+    }
+
     fn disabled(&self) -> Failure {
         let message = format!("VF {} has been disabled: enumerate the VFs again", self.id);
         Failure::new(ZE_RESULT_ERROR_NOT_AVAILABLE, message)
@@ -50,7 +54,7 @@ impl Vf {
 
     fn connect(&self) -> Result<PhysicalFunction> {
         let mut function = connect()?;
-        match function.info()?.generation == self.generation {
+        match function.vfs()?.iter().any(|vf| Self::of(vf) == *self) {
             true => Ok(function),
             false => Err(self.disabled()),
         }
@@ -117,10 +121,9 @@ fn list(
     }
     let _listing = lock(&LISTING);
     let mut function = connect()?;
-    let generation = function.info()?.generation;
 
-    let handle = |&VfInfo { id, .. }: &VfInfo| {
-        let vf = Vf { id, generation };
+    let handle = |info: &VfInfo| {
+        let vf = Vf::of(info);
         let found = Handle::find(|known| *known == vf);
         found.unwrap_or_else(|| Handle::new(vf)).raw()
     };

@@ -19,7 +19,7 @@ pub struct PfInfo {
     pub vendor_id: u16,
     /// Its PCI device id.
     pub device_id: u16,
-    /// `cpu` or `cuda:N`.
+    /// The device of the VFs whose tables name none: `cpu` or `cuda:N`.
     pub hardware: String,
     /// The processors that VFs are cut from.
     pub cores: Vec<usize>,
@@ -27,7 +27,7 @@ pub struct PfInfo {
     pub sms: Option<usize>,
     /// The memory that quotas are cut from.
     pub memory_bytes: u64,
-    /// Changes whenever VFs are enabled or disabled. A VF's times start afresh with it.
+    /// Changes whenever VFs are enabled or disabled.
     pub generation: u64,
 }
 

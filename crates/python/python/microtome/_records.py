@@ -73,6 +73,7 @@ class VfInfo(TypedDict):
 
     id: int
     name: str | None
+    device: str
     elastic: bool
     priority: int
     address: str

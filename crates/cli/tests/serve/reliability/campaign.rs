@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::overwork::{Route, run_for_minutes};
 use super::stage::{Record, Stage};
-use super::{device, floods, guest, hostile, kills, overwork, seed, setting};
+use super::{device, floods, guest, hostile, kills, overwork, recuts, seed, setting};
 
 type Fault = (&'static str, fn(&mut Stage));
 
@@ -21,7 +21,12 @@ const KILLS: [(Fault, usize); 4] = [
 ];
 
 /// Each comes once in a round.
-const OTHERS: [Fault; 17] = [
+const OTHERS: [Fault; 22] = [
+    ("a neighbour is recut", recuts::recut_neighbour),
+    ("a tenant is killed in a recut", recuts::kill_tenant),
+    ("a tenant is stopped in a recut", recuts::stop_tenant),
+    ("a VF is reset in a recut", recuts::reset_tenant),
+    ("a worker is killed in a recut", recuts::kill_worker),
     ("a tenant is stopped", kills::stop_tenant),
     ("a stopped tenant is reset", kills::stop_tenant_and_reset),
     ("ops change in flight", hostile::change_ops_in_flight),

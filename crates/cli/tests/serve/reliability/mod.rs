@@ -10,6 +10,7 @@ mod kills;
 mod lending;
 mod overwork;
 mod raw;
+mod recuts;
 mod soak;
 mod stage;
 mod workload;

@@ -17,6 +17,8 @@ use crate::list::{List, Turn};
 use crate::quiescence::Quiescence;
 
 pub(crate) struct Runner {
+    /// Its thread polls idle queues for ever.
+    pub never_sleep: bool,
     queues: Vec<Queue>,
     /// Their positions follow those of the queues.
     lists: Vec<List>,
@@ -44,6 +46,7 @@ impl Runner {
 
     pub(crate) fn with_quiescence(meter: Meter, quiescence: Arc<Quiescence>) -> Self {
         Self {
+            never_sleep: false,
             queues: Vec::new(),
             lists: Vec::new(),
             turn: 0,
@@ -300,15 +303,19 @@ impl Runner {
         self.queues.push(queue);
     }
 
-    pub(crate) fn remove(&mut self, link: u64, id: QueueId) {
-        self.queues
-            .retain(|queue| (queue.link.id, queue.id) != (link, id));
-        self.lists
-            .retain(|list| (list.link.id, list.id) != (link, id));
+    /// Takes out a queue or a list, with any op that it is in the middle of.
+    pub(crate) fn remove(&mut self, link: u64, id: QueueId) -> (Option<Queue>, Option<List>) {
+        let queue = self
+            .queues
+            .extract_if(.., |it| (it.link.id, it.id) == (link, id))
+            .next();
+        let list = self
+            .lists
+            .extract_if(.., |it| (it.link.id, it.id) == (link, id))
+            .next();
         self.turn = 0;
-        self.has_deadline = self.queues.iter().any(|queue| queue.link.has_deadline())
-            || self.lists.iter().any(|list| list.link.has_deadline());
         self.refresh();
+        (queue, list)
     }
 
     pub(crate) fn lane_bytes(&self) -> Option<usize> {

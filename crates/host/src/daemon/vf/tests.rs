@@ -4,7 +4,7 @@ use tempfile::TempDir;
 
 use super::super::listener::SpareDescriptor;
 use super::*;
-use crate::Config;
+use crate::config::Config;
 use crate::control::{CardOrder, Channel};
 use crate::partition::CardShare;
 
@@ -40,7 +40,7 @@ impl Card {
             cores: vec![0],
             card: Some(CardShare {
                 sms: 8,
-                precision: None,
+                ..CardShare::default()
             }),
             memory_bytes: 1 << 24,
             dma_bytes: 1 << 24,
@@ -51,7 +51,7 @@ impl Card {
         let listener = Listener::bind(path, 0o600, Rc::new(SpareDescriptor::new())).unwrap();
         let pci = Config::parse("").unwrap().pci();
         let mut fake = FakeVf {
-            vf: Vf::enable(VfId(id), partition, pci, listener, self.spawner.clone()),
+            vf: Vf::enable(VfId(id), partition, pci, 1, listener, self.spawner.clone()),
             worker: self.next_tenancy(),
         };
         fake.report(&Report::Ready { landlock: true });
