@@ -38,8 +38,10 @@ impl History {
                 utilisation: VecDeque::new(),
                 interval: None,
             };
-            // If a VF's clock has not advanced, it was disabled and enabled again meanwhile.
-            let is_same = |before: &VfHistory| before.vf().sampled_ns < track.vf().sampled_ns;
+            let is_same = |before: &VfHistory| {
+                let (before, now) = (before.vf(), track.vf());
+                before.generation == now.generation && before.sampled_ns < now.sampled_ns
+            };
             if let Some(before) = earlier.remove(&id).filter(is_same) {
                 track.follow(before);
             }

@@ -1,5 +1,6 @@
 //! `microtome top`
 
+mod command;
 mod history;
 mod view;
 
@@ -124,10 +125,16 @@ fn exit_with_the_terminal() {
 fn watch(mut daemon: PhysicalFunction, interval: Duration) -> Receiver<Reading> {
     let (sender, readings) = mpsc::sync_channel(1);
     let mut read = move || {
-        daemon.activity().or_else(|_| {
+        let mut vfs = daemon.activity().or_else(|_| {
             daemon = PhysicalFunction::connect()?;
             daemon.activity()
-        })
+        })?;
+        for tenant in vfs.iter_mut().filter_map(|it| it.vf.tenants.first_mut()) {
+            if let Some(line) = command::command_line(tenant) {
+                tenant.command = line;
+            }
+        }
+        Ok(vfs)
     };
     std::thread::spawn(move || {
         std::thread::sleep(interval.min(FIRST_INTERVAL));

@@ -22,6 +22,7 @@ const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
 /// Below this there is no room for the chosen VF's chart and its models.
 const DETAIL_HEIGHT: u16 = 7;
 const CHART_HEIGHT: u16 = 10;
+const MAX_NAME_WIDTH: usize = 12;
 
 #[derive(Default)]
 pub struct View {
@@ -61,10 +62,15 @@ impl View {
         // The column is there only where something can be borrowed.
         let has_elastic = tracks.iter().any(|track| track.vf().elastic);
         let borrowed_width = has_elastic.then_some(8);
-        let fixed = [4, 4, 11, 6, 8, 8];
+        let names = tracks.iter().filter_map(|track| track.vf().name.as_ref());
+        let name_width = names
+            .map(|name| name.len().min(MAX_NAME_WIDTH))
+            .max()
+            .unwrap_or(0);
+        let fixed = [4 + u16::try_from(name_width).unwrap_or(0), 4, 11, 6, 8, 8];
         let taken = fixed.iter().sum::<u16>() + 7 + borrowed_width.map_or(0, |it| it + 1);
         let spare = area.width.saturating_sub(taken);
-        let tenant_width = (spare * 3 / 5).min(26);
+        let tenant_width = (spare * 2 / 3).min(60);
         let history_width = spare - tenant_width;
         let [id, busy, memory, rate, p50, p99] = fixed;
         let widths = [
@@ -82,7 +88,7 @@ impl View {
         let row = |track: &&VfHistory| {
             let (vf, busy) = (track.vf(), track.utilisation.back().copied());
             let mut cells = vec![
-                right(format!("{} ", vf.id)),
+                format!("{:>3} {}", vf.id, vf.name.as_deref().unwrap_or_default()).into(),
                 tenant(vf, tenant_width.into()).into(),
                 right(busy.map_or("-".to_owned(), |busy| format!("{:.0}%", 100.0 * busy))),
                 bars(&track.utilisation, history_width.into()).into(),
@@ -100,7 +106,7 @@ impl View {
         };
 
         let headings = [
-            right("VF "),
+            " VF".into(),
             "TENANT".into(),
             right("BUSY"),
             "HISTORY".into(),
@@ -141,13 +147,21 @@ fn draw_title(frame: &mut Frame<'_>, area: Rect, tracks: &[&VfHistory]) {
 
 fn draw_detail(frame: &mut Frame<'_>, area: Rect, track: &VfHistory) {
     let vf = track.vf();
-    let mut facts = vec![format!("VF {}", vf.id), vf.address.clone()];
+    let mut facts = vec![format!("VF {}", vf.id)];
+    facts.extend(vf.name.clone());
+    facts.push(vf.address.clone());
     facts.push(match vf.sms {
-        Some(sms) => format!("{sms} SMs"),
+        Some(sms) => format!("{sms} SMs of {}", vf.device),
         None => format!("cores {}", CoreList(vf.cores.clone())),
     });
     facts.extend(vf.tenants.first().map(|it| format!("user {}", it.user)));
     facts.push(format!("{} mapped", Size(vf.host_memory_used_bytes)));
+
+    facts.extend(
+        vf.tenants
+            .first()
+            .map(|it| Escaped(&it.command).to_string()),
+    );
 
     let block = Block::new()
         .borders(Borders::TOP)
@@ -204,7 +218,7 @@ fn right(text: impl Into<String>) -> Cell<'static> {
     Line::from(text.into()).right_aligned().into()
 }
 
-/// The first process's name and id, and the count of the others. The name is cut to fit.
+/// The first process's command and id, and the count of the others. The command is cut to fit.
 fn tenant(vf: &VfInfo, width: usize) -> Span<'static> {
     let Some(first) = vf.tenants.first() else {
         let state = vf.state.to_string();
