@@ -54,7 +54,9 @@ def test_each_vf_has_one_line_with_everything_and_names_stay_text(served):
 
     time = r"[\d.]+ [nµm]?s"
     top.wait_for(r"^▸ 1 +free +0% +▁+ +0B/256M +0 +- +-$")
-    line = rf"microtome be.* {tenant.pid} +\d+% +[▁-█]+ +[\d.]+[KM]/256M +[\d.]+[kM]? +{time} +{time}$"
+    line = (
+        rf"microtome be.* {tenant.pid} +\d+% +[▁-█]+ +[\d.]+[KM]/256M +[\d.]+[kM]? +{time} +{time}$"
+    )
     top.wait_for(r"^  2 +" + line)
 
     top.press(b"\x1b[B")

@@ -93,7 +93,11 @@ def test_bash_completes_commands_and_flags(prefix):
 def test_systemd_accepts_the_unit_and_finds_it_hardened(prefix, tmp_path):
     text = (prefix / "lib/systemd/system/microtome.service").read_text()
     unit = tmp_path / "microtome.service"
-    unit.write_text(text.replace("=microtome serve", f"={prefix}/bin/microtome serve").replace("=microtome reload", f"={prefix}/bin/microtome reload"))
+    unit.write_text(
+        text.replace("=microtome serve", f"={prefix}/bin/microtome serve").replace(
+            "=microtome reload", f"={prefix}/bin/microtome reload"
+        )
+    )
 
     run("systemd-analyze", "verify", "--recursive-errors=no", unit, MANPATH=prefix / "share/man")
     # At most 2.0, on a scale where an ordinary service has 9.6.

@@ -13,7 +13,7 @@ pub struct Request {
     /// Absent when the driver is newer than the device and sent a command that it lacks.
     #[prost(
         oneof = "Command",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 30, 31, 32, 40"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 30, 31, 32, 40"
     )]
     pub command: Option<Command>,
 }
@@ -103,6 +103,11 @@ pub enum Command {
     /// Fails if the first axes of this model's inputs are shown to be no batch.
     #[prost(uint32, tag = "27")]
     CheckBatch(u32),
+    /// Loads a model with the weights that another client of the VF has loaded from the same file.
+    /// The reply is the model, or [`Reply::Done`] if the file must be sent. To a request with no
+    /// digest it may be a [`Reply::Id`] instead: how many such files have this length.
+    #[prost(message, tag = "28")]
+    ShareModel(ShareModel),
     /// Makes a tensor in device memory.
     #[prost(message, tag = "30")]
     WriteTensor(WriteTensor),
@@ -207,6 +212,20 @@ pub struct LoadModel {
     /// The file's path, if any, which tells apart two models of one label.
     #[prost(string, tag = "15")]
     pub path: String,
+}
+
+/// A smaller file is not worth a [`Command::ShareModel`], and the device shares none.
+pub const MIN_SHARED_BYTES: usize = 256 << 10;
+
+/// See [`Command::ShareModel`].
+#[derive(Clone, PartialEq, Message)]
+pub struct ShareModel {
+    /// How to load it. Of its `file`, only the length counts, which is that of the whole file.
+    #[prost(message, required, tag = "1")]
+    pub load: LoadModel,
+    /// The file's XXH3-128 hash in little-endian order, or nothing.
+    #[prost(bytes = "vec", tag = "2")]
+    pub digest: Vec<u8>,
 }
 
 /// See [`Command::UpdateParameters`].
@@ -458,6 +477,9 @@ pub struct DeviceInfo {
     /// The time now, as a timestamp command would write it.
     #[prost(uint64, tag = "8")]
     pub clock_ns: u64,
+    /// The most of the quota that has been in use at once.
+    #[prost(uint64, tag = "20")]
+    pub memory_peak_bytes: u64,
 }
 
 /// See [`Reply::Model`].

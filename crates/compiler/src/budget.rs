@@ -17,6 +17,7 @@ pub struct Budget {
 struct Account {
     limit: AtomicUsize,
     used: AtomicUsize,
+    peak: AtomicUsize,
 }
 
 /// A request that does not fit in what is left of a [`Budget`].
@@ -40,7 +41,11 @@ impl Budget {
     pub fn new(limit: usize) -> Self {
         let (limit, used) = (AtomicUsize::new(limit), AtomicUsize::new(0));
         Self {
-            account: Arc::new(Account { limit, used }),
+            account: Arc::new(Account {
+                limit,
+                used,
+                peak: AtomicUsize::new(0),
+            }),
             may_overdraw: false,
         }
     }
@@ -68,6 +73,11 @@ impl Budget {
         Ok(())
     }
 
+    /// The most bytes that have been in use at once.
+    pub fn peak(&self) -> usize {
+        self.account.peak.load(Ordering::Relaxed)
+    }
+
     /// Bytes that are left.
     pub fn free(&self) -> usize {
         self.limit().saturating_sub(self.used())
@@ -88,10 +98,15 @@ impl Budget {
             .used
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, add)
         {
-            Ok(_) => Ok(Charge {
-                budget: self.clone(),
-                bytes,
-            }),
+            Ok(before) => {
+                self.account
+                    .peak
+                    .fetch_max(before + bytes, Ordering::Relaxed);
+                Ok(Charge {
+                    budget: self.clone(),
+                    bytes,
+                })
+            }
             Err(used) => Err(OverBudget {
                 purpose: purpose.to_owned(),
                 needed: bytes,

@@ -37,7 +37,10 @@ impl Engine {
 
         let mut current = lock(&self.settings);
         let lending = current.lending.clone();
-        *current = Arc::new(Settings { lending, ..settings });
+        *current = Arc::new(Settings {
+            lending,
+            ..settings
+        });
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use microtome_compiler::Budget;
 use microtome_os::scheduling::ThreadId;
 use microtome_os::topology::move_to;
 
-use crate::admin::Server;
+use crate::admin::{Server, SharedModels};
 use crate::backend::Backend;
 use crate::counters::{Counters, Meter};
 use crate::crew::{Crew, Pool};
@@ -75,6 +75,7 @@ pub struct Engine {
     /// A recut replaces them.
     pub(crate) settings: Mutex<Arc<Settings>>,
     pub(crate) clients: Mutex<Vec<Weak<Server>>>,
+    pub(crate) shared_models: Arc<SharedModels>,
     pub(crate) budget: Budget,
     pub(crate) counters: Arc<Counters>,
     pub(crate) screen: OnceLock<Box<dyn Screen>>,
@@ -111,6 +112,7 @@ impl Engine {
             budget: Budget::new(settings.memory_bytes),
             settings: Arc::new(settings).into(),
             clients: Mutex::default(),
+            shared_models: Arc::default(),
             counters,
             screen: OnceLock::new(),
             threads: Mutex::default(),

@@ -24,6 +24,8 @@ pub struct DeviceInfo {
     pub memory_bytes: u64,
     /// How much of the quota is in use.
     pub memory_used_bytes: u64,
+    /// The most of the quota that has been in use at once. Loading a model takes more than keeping it.
+    pub memory_peak_bytes: u64,
     /// The queue pairs that it is configured for.
     pub queue_pairs: usize,
     /// The most queue pairs.
@@ -44,6 +46,7 @@ impl DeviceInfo {
             numa_node: info.numa_node,
             memory_bytes: info.memory_bytes,
             memory_used_bytes: info.memory_used_bytes,
+            memory_peak_bytes: info.memory_peak_bytes,
             queue_pairs,
             max_queue_pairs: info.max_queue_pairs as usize,
             max_queue_depth: MAX_DEPTH,

@@ -39,18 +39,20 @@ pub(crate) struct Loaded {
 
 impl Model {
     pub(crate) fn load(driver: &Arc<Driver>, source: &ModelSource) -> Result<Self> {
-        let quantized_io = source.quantized_io;
-        let load = |file| {
-            Command::LoadModel(LoadModel {
-                file,
-                quantized_io,
-                label: source.label.clone(),
-                path: source.path.clone(),
-            })
+        let load = |file| LoadModel {
+            file,
+            quantized_io: source.quantized_io,
+            label: source.label.clone(),
+            path: source.path.clone(),
         };
         let (source, _) = source.parts()?;
         let read = |offset, piece: &mut [u8]| source.read(offset, piece);
-        let Reply::Model(info) = driver.command_in_pieces(source.size(), read, load)? else {
+        let reply = match driver.share_model(source.size(), read, load)? {
+            Some(reply) => reply,
+            None => driver
+                .command_in_pieces(source.size(), read, |file| Command::LoadModel(load(file)))?,
+        };
+        let Reply::Model(info) = reply else {
             return Err(unexpected_reply());
         };
         let loaded = Arc::new(Loaded {

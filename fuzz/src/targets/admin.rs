@@ -224,6 +224,10 @@ fn tenant_seeds() -> Vec<Script> {
                 ..Default::default()
             }),
             CheckBatch(model),
+            ShareModel(fields::ShareModel {
+                digest: vec![7; 16],
+                ..Default::default()
+            }),
             PreparePlan(fields::PreparePlan {
                 model,
                 inputs: vec![Shape::from(&[6][..])],

@@ -4,18 +4,23 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use indicatif::HumanBytes;
 use microtome::{
     Device, DeviceOptions, Dimension, ModelInfo, ModelSource, Session, TensorInfo, Vocabulary,
 };
+use microtome_host::Size;
 use serde_json::{Value, json};
 
+use crate::feed::{Shape, stated_shapes};
 use crate::terminal::{self, Escaped};
 
 #[derive(clap::Args)]
 pub struct Info {
     /// An ONNX file
     model: PathBuf,
+
+    /// An input's shape for the quota, as in input_ids=1x128 [default: 1 for each open axis]
+    #[arg(long, value_name = "NAME=SHAPE", value_parser = Shape::parse, num_args = 1..)]
+    shape: Vec<Shape>,
 
     /// Print JSON
     #[arg(long)]
@@ -24,17 +29,64 @@ pub struct Info {
 
 impl Info {
     pub fn execute(self) -> Result<()> {
-        let device = Device::open(&DeviceOptions::embedded().for_sessions())?;
+        let device = Device::open(&DeviceOptions::embedded().inline(true))?;
         let session = Session::new(device, &ModelSource::from_file(&self.model)?)
             .with_context(|| super::cannot_load(&self.model))?;
         let (model, strings) = (session.info(), session.vocabulary());
+        let quota = self.quota(&session)?;
 
         if self.json {
-            terminal::print_json(&to_json(model, strings))
+            let mut fields = to_json(model, strings);
+            fields["quota_bytes"] = quota.bytes.into();
+            fields["quota_shapes"] = json!(quota.shapes.ok());
+            terminal::print_json(&fields)
         } else {
-            terminal::print(|out| print_model(out, model, strings))
+            terminal::print(|out| print_model(out, model, strings, &quota))
         }
     }
+
+    /// Prepares the model for one row, and sees how much of the device's memory that has taken.
+    fn quota(&self, session: &Session) -> Result<Quota> {
+        let model = session.model().info();
+        let mut stated = stated_shapes(&self.shape, model)?;
+        for input in &model.inputs {
+            if stated.of_input(model, input).is_err() {
+                let length = |axis: &Dimension| match *axis {
+                    Dimension::Fixed(length) => length,
+                    Dimension::Open(_) => 1,
+                };
+                stated.set_shape(
+                    &input.name,
+                    input.shape.iter().flatten().map(length).collect(),
+                );
+            }
+        }
+
+        let shapes = stated.of_inputs(model)?;
+        let prepared = super::prepare_for_trial(session.model(), &shapes);
+        let peak = session.device().info()?.memory_peak_bytes;
+        Ok(Quota {
+            bytes: (peak + peak / QUOTA_MARGIN).next_multiple_of(1 << 20),
+            shapes: match prepared {
+                Ok(plan) if plan.has_lengths() => Err("the data decides the rest".to_owned()),
+                Ok(_) => Ok(shapes),
+                Err(error) if self.shape.is_empty() => {
+                    Err(format!("give --shape for the rest: {error}"))
+                }
+                Err(error) => return Err(error),
+            },
+        })
+    }
+}
+
+/// A quota is given one part in this many more than was measured, for its other plans and threads.
+const QUOTA_MARGIN: u64 = 8;
+
+/// The quota that a VF of cores needs for the model.
+struct Quota {
+    bytes: u64,
+    /// The shapes that it is enough for, or why it covers only the loading.
+    shapes: Result<Vec<Vec<usize>>, String>,
 }
 
 fn type_name(tensor: &TensorInfo, strings: &Vocabulary) -> String {
@@ -73,7 +125,12 @@ fn tensor_to_json(tensor: &TensorInfo, strings: &Vocabulary) -> Value {
     })
 }
 
-fn print_model(out: &mut dyn Write, model: &ModelInfo, strings: &Vocabulary) -> io::Result<()> {
+fn print_model(
+    out: &mut dyn Write,
+    model: &ModelInfo,
+    strings: &Vocabulary,
+    quota: &Quota,
+) -> io::Result<()> {
     let tensors = model.inputs.iter().chain(&model.outputs);
     let names = tensors
         .map(|tensor| &tensor.name)
@@ -85,10 +142,19 @@ fn print_model(out: &mut dyn Write, model: &ModelInfo, strings: &Vocabulary) -> 
         .min(60);
 
     writeln!(out, "name        {}", Escaped(&model.name))?;
+    writeln!(out, "parameters  {}", Size(model.parameter_bytes as u64))?;
+    let purpose = match &quota.shapes {
+        Ok(shapes) => {
+            let shapes = Vec::from_iter(shapes.iter().map(|shape| format!("{shape:?}")));
+            format!("to load it and run {}", shapes.join(", "))
+        }
+        Err(reason) => format!("to load it; {reason}"),
+    };
     writeln!(
         out,
-        "parameters  {}",
-        HumanBytes(model.parameter_bytes as u64)
+        "quota       {} MiB {}",
+        quota.bytes >> 20,
+        Escaped(&purpose)
     )?;
 
     for (heading, tensors) in [("inputs", &model.inputs), ("outputs", &model.outputs)] {

@@ -16,6 +16,8 @@ fn json_describes_the_model() {
             "outputs": [{ "name": "y", "type": "float32", "shape": ["batch", 4] }],
             "operators": { "Gather": 1 },
             "parameter_bytes": 12,
+            "quota_bytes": 1 << 20,
+            "quota_shapes": [[1, 4]],
         })
     );
 }
@@ -26,6 +28,10 @@ fn text_lists_tensors_and_operators() {
 
     assert!(
         printed.contains("inputs\n  ids     int64    [batch, 4]\n"),
+        "{printed}"
+    );
+    assert!(
+        printed.contains("quota       1 MiB to load it and run [1, 4]\n"),
         "{printed}"
     );
     assert!(printed.contains("operators\n  Gather  1\n"), "{printed}");

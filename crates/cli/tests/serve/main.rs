@@ -11,6 +11,7 @@ mod protocol;
 mod recut;
 mod reliability;
 mod reload;
+mod sharing;
 mod support;
 mod surroundings;
 mod tenancy;

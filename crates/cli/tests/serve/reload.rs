@@ -63,8 +63,8 @@ fn vfs_are_added_recut_and_removed_beside_live_ones() {
         Tenant::attach(&named(&daemon, name)).check_a_burst(0);
     }
 
-    tenants.into_iter().for_each(Neighbour::assert_unharmed);
     assert_eq!([1, 3].map(|id| daemon.worker(id)), workers);
+    tenants.into_iter().for_each(Neighbour::assert_unharmed);
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod queues;
 mod replies;
 mod selftest;
 mod server;
+mod sharing;
 mod staging;
 mod stats;
 mod tenancy;
@@ -24,6 +25,7 @@ use microtome_abi::{Iova, to_usize};
 use prost::Message;
 
 pub(crate) use self::server::{Admin, Kick, Server};
+pub(crate) use self::sharing::SharedModels;
 use self::tenancy::Tenancy;
 use crate::dma::{Access, Hint, Unmapped};
 

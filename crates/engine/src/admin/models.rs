@@ -14,12 +14,13 @@ use microtome_compiler::{Charge, ImportOptions, Model};
 use super::label::{self, Fingerprint};
 use super::plans::Prepared;
 use super::replies::{describe, failure, fit, invalid, wrong_state};
+use super::sharing::{Imported, Outline};
 use super::stats::ModelStats;
 use super::tenancy::Tenancy;
-use crate::data::{ModelCounters, ModelEntry, ModelTable, Runtime, ServedPlan};
+use crate::data::{ModelCounters, ModelEntry, ModelTable, ServedPlan};
 use crate::link::View;
+use crate::lock;
 use crate::resident::TensorTable;
-use crate::screen::Screened;
 
 /// The most plans that one model may have at once.
 const MAX_PLANS: usize = 256;
@@ -36,9 +37,8 @@ pub(super) struct Loaded {
 
 /// All that depends on a model's parameters.
 struct Compiled {
-    runtime: Arc<Runtime>,
+    imported: Arc<Imported>,
     tensors: Arc<TensorTable>,
-    screened: Option<Box<dyn Screened>>,
     plans: BTreeMap<u32, Prepared>,
 }
 
@@ -49,11 +49,11 @@ impl Compiled {
         id: u32,
         counters: &Arc<ModelCounters>,
     ) -> Result<Prepared, Failure> {
-        if let Some(screened) = &self.screened {
+        if let Some(screened) = &self.imported.screened {
             let shapes: Vec<_> = request.inputs.iter().map(Shape::to_vec).collect();
-            screened.bind(&shapes).map_err(failure)?;
+            lock(screened).bind(&shapes).map_err(failure)?;
         }
-        Prepared::new(&self.runtime, &self.tensors, request, id, counters)
+        Prepared::new(&self.imported.runtime, &self.tensors, request, id, counters)
     }
 
     fn plan(&self, id: u32) -> Option<&Arc<ServedPlan>> {
@@ -98,7 +98,7 @@ impl fmt::Display for Loaded {
         writeln!(
             formatter,
             "{:?}: {state}",
-            self.compiled.runtime.model.name()
+            self.compiled.imported.runtime.model.name()
         )?;
         for (
             id,
@@ -139,43 +139,68 @@ impl Tenancy {
         Ok(self.last_id)
     }
 
-    pub(super) fn load(&mut self, request: &LoadModel) -> Result<Reply, Failure> {
-        let staged = self.staged.take();
-        let most = self.limits()?.models;
-        if self.models.len() >= most as usize {
+    pub(super) fn require_room_for_model(&self) -> Result<(), Failure> {
+        let limit = self.limits()?.models;
+        if self.models.len() >= limit as usize {
             let message =
-                format!("the device is configured for {most} models, and that many are loaded");
+                format!("the device is configured for {limit} models, and that many are loaded");
             return Err(Failure::new(FailureKind::OutOfMemory, message));
         }
+        Ok(())
+    }
 
-        let id = self.new_id()?;
+    pub(super) fn has_imported(&self, model: &Arc<Imported>) -> bool {
+        (self.models.values()).any(|loaded| Arc::ptr_eq(&loaded.compiled.imported, model))
+    }
+
+    pub(super) fn load(&mut self, request: &LoadModel) -> Result<Reply, Failure> {
+        let (staged, _loading) = (self.staged.take(), self.loading.take());
+        self.require_room_for_model()?;
+
         let budget = &self.engine.budget;
         let file = self.complete(staged, request.file, "the model's file")?;
-        let options = ImportOptions {
-            quantized_io: request.quantized_io,
-        };
+        let (bytes, quantized_io) = (file.bytes().len(), request.quantized_io);
+        let options = ImportOptions { quantized_io };
         let screened =
             (self.engine.screen.get()).map(|it| it.import(file.bytes(), options, budget));
         let screened = screened.transpose().map_err(failure)?;
-        let fingerprint = Fingerprint::of(file.bytes());
+        let (fingerprint, digest) = (
+            Fingerprint::of(file.bytes()),
+            self.digest_to_share(file.bytes()),
+        );
         let model = Model::import_owned(file, options, budget).map_err(failure)?;
-        let reply = describe(id, &model)?;
 
-        let charge = budget
+        let imported = Imported::new(&self.engine, model, screened, fingerprint);
+        if let Some(digest) = digest {
+            let outline = Outline {
+                bytes,
+                quantized_io,
+            };
+            self.engine.shared_models.add(outline, digest, &imported);
+        }
+        self.add_model(imported, request)
+    }
+
+    pub(super) fn add_model(
+        &mut self,
+        imported: Arc<Imported>,
+        request: &LoadModel,
+    ) -> Result<Reply, Failure> {
+        let (id, model) = (self.new_id()?, &imported.runtime.model);
+        let reply = describe(id, model)?;
+        let charge = (self.engine.budget)
             .charge(size_of::<ModelCounters>(), "the model's counters")
             .map_err(failure)?;
         let label = match &*request.label {
-            "" => label::of_graph(model.name(), fingerprint),
+            "" => label::of_graph(model.name(), imported.fingerprint),
             given => given.to_owned(),
         };
         let slot = self.engine.counters.slot(&label, &request.path);
         let compiled = Compiled {
-            runtime: Runtime::new(model, &self.engine.backend, budget),
+            imported,
             tensors: self.tensors.clone(),
-            screened,
             plans: BTreeMap::new(),
         };
-        compiled.runtime.set_threads(self.engine.plan_threads());
         self.models.insert(
             id,
             Loaded {
@@ -216,7 +241,7 @@ impl Tenancy {
         if std::mem::replace(&mut self.model(id)?.started, false) {
             self.stats.stopped += 1;
             // The withdrawal waits for the batch that is running, and a loop may never end.
-            let runtime = self.model(id)?.compiled.runtime.clone();
+            let runtime = self.model(id)?.compiled.imported.runtime.clone();
             runtime.is_stopping.store(true, Ordering::Relaxed);
             self.withdraw();
             runtime.is_stopping.store(false, Ordering::Relaxed);
@@ -252,6 +277,7 @@ impl Tenancy {
         let error = self
             .model(request.model)?
             .compiled
+            .imported
             .runtime
             .failure(request.number);
         (error.map(failure))
@@ -262,6 +288,7 @@ impl Tenancy {
         if self
             .model(id)?
             .compiled
+            .imported
             .runtime
             .model
             .works_along_first_axes()
@@ -308,9 +335,11 @@ impl Tenancy {
             stats,
             ..
         } = self.model(id)?;
-        let screened = (old.screened.as_ref()).map(|it| it.with_parameters(parameters.bytes()));
+        let screened =
+            (old.imported.screened.as_ref()).map(|it| lock(it).with_parameters(parameters.bytes()));
         let screened = screened.transpose().map_err(failure)?;
         let model = old
+            .imported
             .runtime
             .model
             .with_parameters(parameters.bytes())
@@ -318,12 +347,10 @@ impl Tenancy {
         drop(parameters);
         let reply = describe(id, &model)?;
         let mut new = Compiled {
-            runtime: Runtime::new(model, &engine.backend, &engine.budget),
+            imported: Imported::new(&engine, model, screened, old.imported.fingerprint),
             tensors: old.tensors.clone(),
-            screened,
             plans: BTreeMap::new(),
         };
-        new.runtime.set_threads(engine.plan_threads());
         for (&plan, before) in &old.plans {
             let after = new.prepare(&before.request, plan, &stats.counters)?;
             if after.output_types != before.output_types
@@ -362,14 +389,23 @@ impl Tenancy {
 
     fn prepare_model_again(&mut self, id: u32) -> Result<(), Failure> {
         let compiled = &self.models[&id].compiled;
-        compiled.runtime.set_threads(self.engine.plan_threads());
+        compiled
+            .imported
+            .runtime
+            .set_threads(self.engine.plan_threads());
         for plan in Vec::from_iter(compiled.plans.keys().copied()) {
             let Loaded {
                 compiled, stats, ..
             } = &self.models[&id];
             let before = &compiled.plans[&plan];
             // The same shapes have passed the screen already.
-            let after = Prepared::new(&compiled.runtime, &before.request, plan, &stats.counters)?;
+            let after = Prepared::new(
+                &compiled.imported.runtime,
+                &compiled.tensors,
+                &before.request,
+                plan,
+                &stats.counters,
+            )?;
             self.superseded.push(Arc::downgrade(&before.served));
             self.size_lanes(after.served.lane_bytes())?;
             self.model(id)?.compiled.plans.insert(plan, after);

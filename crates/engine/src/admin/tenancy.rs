@@ -12,6 +12,7 @@ use super::memory::Allocations;
 use super::metrics::Metrics;
 use super::models::Loaded;
 use super::replies::{invalid, shorten_text, wrong_state};
+use super::sharing::Loading;
 use super::staging::Staged;
 use super::stats::DeviceStats;
 use crate::Engine;
@@ -37,6 +38,8 @@ pub(super) struct Tenancy {
     pub superseded: Vec<Weak<ServedPlan>>,
     /// The pieces so far of what the next load or update takes.
     pub staged: Option<Staged>,
+    /// Present while other clients wait for the file that this one has been told to send.
+    pub loading: Option<Loading>,
     pub graphs: BTreeMap<u32, Instance>,
     pub allocations: Allocations,
     pub tensors: Arc<TensorTable>,
@@ -60,6 +63,7 @@ impl Tenancy {
             released: Vec::new(),
             superseded: Vec::new(),
             staged: None,
+            loading: None,
             graphs: BTreeMap::new(),
             allocations: Allocations::default(),
             last_id: 0,
@@ -77,7 +81,13 @@ impl Tenancy {
             Command::CancelQueue(number) => self.cancel_queue(number)?,
             Command::Start(()) => self.start()?,
             Command::Stop(()) => self.stop(),
-            Command::Stage(request) => self.stage(&request)?,
+            Command::Stage(request) => {
+                let staged = self.stage(&request);
+                // The file will not come, if its pieces have been dropped.
+                self.loading.take_if(|_| self.staged.is_none());
+                staged?;
+            }
+            Command::ShareModel(request) => return self.share(&request),
             Command::LoadModel(request) => return self.load(&request),
             Command::UnloadModel(id) => self.unload(id)?,
             Command::StartModel(id) => self.start_model(id)?,
@@ -118,6 +128,7 @@ impl Tenancy {
             numa_node: settings.numa_node,
             memory_bytes: budget.limit() as u64,
             memory_used_bytes: budget.used() as u64,
+            memory_peak_bytes: budget.peak() as u64,
             max_queue_pairs: MAX_QUEUE_PAIRS,
             max_models: MAX_MODELS,
             clock_ns: microtome_os::clock::monotonic_nanoseconds(),
@@ -214,6 +225,7 @@ impl Drop for Tenancy {
         self.graphs.clear();
         self.metrics = None;
         self.staged = None;
+        self.loading = None;
         self.models.clear();
         self.allocations.clear();
         self.tensors.clear();
