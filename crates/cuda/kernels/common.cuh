@@ -59,10 +59,27 @@ __device__ inline unsigned short to_brain_float(float value) {
     return value == value ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : bits >> 16 | 0x40;
 }
 
-// Elements that one instruction moves.
-template <class T, int WIDTH> struct alignas(sizeof(T) * WIDTH) Pack {
+// Neighbouring elements, which move in as few instructions as they can.
+template <class T, int WIDTH> struct alignas(sizeof(T) * WIDTH < 16 ? sizeof(T) * WIDTH : 16) Pack {
     T at[WIDTH];
 };
+
+template <int WIDTH, class T> __device__ Pack<T, WIDTH> load_pack(const T* first) {
+    return *reinterpret_cast<const Pack<T, WIDTH>*>(first);
+}
+
+template <class T, int WIDTH> __device__ void store_pack(T* first, const Pack<T, WIDTH>& pack) {
+    *reinterpret_cast<Pack<T, WIDTH>*>(first) = pack;
+}
+
+// By way of `float`, which holds every value of the types that it is used for.
+template <class To, class From, int WIDTH>
+__device__ Pack<To, WIDTH> convert_pack(const Pack<From, WIDTH>& from) {
+    Pack<To, WIDTH> to;
+#pragma unroll
+    for (int at = 0; at < WIDTH; at++) to.at[at] = float(from.at[at]);
+    return to;
+}
 
 // Floats truncate and saturate, with NaN as zero. Integers wrap.
 template <class To, class From> __device__ To to_integer(From value) {
@@ -82,9 +99,9 @@ struct Tensor {
     Type type;
     unsigned row_elements;  // Zero for a weight, which all rows share.
 
-    // The elements of this block's row.
-    template <class T> __device__ T* row() const {
-        return reinterpret_cast<T*>(data) + u64(blockIdx.y) * row_elements;
+    // The elements of a row, which is usually this block's.
+    template <class T> __device__ T* row(unsigned index = blockIdx.y) const {
+        return reinterpret_cast<T*>(data) + u64(index) * row_elements;
     }
 
     template <class T> __device__ T load(unsigned index) const {
@@ -156,17 +173,21 @@ struct Fault {
     i64 value;
 };
 
-// Keeps the first fault of this block's row.
-__device__ inline void report(Fault* faults, FaultKind kind, i64 value, unsigned size = 0) {
-    Fault& fault = faults[blockIdx.y];
+// Keeps the first fault of a row.
+__device__ inline void report(Fault& fault, FaultKind kind, i64 value, unsigned size = 0) {
     if (atomicCAS(&fault.kind, NO_FAULT, kind) == NO_FAULT) {
         fault.size = size;
         fault.value = value;
     }
 }
 
+// The same for this block's row.
+__device__ inline void report(Fault* faults, FaultKind kind, i64 value, unsigned size = 0) {
+    report(faults[blockIdx.y], kind, value, size);
+}
+
 // From Hopper on, a kernel is started while the one before it still runs, which hides the cost of
-// starting it. So it must call this before it touches memory.
+// starting it. So it must call this before it touches any memory but weights.
 __device__ inline void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");

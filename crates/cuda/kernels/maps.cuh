@@ -1,17 +1,35 @@
-// What generated kernels are made of. Each thread computes one pack of a dense output, from
-// operands that it reads with strides.
+// What generated kernels are made of.
+//
+// A generated kernel is a *head*, such as a product or a norm, and a struct of `Maps` that finishes
+// its results. The head decides which thread has which pack of `Maps::WIDTH` neighbouring elements.
+// It calls `load(row, element)` as early as it can, which fetches the operands of that pack, and later
+// `store(row, loaded, results)`. Elements are numbered in the order in which the head makes them.
+
 #pragma once
 
 #include "functions.cuh"
+#include "instructions.cuh"
 
-// The output's axes as it lies in memory, the innermost first.
+// `scope` is a namespace with a kernel's `Variant`, its `Parameters` and its function `run`.
+#define GENERATED_KERNEL(name, scope)                                                              \
+    extern "C" __global__ void __launch_bounds__(scope::Variant::THREADS, scope::Variant::BLOCKS)  \
+        name(const __grid_constant__ scope::Parameters p) {                                        \
+        scope::run(p, blockIdx.x);                                                                 \
+    }
+
+// The bounds of a launch. The compiler leaves registers for `BLOCKS` blocks on an SM.
+template <int THREADS_, int BLOCKS_> struct Bounds {
+    static constexpr int THREADS = THREADS_, BLOCKS = BLOCKS_;
+};
+
+// The axes of the elements, the innermost first.
 template <int RANK> struct Space {
     Fault* faults;
-    Tensor output;
+    unsigned elements;
     Divisor lengths[RANK];
 };
 
-// Where in the space a thread's first element is.
+// Where in the space a pack's first element is.
 template <int RANK> struct Position {
     unsigned steps[RANK];
 
@@ -22,35 +40,68 @@ template <int RANK> struct Position {
     }
 };
 
+// How the elements of one pack lie in an operand.
+enum Access { PACKED, REPEATED, STRIDED };
+
 template <int RANK> struct Operand {
     Tensor tensor;
     int offset;
     int strides[RANK];
+
+    __device__ int index(const Position<RANK>& position) const {
+        int index = offset;
+#pragma unroll
+        for (int axis = 0; axis < RANK; axis++) index += int(position.steps[axis]) * strides[axis];
+        return index;
+    }
+
+    template <class T, int WIDTH, Access ACCESS>
+    __device__ Pack<T, WIDTH> load(unsigned row, const Position<RANK>& position) const {
+        const T* first = tensor.template row<T>(row) + index(position);
+        if constexpr (ACCESS == PACKED) {
+            return load_pack<WIDTH>(first);
+        } else {
+            Pack<T, WIDTH> pack;
+#pragma unroll
+            for (int at = 0; at < WIDTH; at++) {
+                pack.at[at] = first[ACCESS == REPEATED ? 0 : at * strides[0]];
+            }
+            return pack;
+        }
+    }
+
+    template <Access ACCESS, class T, int WIDTH>
+    __device__ void store(unsigned row, int index, const Pack<T, WIDTH>& pack) const {
+        T* first = tensor.template row<T>(row) + index;
+        if constexpr (ACCESS == PACKED) {
+            store_pack(first, pack);
+        } else {
+#pragma unroll
+            for (int at = 0; at < WIDTH; at++) first[at * strides[0]] = pack.at[at];
+        }
+    }
 };
 
-// How the elements that one thread reads lie in an operand.
-enum Access { PACKED, REPEATED, STRIDED };
-
-template <class T, int WIDTH, Access ACCESS, int RANK>
-__device__ Pack<T, WIDTH> load(const Operand<RANK>& operand, const Position<RANK>& position) {
-    int index = operand.offset;
-#pragma unroll
-    for (int axis = 0; axis < RANK; axis++) {
-        index += int(position.steps[axis]) * operand.strides[axis];
-    }
-
-    const T* first = operand.tensor.template row<T>() + index;
-    if constexpr (ACCESS == PACKED) {
-        return *reinterpret_cast<const Pack<T, WIDTH>*>(first);
-    } else {
-        Pack<T, WIDTH> pack;
-#pragma unroll
-        for (int at = 0; at < WIDTH; at++) {
-            pack.at[at] = first[ACCESS == REPEATED ? 0 : at * operand.strides[0]];
-        }
-        return pack;
-    }
+// The head of a kernel that has only maps: a thread for each pack.
+template <class Maps> __device__ void map_elements(const Maps& maps, unsigned block) {
+    const unsigned element = (block * blockDim.x + threadIdx.x) * Maps::WIDTH;
+    await_previous_kernel();
+    if (element < maps.space.elements) maps.store(blockIdx.y, maps.load(blockIdx.y, element), 0);
 }
+
+// One spatial axis of a window.
+struct Slide {
+    Divisor output;
+    unsigned input;
+    unsigned stride;
+    unsigned dilation;
+    unsigned pad_before;
+
+    // The input position that `tap` joins to `step` of the output. It may lie outside.
+    __device__ unsigned source(unsigned step, unsigned tap) const {
+        return step * stride + tap * dilation - pad_before;
+    }
+};
 
 struct BrainFloat {
     unsigned short bits;
@@ -111,8 +162,8 @@ template <class T> __device__ T times(T a, T b) {
     else return T(u64(a) * u64(b));
 }
 
-template <class T> __device__ bool is_valid_divisor(T divisor, Fault* faults) {
-    if (divisor == 0) report(faults, INVALID_VALUE, 0);
+template <class T> __device__ bool is_valid_divisor(T divisor, Fault& fault) {
+    if (divisor == 0) report(fault, INVALID_VALUE, 0);
     return divisor != 0;
 }
 
@@ -121,14 +172,14 @@ template <class T> __device__ bool is_minus_one(T x) {
     return !IS_SAME<T, u64> && x == T(-1);
 }
 
-template <class T> __device__ T quotient(T a, T b, Fault* faults) {
+template <class T> __device__ T quotient(T a, T b, Fault& fault) {
     if constexpr (IS_FLOAT<T>) return a / b;
-    else return !is_valid_divisor(b, faults) ? 0 : is_minus_one(b) ? negative(a) : a / b;
+    else return !is_valid_divisor(b, fault) ? 0 : is_minus_one(b) ? negative(a) : a / b;
 }
 
-template <class T> __device__ T rest(T a, T b, Fault* faults) {
+template <class T> __device__ T rest(T a, T b, Fault& fault) {
     if constexpr (IS_FLOAT<T>) return fmod(a, b);
-    else return !is_valid_divisor(b, faults) || is_minus_one(b) ? 0 : a % b;
+    else return !is_valid_divisor(b, fault) || is_minus_one(b) ? 0 : a % b;
 }
 
 // Far closer than `float16` can tell, in a third of the instructions.
@@ -136,76 +187,15 @@ __device__ inline float quick_sigmoid(float x) {
     return __fdividef(1.0f, 1.0f + __expf(-x));
 }
 
+// The tanh approximation, which is about as close as `float16` itself.
+__device__ inline float quick_gelu(float x) {
+    const float half = 0.5f * x;
+    return half + half * quick_tanh(x * (0.7978845608f + 0.0356774081f * x * x));
+}
+
 // NaN gives the least level.
 template <class T> __device__ T quantize(float x, float scale, int zero_point) {
     constexpr int count = 1 << 8 * sizeof(T);
     constexpr int lowest = T(-1) < T(1) ? -count / 2 : 0;
     return T(int(fminf(fmaxf(rintf(x / scale) + zero_point, lowest), lowest + count - 1)));
-}
-
-// One spatial axis of a depthwise convolution.
-struct Slide {
-    Divisor output;
-    unsigned input;
-    unsigned stride;
-    unsigned dilation;
-    unsigned pad_before;
-
-    // The input position that `tap` joins to `step` of the output. It may lie outside.
-    __device__ unsigned source(unsigned step, unsigned tap) const {
-        return step * stride + tap * dilation - pad_before;
-    }
-};
-
-// Of channels-last images. Weights are [tap][channel].
-struct Depthwise {
-    Tensor input;
-    Tensor weights;
-    Tensor bias;
-    Divisor channels;
-    Slide down;
-    Slide across;
-};
-
-// The outputs from `element` on.
-template <class T, int WIDTH, int ROWS, int COLUMNS>
-__device__ Pack<float, WIDTH> depthwise(const Depthwise& layer, unsigned element) {
-    using Channels = Pack<T, WIDTH>;
-
-    const unsigned channels = layer.channels.value, channel = layer.channels.take(element);
-    const unsigned column = layer.across.output.take(element);
-    const unsigned row = layer.down.output.take(element), image = element;
-    const auto read = [&](const Tensor& tensor, unsigned pixel) {
-        return *reinterpret_cast<const Channels*>(tensor.row<T>() + (pixel * channels + channel));
-    };
-
-    const Channels bias = read(layer.bias, 0);
-    Pack<float, WIDTH> sums;
-#pragma unroll
-    for (int at = 0; at < WIDTH; at++) sums.at[at] = bias.at[at];
-
-#pragma unroll(ROWS * COLUMNS <= 25 ? ROWS : 1)
-    for (int i = 0; i < ROWS; i++) {
-        const unsigned y = layer.down.source(row, i);
-        const unsigned line = (image * layer.down.input + y) * layer.across.input;
-
-        // Every load of a line is issued before any is waited for.
-        Channels inputs[COLUMNS] = {}, weights[COLUMNS];
-#pragma unroll
-        for (int j = 0; j < COLUMNS; j++) {
-            const unsigned x = layer.across.source(column, j);
-            if (y < layer.down.input && x < layer.across.input) {
-                inputs[j] = read(layer.input, line + x);
-            }
-            weights[j] = read(layer.weights, i * COLUMNS + j);
-        }
-#pragma unroll
-        for (int j = 0; j < COLUMNS; j++) {
-#pragma unroll
-            for (int at = 0; at < WIDTH; at++) {
-                sums.at[at] += float(inputs[j].at[at]) * float(weights[j].at[at]);
-            }
-        }
-    }
-    return sums;
 }

@@ -46,7 +46,8 @@ struct Resize {
     Tensor output;
     unsigned from;
     unsigned to;
-    unsigned inner;
+    Divisor lines;  // By `to`.
+    Divisor inner;
     Filter filter;
     Coordinates coordinates;
     Rounding rounding;
@@ -85,15 +86,21 @@ __device__ inline float rounded(Rounding rounding, float source, float scale) {
     }
 }
 
-template <class T> __device__ T resized(const Resize& p, unsigned index) {
+// The `WIDTH` neighbouring elements from `index` on. `read` fetches as many of the input.
+template <class T, int WIDTH, class Read>
+__device__ Pack<T, WIDTH> resized(const Resize& p, unsigned index, Read read) {
+    const unsigned column = p.inner.take(index), position = p.lines.take(index);
     const float scale = p.is_sized ? float(p.to) / p.from : p.parameters.load_float(0);
     const float end = float(p.from) - 1;
-    float source = source_of(p, index / p.inner % p.to, scale);
-    if (p.coordinates == CROP && !(source >= 0 && source <= end)) return p.extrapolation;
+    float source = source_of(p, position, scale);
+    Pack<T, WIDTH> sums = {};
+    if (p.coordinates == CROP && !(source >= 0 && source <= end)) {
+        for (T& sum : sums.at) sum = p.extrapolation;
+        return sums;
+    }
 
-    const unsigned line = index / p.inner / p.to * p.from * p.inner + index % p.inner;
     const auto entry = [&](float at) {
-        return p.input.load<T>(line + clamped(at, p.from) * p.inner);
+        return read((index * p.from + clamped(at, p.from)) * p.inner.value + column);
     };
     if (p.filter == NEAREST) return entry(rounded(p.rounding, source, scale));
     if (p.filter == LINEAR && !p.antialias) source = least(greatest(source, 0.0f), end);
@@ -101,17 +108,27 @@ template <class T> __device__ T resized(const Resize& p, unsigned index) {
     const float narrowing = p.antialias ? fminf(fmaxf(scale, (p.to - 0.5f) / p.from), 1) : 1;
     const unsigned reach = ceilf((p.filter == LINEAR ? 1 : 2) / narrowing);
     const float first = floorf(source) + 1 - reach;
-    T sum = 0, total = 0;
+    T total = 0;
+#pragma unroll 2
     for (unsigned tap = 0; tap < 2 * reach; tap++) {
         const float at = first + tap, distance = fabsf(at - source) * narrowing;
+        const Pack<T, WIDTH> entries = entry(at);
         const bool is_excluded = p.exclude_outside && !(at >= 0 && at <= end);
         const float weight =
             is_excluded ? 0 : filter_weight(p.filter, distance, p.cubic_coefficient);
         if (weight == 0 && (p.antialias || p.coordinates == CROP)) continue;
-        sum += entry(at) * weight;
+        for (int lane = 0; lane < WIDTH; lane++) sums.at[lane] += entries.at[lane] * weight;
         total += weight;
     }
-    return p.antialias || p.exclude_outside ? sum / total : sum;
+    if (p.antialias || p.exclude_outside) {
+        for (T& sum : sums.at) sum /= total;
+    }
+    return sums;
+}
+
+template <class T> __device__ void resize_element(const Resize& p, unsigned index) {
+    const auto read = [&](unsigned at) { return Pack<T, 1>{p.input.load<T>(at)}; };
+    p.output.store(index, resized<T, 1>(p, index, read).at[0]);
 }
 
 KERNEL(resize, Resize) {
@@ -119,8 +136,20 @@ KERNEL(resize, Resize) {
     const unsigned index = thread_in_row();
     if (index >= p.output.row_elements) return;
 
-    if (p.output.type == F64) return p.output.store(index, resized<double>(p, index));
-    p.output.store(index, resized<float>(p, index));
+    if (p.output.type == F64) resize_element<double>(p, index);
+    else resize_element<float>(p, index);
+}
+
+// For `float16` whose `inner` is a multiple of 8.
+KERNEL(resize_f16_by_8, Resize) {
+    await_previous_kernel();
+    const unsigned index = thread_in_row() * 8;
+    if (index >= p.output.row_elements) return;
+
+    const auto read = [&](unsigned at) {
+        return convert_pack<float>(load_pack<8>(p.input.row<Half>() + at));
+    };
+    store_pack(p.output.row<Half>() + index, convert_pack<Half>(resized<float, 8>(p, index, read)));
 }
 
 enum Padding : unsigned { ZEROS, BORDER, REFLECTION };

@@ -126,22 +126,6 @@ KERNEL(convolution_f16, Convolution) {
     convolve<Half>(p);
 }
 
-struct Relu {
-    Pack<Half, 8>* packs;
-    u64 count;
-};
-
-// In place, after a library's layer whose own ReLU would turn NaN into zero.
-KERNEL(relu_f16, Relu) {
-    await_previous_kernel();
-    const u64 index = thread_in_long_row();
-    if (index >= p.count) return;
-
-    Pack<Half, 8> pack = p.packs[index];
-    for (Half& x : pack.at) x = relu(float(x));
-    p.packs[index] = pack;
-}
-
 struct QuantizedConvolution {
     Filters filters;
     Tensor row_zero_point;  // If present, it replaces input_zero_point.
@@ -195,25 +179,18 @@ struct Pool {
     PoolKind kind;
 };
 
-template <class T, int WIDTH> __device__ void pool(const Pool& p) {
-    using Channels = Pack<T, WIDTH>;
-
+template <class T> __device__ void pool(const Pool& p) {
     await_previous_kernel();
-    const unsigned index = thread_in_row(), packs = p.channels / WIDTH;
-    if (index >= p.output.row_elements / WIDTH) return;
+    const unsigned index = thread_in_row();
+    if (index >= p.output.row_elements) return;
 
-    float totals[WIDTH];
-    for (float& total : totals) total = p.kind == POOL_MAX ? -INFINITE : 0;
-
+    float total = p.kind == POOL_MAX ? -INFINITE : 0;
     unsigned taps = 0;
-    const Channels* input = reinterpret_cast<const Channels*>(p.input.row<T>()) + index % packs;
-    const Window window(p.axes, index / packs);
+    const T* input = p.input.row<T>() + index % p.channels;
+    const Window window(p.axes, index / p.channels);
     window.for_each(false, [&](unsigned, unsigned pixel) {
-        const Channels x = input[pixel * packs];
-        for (int at = 0; at < WIDTH; at++) {
-            const float value = x.at[at];
-            totals[at] = p.kind == POOL_MAX ? greatest(totals[at], value) : totals[at] + value;
-        }
+        const float value = input[pixel * p.channels];
+        total = p.kind == POOL_MAX ? greatest(total, value) : total + value;
         taps++;
     });
 
@@ -221,22 +198,15 @@ template <class T, int WIDTH> __device__ void pool(const Pool& p) {
         taps = 1;
         for (int axis = 0; axis < 3; axis++) taps *= p.axes[axis].padded_taps(window.steps[axis]);
     }
-
-    Channels y;
-    for (int at = 0; at < WIDTH; at++) {
-        y.at[at] = p.kind == POOL_MAX ? totals[at] : totals[at] / max(taps, 1u);
-    }
-    reinterpret_cast<Channels*>(p.output.row<T>())[index] = y;
+    p.output.row<T>()[index] = p.kind == POOL_MAX ? total : total / max(taps, 1u);
 }
 
 KERNEL(pool_f32, Pool) {
-    pool<float, 1>(p);
+    pool<float>(p);
 }
+
 KERNEL(pool_f16, Pool) {
-    pool<Half, 1>(p);
-}
-KERNEL(pool_f16_by_8, Pool) {
-    pool<Half, 8>(p);
+    pool<Half>(p);
 }
 
 // Turns a few planes into pixels with channels of zeros added, since tensor cores take no fewer.
@@ -258,7 +228,12 @@ template <class T> __device__ void interleave(const Interleave& p) {
     const unsigned first = pixel / p.plane * p.channels * p.plane + pixel % p.plane;
     Pixel y;
     for (int channel = 0; channel < WIDTH; channel++) {
-        y.at[channel] = channel < p.channels ? p.input.load_float(first + channel * p.plane) : 0.0f;
+        const unsigned index = first + channel * p.plane;
+        if constexpr (sizeof(T) == 1) {
+            y.at[channel] = channel < p.channels ? p.input.row<T>()[index] : 0;
+        } else {
+            y.at[channel] = channel < p.channels ? p.input.load_float(index) : 0.0f;
+        }
     }
     reinterpret_cast<Pixel*>(p.output.row<T>())[pixel] = y;
 }
@@ -268,4 +243,8 @@ KERNEL(interleave_f32, Interleave) {
 }
 KERNEL(interleave_f16, Interleave) {
     interleave<Half>(p);
+}
+
+KERNEL(interleave_bytes, Interleave) {
+    interleave<unsigned char>(p);
 }

@@ -31,6 +31,28 @@ impl Capability {
         self >= Self::HOPPER
     }
 
+    /// Whether blocks can read each other's shared memory.
+    pub(crate) fn has_clusters(self) -> bool {
+        self >= Self::HOPPER
+    }
+
+    /// Whether a copy to shared memory can run while its thread computes.
+    pub(crate) fn has_async_copy(self) -> bool {
+        self >= Self::AMPERE
+    }
+
+    /// Whether our products use the card's quickest instructions and have been measured against the
+    /// libraries', so that those need be timed only for large layers.
+    pub(crate) fn has_tuned_products(self) -> bool {
+        self == Self::HOPPER
+    }
+
+    /// What NVRTC calls it. Hopper's warpgroup instructions exist only under its own name.
+    pub(crate) fn architecture(self) -> String {
+        let suffix = if self == Self::HOPPER { "a" } else { "" };
+        format!("sm_{}{suffix}", self.0)
+    }
+
     pub(crate) fn has_tf32(self) -> bool {
         self >= Self::AMPERE
     }

@@ -4,10 +4,11 @@ use std::ffi::CString;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use crate::cache::Cache;
 use crate::error::{Error, Result};
 use crate::groups::Groups;
 use crate::health::Health;
-use crate::kernels::{self, Image};
+use crate::kernels::{Compiler, fixed_programs};
 use crate::nvidia::driver::{Context, Device, Resource};
 use crate::nvidia::{cublas, cudnn, nvrtc};
 use crate::{Capability, Slice, lock};
@@ -28,11 +29,12 @@ pub struct Card {
     health: Health,
     /// CUPTI's name for it, once its counters have been asked for.
     pub(crate) chip: OnceLock<Result<CString>>,
-    pub(crate) images: Vec<Image>,
+    pub(crate) compiler: Compiler,
+    /// The code of each of [`fixed_programs`].
+    pub(crate) images: Vec<Vec<u8>>,
+    pub(crate) cache: Option<Cache>,
     /// That for which the kernels were compiled.
     pub(crate) capability: Capability,
-    /// Whether that is not the card's own, so that the driver must compile their PTX.
-    is_foreign: bool,
     /// After this long, a batch that is not done fails the card.
     pub(crate) deadline: Duration,
     #[cfg(feature = "internal-testing")]
@@ -47,12 +49,25 @@ pub(crate) struct Lease {
 
 impl Card {
     /// Loads the libraries, and opens the GPU that the driver numbers `ordinal`.
+    ///
+    /// It keeps nothing on disk, so no slice can learn what another has loaded.
     pub fn open(ordinal: u32) -> Result<Arc<Self>> {
         let device = Device::open(ordinal)?;
-        Self::new(device, device.capability()?).map(Arc::new)
+        Self::new(device, device.capability()?, None).map(Arc::new)
     }
 
-    pub(crate) fn new(device: Device, capability: Capability) -> Result<Self> {
+    /// The same for a process that runs only its own user's models. Kernels and timed choices are
+    /// kept in that user's cache.
+    pub fn open_with_cache(ordinal: u32) -> Result<Arc<Self>> {
+        let device = Device::open(ordinal)?;
+        Self::new(device, device.capability()?, Cache::of_user()).map(Arc::new)
+    }
+
+    pub(crate) fn new(
+        device: Device,
+        capability: Capability,
+        cache: Option<Cache>,
+    ) -> Result<Self> {
         let name = device.name()?;
         if capability < Capability::MIN {
             return Err(Error::Refused(format!(
@@ -66,6 +81,11 @@ impl Card {
         cublas::Api::get()?;
         cudnn::Api::get()?;
 
+        let compiler = Compiler::new(
+            capability,
+            capability != device.capability()?,
+            cache.clone(),
+        )?;
         let primary = Arc::new(Context::primary(device)?);
         let resources = device.split(MIN_GROUP_SMS)?;
         let group_sms = resources
@@ -80,9 +100,10 @@ impl Card {
             resources,
             health: Health::default(),
             chip: OnceLock::new(),
-            images: kernels::compile(capability)?,
+            images: compiler.build(fixed_programs().map(|(program, _)| program))?,
+            compiler,
+            cache,
             capability,
-            is_foreign: capability != device.capability()?,
             deadline: DEADLINE,
             #[cfg(feature = "internal-testing")]
             trapping_rows: None,
@@ -92,6 +113,11 @@ impl Card {
     /// The product's name, such as `NVIDIA H200`.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// That for which its kernels are compiled.
+    pub fn capability(&self) -> Capability {
+        self.capability
     }
 
     /// Every SM, those in no group too.
@@ -128,14 +154,6 @@ impl Card {
     /// anything: dropping waits for kernels that may never end. Only the first alarm is kept.
     pub fn on_failure(&self, alarm: fn(&str)) {
         self.health.set_alarm(alarm);
-    }
-
-    /// What the driver loads of a compiled program.
-    pub(crate) fn code(&self, compiled: &nvrtc::Output) -> Vec<u8> {
-        match self.is_foreign {
-            true => [compiled.assembly.as_bytes(), b"\0"].concat(),
-            false => compiled.binary.clone(),
-        }
     }
 
     pub(crate) fn has_failed(&self) -> bool {

@@ -7,6 +7,7 @@
 //! [`lower`] turns a graph into a [`Schedule`] without touching a card. `run` gives a schedule its
 //! memory and algorithms, and records it as CUDA graphs. `nvidia` wraps the foreign calls.
 
+mod cache;
 mod capability;
 mod card;
 mod error;
@@ -24,6 +25,7 @@ pub mod schedule;
 mod slice;
 #[cfg(feature = "internal-testing")]
 pub mod testing;
+pub mod variants;
 
 pub use capability::Capability;
 pub use card::Card;

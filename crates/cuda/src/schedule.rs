@@ -10,6 +10,7 @@ use microtome_engine::probe::Layer;
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::kernels::Kernel;
+use crate::variants::Family;
 
 /// Every buffer starts at a multiple of this, and may be read or written up to the next.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -38,6 +39,10 @@ pub struct Launch {
     pub call: Call,
     /// The source of that kernel, if it is [`Kernel::Generated`].
     pub source: Option<Arc<str>>,
+    /// Which variants that kernel has.
+    pub family: Family,
+    /// All that it writes, if that is known.
+    pub(crate) writes: Option<Vec<Place>>,
     /// How NVIDIA's libraries may compute it instead.
     pub(crate) library: Option<LibraryCall>,
     /// Roughly its arithmetic operations for each row.
@@ -48,6 +53,17 @@ pub struct Launch {
     pub layer: Layer,
     /// What it writes, if that is a value of the model.
     pub(crate) output: Option<Tensor>,
+}
+
+impl Launch {
+    /// Whether a library may compute a part of it, and leave the rest to its tail variant.
+    pub fn has_tail(&self) -> bool {
+        self.library.as_ref().is_some_and(|call| call.needs_tail)
+    }
+
+    pub(crate) fn may_write(&self, place: Place) -> bool {
+        self.writes.as_ref().is_none_or(|it| it.contains(&place))
+    }
 }
 
 /// A launch of one of our kernels. The grid's second axis is the row.
@@ -123,6 +139,8 @@ pub(crate) struct WeightKey {
 pub(crate) struct LibraryCall {
     pub problem: Problem,
     pub operands: Operands<Tensor>,
+    /// Whether that leaves maps to do, which the launch's tail variant then does.
+    pub needs_tail: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -264,6 +282,19 @@ impl Arguments {
         })
     }
 
+    /// Adds a struct that holds an address.
+    pub(crate) fn nested(self, inner: &Self) -> Self {
+        let mut this = self.end_struct();
+        let start = this.bytes.len();
+        let moved = inner
+            .addresses
+            .iter()
+            .map(|&(at, place)| (start + at, place));
+        this.addresses.extend(moved);
+        this.bytes.extend(&inner.bytes);
+        this.end_struct()
+    }
+
     /// What its addresses name.
     pub(crate) fn places(&self) -> impl Iterator<Item = Place> {
         self.addresses.iter().map(|&(_, place)| place)
@@ -294,6 +325,24 @@ pub(crate) fn narrow(size: usize) -> u32 {
 }
 
 impl Schedule {
+    /// Whether any launch has more than one way to run, so that preparing it takes trials.
+    pub(crate) fn has_choices(&self) -> bool {
+        let is_open = |launch: &Launch| {
+            launch.library.is_some() || !matches!(launch.family, Family::Fixed | Family::Maps)
+        };
+        self.launches.iter().any(is_open)
+    }
+
+    /// A layout in which no two buffers share bytes, so that no launch waits for room.
+    pub(crate) fn roomy_layout(&self, rows: usize) -> arena::Layout {
+        let always = |&bytes: &usize| Request {
+            bytes: bytes.saturating_mul(rows),
+            first: 0,
+            last: 0,
+        };
+        arena::plan(&Vec::from_iter(self.buffers.iter().map(always)), ALIGNMENT)
+    }
+
     /// Where each buffer lies in a batch of `rows` rows.
     pub(crate) fn layout(&self, rows: usize) -> arena::Layout {
         let unused = |&bytes: &usize| Request {

@@ -8,12 +8,13 @@ use microtome_engine::backend::{Backend, Extent};
 
 use crate::card::Lease;
 use crate::error::{Error, Result};
-use crate::kernels::Kernel;
+use crate::kernels::{Kernel, fixed_programs};
 use crate::memory::{Arena, locked_limit};
 use crate::nvidia::driver::{Context, Function, Module, Registration};
 use crate::nvidia::stream::Stream;
 use crate::run::{GpuBackend, GraphBuilder};
 use crate::schedule::narrow;
+use crate::variants::Target;
 use crate::{Card, Precision, lock};
 
 /// A green context and an arena, or the whole card and an arena.
@@ -47,10 +48,10 @@ impl Slice {
     ) -> Result<Arc<Self>> {
         let context = Arc::new(context);
         let (mut modules, mut functions) = (Vec::new(), Vec::new());
-        for image in &lease.card.images {
+        for (image, (_, kernels)) in lease.card.images.iter().zip(fixed_programs()) {
             // SAFETY: the compiler made it.
-            let module = unsafe { Module::load(&context, &lease.card.code(&image.output)) }?;
-            for &kernel in image.kernels {
+            let module = unsafe { Module::load(&context, image) }?;
+            for &kernel in kernels {
                 let shared =
                     (kernel == Kernel::Resident).then(|| lease.card.capability.max_shared_bytes());
                 functions.push(module.function(kernel.name(), shared.map(narrow))?);
@@ -126,6 +127,13 @@ impl Slice {
     /// The size of its arena on the card.
     pub fn arena_bytes(&self) -> usize {
         self.device_memory.kept_bytes()
+    }
+
+    pub(crate) fn target(&self) -> Target {
+        Target {
+            capability: self.card().capability,
+            sms: self.sm_count(),
+        }
     }
 
     /// How many SMs of a Hopper card it is worth in the worst case.

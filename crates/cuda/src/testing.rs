@@ -1,15 +1,18 @@
 //! What only Microtome's own tests use. A release build holds none of it.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use microtome_compiler::Budget;
 
+use crate::cache::Cache;
 use crate::error::{Error, Result};
 use crate::kernels::Kernel;
 use crate::nvidia::driver::Device;
-use crate::nvidia::stream::{Grid, Stream};
-use crate::schedule::{Arguments, narrow};
+use crate::nvidia::stream::Stream;
+use crate::schedule::Arguments;
+use crate::variants::Grid;
 use crate::{Capability, Card, Slice, lock};
 
 /// More than any card's SMs are numbered up to.
@@ -40,8 +43,21 @@ impl Overrides {
 
     /// As [`Card::open`].
     pub fn open(self, ordinal: u32) -> Result<Arc<Card>> {
+        self.open_card(ordinal, None)
+    }
+
+    /// As [`Card::open_with_cache`], with the cache in `folder`.
+    pub fn open_with_cache(self, ordinal: u32, folder: &Path) -> Result<Arc<Card>> {
+        self.open_card(ordinal, Cache::at(folder.into()))
+    }
+
+    fn open_card(self, ordinal: u32, cache: Option<Cache>) -> Result<Arc<Card>> {
         let device = Device::open(ordinal)?;
-        let mut card = Card::new(device, self.capability.unwrap_or(device.capability()?))?;
+        let mut card = Card::new(
+            device,
+            self.capability.unwrap_or(device.capability()?),
+            cache,
+        )?;
         card.deadline = self.deadline.unwrap_or(card.deadline);
         card.trapping_rows = self.trapping_rows;
         Ok(Arc::new(card))
@@ -52,6 +68,12 @@ impl Slice {
     /// Makes later plans use our own kernels for every layer, so that a checker sees no others.
     pub fn disable_libraries(&self) {
         lock(&self.builder).disable_libraries();
+    }
+
+    /// Makes later plans run each generated kernel in the variant of this number, counted round, or
+    /// with `None` in the quickest again.
+    pub fn force_variant(&self, number: Option<usize>) {
+        lock(&self.builder).force_variant(number);
     }
 
     /// The pinned memory that it keeps for staging, in use or not.
@@ -80,13 +102,7 @@ impl Slice {
         let arguments = Arguments::default()
             .value(seen.range.start)
             .counts([MAX_SM_IDS]);
-        let grid = Grid {
-            blocks: [narrow(16 * self.card().sm_count()), 1],
-            threads: 1024,
-            shared_bytes: 0,
-            starts_early: false,
-        };
-
+        let grid = Grid::new([16 * self.card().sm_count(), 1], 1024, 0);
         let (builder, stream) = (lock(&self.builder), Stream::new(&self.context())?);
         let (census, parameter) = (self.function(Kernel::Census), arguments.resolve(|_| 0));
         let mut ends = Vec::new();
@@ -96,7 +112,7 @@ impl Slice {
             let graph = builder.stream.capture(|| {
                 (0..4).try_for_each(|_| {
                     builder.stream.follow(&[])?;
-                    builder.stream.launch(census, grid, &parameter)?;
+                    builder.stream.launch(census, grid, false, &parameter)?;
                     ends.extend(builder.stream.frontier()?);
                     builder.stream.follow(&ends)
                 })

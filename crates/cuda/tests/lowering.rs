@@ -4,9 +4,12 @@ mod zoo;
 
 use microtome_compiler::{Budget, ErrorKind, Graph};
 use microtome_convert::ElementType::F32;
+use microtome_cuda::variants::Family;
 use microtome_cuda::{Precision, lower, rehearse};
 use microtome_engine::probe::Layer;
 use zoo::serial::{deep_tree, dot_product, narrow_rnn};
+
+const NORM: &str = "standardize + mul + add";
 
 fn labels(graph: &Graph, precision: Precision) -> Vec<String> {
     let launches = lower(graph, precision).unwrap().launches;
@@ -31,7 +34,6 @@ fn a_convolution_takes_its_residual_and_relu_and_stays_channels_last() {
             "convolution + add + relu",
             "mean",
             "dense",
-            "convert",
         ]
     );
 }
@@ -39,16 +41,19 @@ fn a_convolution_takes_its_residual_and_relu_and_stays_channels_last() {
 #[test]
 fn an_encoder_layer_is_seven_launches_in_f16_however_it_was_exported() {
     for name in ["eager_encoder", "guarded_encoder", "short_encoder"] {
+        let mut labels = zoo_labels(name, Precision::F16);
+        // The mask, and the norm ahead of the layer.
+        labels.retain(|label| label != "less + select");
         assert_eq!(
-            zoo_labels(name, Precision::F16)[2..9],
+            labels[1..],
             [
-                "three dense",
+                "3 dense",
                 "attention",
-                "dense",
-                "add + layer norm",
+                "dense + add",
+                NORM,
                 "dense + gelu",
-                "dense",
-                "add + layer norm",
+                "dense + add",
+                NORM
             ],
             "{name}"
         );
@@ -65,9 +70,11 @@ fn nothing_is_approximated_or_narrowed_unless_f16_is_asked_for() {
         assert!(launches.iter().any(|launch| launch.label == "gelu"));
         for launch in launches {
             let name = launch.call.kernel.name();
+            let source = launch.source.as_deref().unwrap_or_default();
+            assert!(!name.contains("f16"), "{name}");
             assert!(
-                !name.contains("f16") && !name.contains("attention"),
-                "{name}"
+                !source.contains("Half") && !source.contains("quick_"),
+                "{source}"
             );
         }
     }
@@ -92,12 +99,13 @@ fn heads_of_another_depth_run_as_separate_products() {
 fn grouped_heads_and_an_rms_norm_are_one_launch_each() {
     let launches = |name| {
         let mut labels = zoo_labels(name, Precision::F16);
-        labels.retain(|label| label != "convert");
+        // These turn the inputs and the output to and from `float32`.
+        labels.retain(|label| label != "convert" && label != "copy");
         labels
     };
 
     assert_eq!(launches("grouped_attention"), ["attention"]);
-    assert_eq!(launches("rms_norm"), ["rms norm"]);
+    assert_eq!(launches("rms_norm"), ["rms norm + mul"]);
 }
 
 #[test]
@@ -105,7 +113,8 @@ fn attention_that_is_spelled_out_moves_each_tensor_once() {
     let labels = zoo_labels("eager_encoder", Precision::F32);
 
     // The queries are moved by the launch that scales them.
-    let moves = labels.iter().filter(|&label| label == "copy");
+    let launches = labels.iter().flat_map(|label| label.split(", "));
+    let moves = launches.filter(|label| ["copy", "convert"].contains(label));
     assert_eq!(moves.count(), 3, "{labels:?}");
 }
 
@@ -136,6 +145,39 @@ fn transposes_to_and_from_channels_last_are_no_launches() {
 
     assert!(!labels.contains(&"copy".to_owned()), "{labels:?}");
     assert_eq!(labels.iter().filter(|&it| it == "convert").count(), 1);
+}
+
+#[test]
+fn attention_of_any_usual_depth_is_one_launch_whatever_edits_its_scores() {
+    for name in ["biased", "deep", "deepest", "causal", "windowed"] {
+        let labels = zoo_labels(&format!("{name}_attention"), Precision::F16);
+        assert!(labels.contains(&"attention".to_owned()), "{labels:?}");
+        assert!(!labels.contains(&"matmul".to_owned()), "{labels:?}");
+    }
+}
+
+#[test]
+fn pieces_are_written_into_their_concatenations_and_slices_read_in_place() {
+    let labels = zoo_labels("growing_concatenations", Precision::F16);
+    let is_move = |label: &&String| label.contains("concat") || label.contains("copy");
+    assert_eq!(labels.iter().find(is_move), None, "{labels:?}");
+}
+
+#[test]
+fn layers_of_bytes_and_transposed_ones_use_the_tensor_cores() {
+    for (name, count) in [
+        ("integer_convolutions", 2),
+        ("integer_dense", 2),
+        ("upsamplings", 3),
+    ] {
+        let launches = lower(&zoo::graph(zoo::named(name)), Precision::F16)
+            .unwrap()
+            .launches;
+        let products = launches
+            .iter()
+            .filter(|it| matches!(it.family, Family::Product(_)));
+        assert_eq!(products.count(), count, "{name}");
+    }
 }
 
 #[test]

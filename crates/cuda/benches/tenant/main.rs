@@ -3,7 +3,7 @@
 //! Unlike `microtome bench` it keeps its models between measurements, and fills an op only once, so
 //! that it starts and ends in pinned memory as its PyTorch peer does.
 //!
-//! usage: tenant CASES VF|whole-card
+//! usage: tenant CASES VF|whole-card[:PRECISION:GIBIBYTES]
 
 #[path = "../../tests/card/case.rs"]
 mod case;
@@ -98,16 +98,25 @@ impl Tenant {
     }
 }
 
+fn whole_card(precision: &str, gibibytes: &str) -> DeviceOptions {
+    let precision = match precision {
+        "f32" => Precision::F32,
+        "tf32" => Precision::Tf32,
+        _ => Precision::F16,
+    };
+    let bytes = gibibytes.parse::<u64>().unwrap() << 30;
+    DeviceOptions::cuda(0).precision(precision).memory(bytes)
+}
+
 fn main() {
     let arguments: Vec<_> = std::env::args().collect();
     let [_, cases, place] = &arguments[..] else {
         return eprintln!("this is a part of tools/gpu-check");
     };
-    let options = match &place[..] {
-        "whole-card" => DeviceOptions::cuda(0)
-            .precision(Precision::F16)
-            .memory(2 << 30),
-        vf => DeviceOptions::vf(vf),
+    let options = match place.split(':').collect::<Vec<_>>()[..] {
+        ["whole-card"] => whole_card("f16", "2"),
+        ["whole-card", precision, gibibytes] => whole_card(precision, gibibytes),
+        _ => DeviceOptions::vf(place),
     };
 
     let (sender, lines) = mpsc::channel();

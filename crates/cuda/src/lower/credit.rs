@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use microtome_compiler::ir::{Node, Op};
+use microtome_compiler::ir::Node;
 use microtome_engine::probe::Layer;
 
 use super::Lowering;
@@ -22,7 +22,7 @@ impl Lowering<'_> {
             return;
         };
 
-        // An attention's projections, and a layer whose activation is apart, are launches of their own.
+        // A layer whose activation is apart is a launch of its own.
         let is_layer = |launch: &&mut Launch| {
             matches!(
                 launch.call.kernel,
@@ -31,12 +31,7 @@ impl Lowering<'_> {
         };
         let mut nodes = nodes.to_vec();
         if let Some(layer) = earlier.iter_mut().find(is_layer) {
-            let is_attention =
-                matches!(last.call.kernel, Kernel::Attention32 | Kernel::Attention64);
-            let is_its = |node: &mut &Node| match is_attention {
-                true => matches!(node.op, Op::Dense(_)),
-                false => node.output != result,
-            };
+            let is_its = |node: &mut &Node| node.output != result;
             layer.layer = Layer::new("", graph, &Vec::from_iter(nodes.extract_if(.., is_its)));
         }
 

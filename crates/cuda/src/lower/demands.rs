@@ -4,6 +4,7 @@ use microtome_compiler::Graph;
 use microtome_compiler::group::Kind;
 use microtome_compiler::ir::{Node, Op, ValueId};
 
+use super::heads::head_kind;
 use super::layer::PADDED_CHANNELS;
 use super::tensors::ChannelsLast;
 use crate::Precision;
@@ -17,6 +18,8 @@ pub(super) struct Demand {
     pub is_half: bool,
     /// Whether it leaves the graph, which it does in its declared type.
     pub is_output: bool,
+    /// Whether all of them can read it as a part of a larger tensor.
+    pub takes_strides: bool,
 }
 
 impl Demand {
@@ -26,6 +29,7 @@ impl Demand {
             order: channels_last.map(Some).or(self.order).or(other.order),
             is_half: self.is_half && other.is_half,
             is_output: self.is_output || other.is_output,
+            takes_strides: self.takes_strides && other.takes_strides,
         }
     }
 }
@@ -38,14 +42,19 @@ pub(super) fn demands(graph: &Graph, precision: Precision) -> Vec<Demand> {
             order: Some(None),
             is_half: false,
             is_output: true,
+            takes_strides: false,
         });
     }
 
     let readers = graph.nodes().iter().rev();
     for node in readers.filter(|node| Kind::of(&node.op) != Kind::Alias) {
         let of_output = demands[node.output.0].unwrap_or_default();
+        let takes_strides = matches!(node.op, Op::Copy(_) | Op::Concat { .. } | Op::Attention(_))
+            || Kind::of(&node.op) == Kind::Map
+            || head_kind(graph, node, precision).is_some();
         for &input in &node.inputs {
             let mut demand = of_reader(graph, node, input, of_output);
+            demand.takes_strides = takes_strides;
             demand.is_half &= precision == Precision::F16;
             let known = &mut demands[graph.storage(input).0];
             *known = Some(known.map_or(demand, |known| known.and(demand)));
@@ -59,22 +68,27 @@ fn of_reader(graph: &Graph, node: &Node, input: ValueId, of_output: Demand) -> D
     let (plain, channels_last) = (Some(None), Some(ChannelsLast::of(shape)));
     let (order, is_half) = match &node.op {
         Op::Dense(_) | Op::BlockDense(_) => (plain, true),
-        Op::Attention(_) => (plain, !node.inputs[3..].contains(&input)),
+        Op::Attention(_) => (None, !node.inputs[3..].contains(&input)),
         Op::Convolution(layer) if layer.groups == 1 && shape[1] < PADDED_CHANNELS => (plain, true),
         Op::Convolution(_) | Op::TransposedConvolution(_) => (channels_last, true),
+        Op::QuantizedConvolution { groups: 1, .. } if shape[1] < PADDED_CHANNELS => (plain, false),
         Op::Pool(_) | Op::QuantizedConvolution { .. } => (channels_last, false),
         Op::RoiAlign(_) if input == node.inputs[0] => (channels_last, false),
         Op::Concat { .. } => match of_output.order {
             Some(Some(_)) => (channels_last, of_output.is_half),
             _ => (None, of_output.is_half),
         },
-        Op::Copy(_) | Op::Reduce { .. } | Op::Standardize { .. } | Op::Resize(_) => (None, false),
+        Op::Copy(_) => (None, of_output.is_half),
+        Op::Reduce { .. }
+        | Op::Standardize { .. }
+        | Op::Softmax { log: false, .. }
+        | Op::Resize(_) => (None, false),
         op if Kind::of(op) == Kind::Map => (None, false),
         _ => (plain, false),
     };
     Demand {
         order,
         is_half,
-        is_output: false,
+        ..Demand::default()
     }
 }

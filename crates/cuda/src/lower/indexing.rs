@@ -3,7 +3,7 @@
 use microtome_compiler::ir::{Binary, Constant, Node};
 use microtome_convert::ElementType;
 
-use super::tensors::Form;
+use super::views::stored;
 use super::{Lowering, spread};
 use crate::kernels::Kernel;
 use crate::schedule::{Arguments, Place, Tensor};
@@ -61,18 +61,15 @@ impl Lowering<'_> {
 
     /// Sorting the positions brings the updates of each row together, in their order.
     pub(super) fn scatter(&mut self, node: &Node, combine: Option<Binary>) {
-        let stored = match combine {
+        let element_type = match combine {
             None => self.result_type(node.output, &node.inputs),
             Some(_) => self.graph.tensor_type(node.output).element_type,
         };
         let [data, positions] = [0, 1].map(|input| self.plain_as_stored(node.inputs[input]));
-        let updates = self.plain(node.inputs[2], stored);
-        let output = self.define(node.output, stored, None);
-        let [from, to] = [data, output].map(|tensor| Form {
-            tensor,
-            order: None,
-        });
-        self.convert("copy", from, to);
+        let updates = self.plain(node.inputs[2], element_type);
+        let output = self.define(node.output, element_type, None);
+        let whole = stored(None, output.row_elements);
+        self.move_elements("copy", (data, whole.clone()), (output, whole));
 
         let [size, width, _] = self.graph.tensor_type(node.output).around(1);
         let count = self.elements(node.inputs[1]);
@@ -89,7 +86,7 @@ impl Lowering<'_> {
         let arguments = Arguments::default()
             .address(Place::Faults)
             .tensors([positions, order, updates, output])
-            .counts([stored.size(), count, size, width, kind]);
+            .counts([element_type.size(), count, size, width, kind]);
         let threads = (count * width).min(combine.map_or(usize::MAX, |_| MAX_COMBINING_THREADS));
         let call = spread(Kernel::Scatter, arguments, threads, 1);
         self.launch("scatter", call, 4 * count * width).turns +=

@@ -1,4 +1,5 @@
-//! Dense layers and convolutions, with the residual and the activation that follow them.
+//! The dense layers and convolutions that are no [heads](super::heads): all in `float32`, and odd ones
+//! in `float16`. A library computes each with its residual, or else a plain kernel of ours.
 
 use microtome_compiler::ir::{self, Binary, Constant, Node, Op, Unary, ValueId};
 use microtome_convert::ElementType;
@@ -8,7 +9,7 @@ use super::patterns::{Finder, Match};
 use super::weights::{encode, key};
 use super::windows::Geometry;
 use super::{Lowering, Result, require_small, spread};
-use crate::Precision;
+
 use crate::kernels::Kernel;
 use crate::schedule::{
     Activation, Arguments, Axis, Convolution, LibraryCall, Operands, Problem, Product, Tensor,
@@ -31,36 +32,28 @@ pub(super) struct Layer<'a> {
 
 impl<'a> Finder<'a> {
     pub(super) fn layer(&self, node: &'a Node) -> Match<'a, Layer<'a>> {
-        let is_dense = match node.op {
-            _ if self.is_depthwise(node) => return None,
-            Op::Dense(_) | Op::BlockDense(_) => true,
-            Op::Convolution(_) | Op::TransposedConvolution(_) => false,
-            _ => return None,
-        };
+        let is_layer = matches!(
+            node.op,
+            Op::Dense(_) | Op::BlockDense(_) | Op::Convolution(_) | Op::TransposedConvolution(_)
+        );
+        if !is_layer || self.head_kind(node).is_some() {
+            return None;
+        }
         let mut nodes = vec![node];
 
-        // After a dense layer, the sum is better left to the layer norm that usually follows.
-        let residual = self
-            .next(node.output)
-            .filter(|_| !is_dense)
-            .and_then(|sum| {
-                let other = self.partner(sum, Binary::Add, node.output)?;
-                let is_whole = self.shape(other) == self.shape(node.output);
-                (is_whole && self.graph.constant(other).is_none()).then(|| {
-                    nodes.push(sum);
-                    other
-                })
-            });
+        let residual = self.next(node.output).and_then(|sum| {
+            let other = self.partner(sum, Binary::Add, node.output)?;
+            let is_whole = self.shape(other) == self.shape(node.output);
+            (is_whole && self.graph.constant(other).is_none()).then(|| {
+                nodes.push(sum);
+                other
+            })
+        });
 
-        // The libraries' GELU is an approximation, about as close as `float16` itself.
-        let is_offered = |function: Unary| match function {
-            Unary::Gelu => is_dense && self.precision == Precision::F16,
-            function => function == Unary::Relu,
-        };
         let activation = self
             .next(nodes[nodes.len() - 1].output)
             .and_then(|next| match next.op {
-                Op::Unary(function) if is_offered(function) => {
+                Op::Unary(function @ Unary::Relu) => {
                     nodes.push(next);
                     Some(function)
                 }
@@ -94,7 +87,7 @@ impl Lowering<'_> {
 
         let has_few_channels = groups == 1 && geometry.input_channels < PADDED_CHANNELS;
         let input = if has_few_channels && !windows.is_empty() && suits_cudnn(&geometry) {
-            self.interleave(node.inputs[0], &mut geometry)?
+            self.interleave(node.inputs[0], element_type, &mut geometry)?
         } else {
             self.fetch(node.inputs[0], element_type, input_order)
         };
@@ -122,7 +115,7 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    pub(super) fn launch_layer(
+    fn launch_layer(
         &mut self,
         label: &str,
         geometry: &Geometry,
@@ -132,12 +125,8 @@ impl Lowering<'_> {
         let (product, convolution) = (as_product(geometry), as_convolution(geometry));
         let has_library = product.is_some() || convolution.is_some();
 
-        // A library's ReLU may turn NaN into zero, and infinity into the largest `float32`. At `f16`
-        // that is infinite again when it is stored, and the tuner tests each algorithm with NaN.
-        if has_library
-            && self.precision != Precision::F16
-            && let Some(function) = activation
-        {
+        // A library's ReLU may turn NaN into zero, and infinity into the largest `float32`.
+        if has_library && let Some(function) = activation {
             self.launch_layer(label, geometry, tensors, None);
             return self.apply_in_place(function, tensors.output);
         }
@@ -155,11 +144,7 @@ impl Lowering<'_> {
         let problem = Problem {
             element_type,
             residual: tensors.residual != Tensor::ABSENT,
-            activation: match activation {
-                None => Activation::None,
-                Some(Unary::Gelu) => Activation::Gelu,
-                Some(_) => Activation::Relu,
-            },
+            activation: Activation::None,
             product,
             convolution,
         };
@@ -167,20 +152,27 @@ impl Lowering<'_> {
         self.launch(label, call, geometry.work()).library = has_library.then_some(LibraryCall {
             problem,
             operands: tensors,
+            needs_tail: false,
         });
     }
 
     /// A channels-last copy of `value` with channels of zeros added, which `geometry` gains too.
-    fn interleave(&mut self, value: ValueId, geometry: &mut Geometry) -> Result<Tensor> {
+    pub(super) fn interleave(
+        &mut self,
+        value: ValueId,
+        element_type: ElementType,
+        geometry: &mut Geometry,
+    ) -> Result<Tensor> {
         let channels = std::mem::replace(&mut geometry.input_channels, PADDED_CHANNELS);
         let pixels = self.elements(value) / channels;
         require_small(pixels * PADDED_CHANNELS, "a padded image")?;
 
         let input = self.plain_as_stored(value);
-        let output = self.buffer(self.layer_type(), pixels * PADDED_CHANNELS);
+        let output = self.buffer(element_type, pixels * PADDED_CHANNELS);
         let kernel = match output.element_type {
             ElementType::F16 => Kernel::InterleaveF16,
-            _ => Kernel::InterleaveF32,
+            ElementType::F32 => Kernel::InterleaveF32,
+            _ => Kernel::InterleaveBytes,
         };
         let arguments = Arguments::default()
             .tensors([input, output])
@@ -207,11 +199,8 @@ impl Lowering<'_> {
     }
 }
 
-fn as_product(geometry: &Geometry) -> Option<Product> {
-    let is_pointwise = |axis: &Axis| {
-        (axis.kernel, axis.stride, axis.pad_before) == (1, 1, 0) && axis.input == axis.output
-    };
-    let is_product = geometry.groups == 1 && geometry.axes.iter().all(is_pointwise);
+pub(super) fn as_product(geometry: &Geometry) -> Option<Product> {
+    let is_product = geometry.groups == 1 && geometry.is_pointwise();
     (is_product && geometry.work() >= LIBRARY_WORK).then_some(Product {
         height: geometry.output_pixels(),
         depth: geometry.input_channels,
@@ -226,7 +215,7 @@ fn suits_cudnn(geometry: &Geometry) -> bool {
     is_flat && !geometry.transposed && geometry.work() >= CUDNN_WORK
 }
 
-fn as_convolution(geometry: &Geometry) -> Option<Convolution> {
+pub(super) fn as_convolution(geometry: &Geometry) -> Option<Convolution> {
     suits_cudnn(geometry).then_some(Convolution {
         images: geometry.images,
         input_channels: geometry.input_channels,

@@ -1,123 +1,24 @@
 //! Nodes that look along one axis.
 
-use microtome_compiler::ir::{Binary, Constant, Node, Op, Reduction, ValueId};
+use microtome_compiler::ir::{Node, Op, Reduction};
 use microtome_convert::ElementType;
 
 use super::maps::name_of;
-use super::patterns::{Finder, Match};
+
 use super::sums::{Lines, Moments};
 use super::tensors::ChannelsLast;
 use super::{Lowering, WARP, spread, team_for};
 use crate::kernels::Kernel;
 use crate::schedule::{Arguments, Tensor};
 
-/// `NORM_WIDTH` and `NORM_PACKS_PER_LANE` in `layer_norm.cu`.
-const NORM_WIDTH: usize = 4;
-const NORM_PACKS_PER_LANE: usize = 8;
-
-/// `standardize(input + residual) * scale + bias`.
-pub(super) struct LayerNorm<'a> {
-    input: ValueId,
-    residual: Option<ValueId>,
-    scale: &'a Constant,
-    bias: Option<&'a Constant>,
-    epsilon: f32,
-    /// Whether the mean is taken off, as it is not in an RMS norm.
-    centres: bool,
-    output: ValueId,
-}
-
-fn centres(node: &Node) -> bool {
-    matches!(node.op, Op::Standardize { .. })
-}
-
-impl<'a> Finder<'a> {
-    pub(super) fn layer_norm(&self, node: &'a Node) -> Match<'a, LayerNorm<'a>> {
-        let (Op::Standardize { epsilon } | Op::RmsNorm { epsilon }) = &node.op else {
-            return None;
-        };
-        let size = *self.shape(node.output).last()?;
-        let fits =
-            size.is_multiple_of(NORM_WIDTH) && size <= NORM_WIDTH * NORM_PACKS_PER_LANE * WARP;
-        if !fits || !self.is_f32(node.output) {
-            return None;
-        }
-
-        let by_column = |value: ValueId, function: Binary| {
-            let [node] = self.readers(value)?;
-            let constant = self.graph.constant(self.partner(node, function, value)?)?;
-            let elements = |value| self.graph.tensor_type(value).elements();
-            // The value may have been reshaped, but the constant must not make it repeat.
-            let is_line = constant.tensor_type().elements() == size
-                && elements(node.output) == elements(value);
-            (is_line && constant.shape().last() == Some(&size)).then_some((node, constant))
-        };
-        let (product, scale) = by_column(node.output, Binary::Mul)?;
-        let (sum, bias) = by_column(product.output, Binary::Add).unzip();
-
-        let addition = self.previous(node.inputs[0]).filter(|addition| {
-            let is_whole = |&input: &ValueId| {
-                self.shape(input) == self.shape(addition.output)
-                    && self.graph.constant(input).is_none()
-            };
-            matches!(addition.op, Op::Binary(Binary::Add)) && addition.inputs.iter().all(is_whole)
-        });
-
-        let norm = LayerNorm {
-            input: addition.unwrap_or(node).inputs[0],
-            residual: addition.map(|addition| addition.inputs[1]),
-            scale,
-            bias,
-            epsilon: *epsilon,
-            centres: centres(node),
-            output: sum.unwrap_or(product).output,
-        };
-        let nodes = [addition, Some(node), Some(product), sum];
-        Some((norm, nodes.into_iter().flatten().collect()))
-    }
-}
+/// A team takes the least or the greatest of about so many elements. A longer line is cut into parts.
+const MAX_PART: usize = 256;
 
 impl Lowering<'_> {
-    pub(super) fn layer_norm(&mut self, norm: &LayerNorm) {
-        let terms: Vec<_> = [norm.input].into_iter().chain(norm.residual).collect();
-        let (kernel, input_type) = match (self.stays_half(&terms), self.layer_type()) {
-            (true, _) => (Kernel::LayerNormF16, ElementType::F16),
-            (false, ElementType::F16) => (Kernel::LayerNormF32ToF16, ElementType::F32),
-            (false, _) => (Kernel::LayerNormF32, ElementType::F32),
-        };
-
-        let size = norm.scale.tensor_type().elements();
-        let input = self.plain(norm.input, input_type);
-        let residual = norm
-            .residual
-            .map(|residual| self.plain(residual, input_type));
-        let scale = self.constant(norm.scale);
-        let bias = norm.bias.map(|bias| self.constant(bias));
-        let [residual, bias] = [residual, bias].map(|tensor| tensor.unwrap_or(Tensor::ABSENT));
-        let output = self.define(norm.output, self.layer_type(), None);
-
-        let count = output.row_elements / size;
-        let arguments = Arguments::default()
-            .tensors([input, residual, scale, bias, output])
-            .counts([count, size / NORM_WIDTH, norm.centres.into()])
-            .value(norm.epsilon);
-        let label = match (norm.residual, norm.centres) {
-            (Some(_), true) => "add + layer norm",
-            (Some(_), false) => "add + rms norm",
-            (None, true) => "layer norm",
-            (None, false) => "rms norm",
-        };
-        self.launch(
-            label,
-            spread(kernel, arguments, count, WARP),
-            8 * output.row_elements,
-        );
-    }
-
     pub(super) fn reduce(&mut self, node: &Node, reduction: Reduction, axis: usize) {
         let mut around = self.graph.tensor_type(node.inputs[0]).around(axis);
         let form = self.form(node.inputs[0]);
-        let input = match form.order {
+        let mut input = match form.order {
             // Global pooling can read a convolution's result as it lies.
             Some(ChannelsLast([images, channels, pixels])) if around[1..] == [pixels, 1] => {
                 around = [images, pixels, channels];
@@ -166,13 +67,23 @@ impl Lowering<'_> {
             Reduction::ArgMin => 5,
             Reduction::ArgMax => 6,
         };
-        self.lines(
-            &name_of(reduction),
-            kernel,
-            [input, output],
-            around,
-            (mode, 0.0),
-        );
+        let label = name_of(reduction);
+        while let (Reduction::Min | Reduction::Max, [outer, size, 1]) = (reduction, around)
+            && size > 4 * MAX_PART
+            && let Some(part) = (8..=MAX_PART).rev().find(|&it| size.is_multiple_of(it))
+        {
+            let (count, parts) = (outer * size / part, size / part);
+            let partial = self.buffer(input.element_type, count);
+            self.lines(
+                &label,
+                kernel,
+                [input, partial],
+                [count, part, 1],
+                (mode, 0.0),
+            );
+            (input, around) = (partial, [outer, parts, 1]);
+        }
+        self.lines(&label, kernel, [input, output], around, (mode, 0.0));
     }
 
     pub(super) fn softmax(&mut self, node: &Node, axis: usize, log: bool) {
@@ -194,7 +105,7 @@ impl Lowering<'_> {
             Kernel::Standardize,
             tensors,
             around,
-            (centres(node).into(), epsilon),
+            (matches!(node.op, Op::Standardize { .. }).into(), epsilon),
         );
     }
 

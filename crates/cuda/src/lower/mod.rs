@@ -1,7 +1,8 @@
 //! From a graph to a [`Schedule`]. It is pure: no card and no library takes part.
 //!
 //! `patterns` groups the nodes that run as one launch. Each other module lowers one kind of group,
-//! and asks `tensors` for its inputs in the type and order that its kernel reads.
+//! and asks `tensors` for its inputs in the type and order that its kernel reads. Most kernels are
+//! generated: `heads` starts those with a product, a window or a norm, and `maps` finishes them.
 
 mod attention;
 mod concat;
@@ -9,6 +10,7 @@ mod coupling;
 mod credit;
 mod demands;
 mod forest;
+mod heads;
 mod indexing;
 mod layer;
 mod lines;
@@ -23,18 +25,22 @@ mod sequences;
 mod strides;
 mod sums;
 mod tensors;
+mod views;
 mod weights;
 mod windows;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use microtome_compiler::ir::{Node, Op, ValueId};
+use microtome_compiler::ir::{Node, Op, ValueId, View};
 use microtome_compiler::{Error, Graph, decompose};
+use microtome_convert::ElementType;
 
 use crate::Precision;
 use crate::kernels::Kernel;
 use crate::schedule::{Arguments, Call, Launch, Place, Schedule, Tensor, WeightKey, narrow};
+use crate::variants::Family;
+use concat::{Home, homes};
 use demands::{Demand, demands};
 use patterns::Group;
 use tensors::Form;
@@ -63,6 +69,10 @@ pub fn lower(graph: &Graph, precision: Precision) -> Result<Schedule> {
         graph,
         precision,
         forms: HashMap::new(),
+        views: HashMap::new(),
+        homes: homes(graph),
+        rooms: HashMap::new(),
+        filled: HashSet::new(),
         known_weights: HashMap::new(),
         demands: demands(graph, precision),
         sources: HashSet::new(),
@@ -91,11 +101,13 @@ pub fn lower(graph: &Graph, precision: Precision) -> Result<Schedule> {
         lowering.schedule.outputs.push(buffer_of(tensor));
     }
 
-    if lowering.sources.len() > MAX_GENERATED_KERNELS {
+    lowering.bundle_maps();
+    let sources = lowering.schedule.launches.iter().map(|it| &it.source);
+    let kernels = HashSet::<_>::from_iter(sources.flatten()).len();
+    if kernels > MAX_GENERATED_KERNELS {
         return Err(Error::unsupported(format!(
-            "the model needs {} different kernels, and the GPU back end compiles at most \
-             {MAX_GENERATED_KERNELS}",
-            lowering.sources.len()
+            "the model needs {kernels} different kernels, and the GPU back end compiles at most \
+             {MAX_GENERATED_KERNELS}"
         )));
     }
 
@@ -125,6 +137,14 @@ struct Lowering<'a> {
     precision: Precision,
     /// By storage: first as it was computed, then as it has been converted.
     forms: HashMap<ValueId, Vec<Form>>,
+    /// By storage: the values that are only walks over another's buffer.
+    views: HashMap<ValueId, (Tensor, View)>,
+    /// By storage: where the pieces of concatenations belong.
+    homes: HashMap<ValueId, Home>,
+    /// The buffers of the concatenations into which a piece has been written ahead of time.
+    rooms: HashMap<ValueId, Form>,
+    /// The parts of buffers to which a piece has been copied.
+    filled: HashSet<(Place, View)>,
     known_weights: HashMap<WeightKey, usize>,
     /// By storage.
     demands: Vec<Demand>,
@@ -136,9 +156,8 @@ struct Lowering<'a> {
 impl<'a> Lowering<'a> {
     fn group(&mut self, group: &Group) -> Result {
         match group {
-            Group::Attention(attention) => self.attention(attention)?,
             Group::Layer(layer) => self.layer(layer)?,
-            Group::LayerNorm(norm) => self.layer_norm(norm),
+            Group::Siblings(nodes) => self.siblings(nodes)?,
             Group::Maps(maps) => self.maps(maps)?,
             Group::Single(node) => self.single(node)?,
         }
@@ -147,6 +166,8 @@ impl<'a> Lowering<'a> {
 
     fn single(&mut self, node: &Node) -> Result {
         match &node.op {
+            Op::Copy(_) => self.copy(node),
+            Op::Attention(op) => self.attention(node, op)?,
             &Op::Concat { axis } => self.concat(node, axis),
             &Op::Gather { axis } => self.gather(node, axis),
             &Op::GatherElements { axis } => self.gather_elements(node, axis),
@@ -195,6 +216,19 @@ impl<'a> Lowering<'a> {
         self.graph.tensor_type(value).elements()
     }
 
+    fn declared(&self, value: ValueId) -> ElementType {
+        self.graph.tensor_type(value).element_type
+    }
+
+    /// A kernel's source, kept once for all its launches.
+    fn intern(&mut self, source: String) -> Arc<str> {
+        self.sources.get(&*source).cloned().unwrap_or_else(|| {
+            let source = Arc::<str>::from(source);
+            self.sources.insert(source.clone());
+            source
+        })
+    }
+
     fn demand(&self, value: ValueId) -> Demand {
         self.demands[self.graph.storage(value).0]
     }
@@ -207,6 +241,8 @@ impl<'a> Lowering<'a> {
             turns: work.div_ceil(call.live_threads.max(1)),
             call,
             source: None,
+            family: Family::Fixed,
+            writes: None,
             library: None,
             work,
             layer: Default::default(),

@@ -8,19 +8,22 @@ use std::collections::{BTreeMap, HashMap};
 use microtome_compiler::Graph;
 use microtome_compiler::group::{self, Kernels};
 use microtome_compiler::ir::{Binary, Node, Op, ValueId};
-use microtome_convert::ElementType;
 
-use super::attention::Attention;
+use super::MAX_ELEMENTS;
 use super::layer::Layer;
-use super::lines::LayerNorm;
+
 use super::maps::Maps;
+use super::tensors::PACK;
 use crate::Precision;
 
+/// More would keep results alive for long before they are needed.
+const MAX_SIBLINGS: usize = 8;
+
 pub(super) enum Group<'a> {
-    Attention(Box<Attention<'a>>),
     Layer(Layer<'a>),
-    LayerNorm(LayerNorm<'a>),
     Maps(Maps<'a>),
+    /// Dense layers of one input, which no maps follow. They run where the first stood.
+    Siblings(Vec<&'a Node>),
     Single(&'a Node),
 }
 
@@ -29,15 +32,10 @@ pub(super) type Match<'a, T> = Option<(T, Vec<&'a Node>)>;
 
 /// Every node but the reshapes, in groups, in the order in which they run. Each comes with its nodes.
 pub(super) fn group(graph: &Graph, precision: Precision) -> Vec<(Group<'_>, Vec<&Node>)> {
-    fn lift<'a, T>(found: Match<'a, T>, wrap: impl Fn(T) -> Group<'a>) -> Match<'a, Group<'a>> {
-        found.map(|(found, nodes)| (wrap(found), nodes))
-    }
-
     let mut finder = Finder::new(graph, precision);
-    finder.claim(|finder, node| lift(finder.attention(node), Group::Attention));
-    finder.claim(|finder, node| lift(finder.layer(node), Group::Layer));
-    finder.claim(|finder, node| lift(finder.layer_norm(node), Group::LayerNorm));
+    finder.claim_layers();
     finder.claim_the_rest();
+    finder.join_siblings();
     finder.groups.into_values().collect()
 }
 
@@ -77,11 +75,10 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// Offers each unclaimed node to `find`.
-    fn claim(&mut self, find: impl Fn(&Self, &'a Node) -> Match<'a, Group<'a>>) {
+    fn claim_layers(&mut self) {
         for node in self.graph.nodes() {
             if self.is_free(node)
-                && let Some((group, nodes)) = find(self, node)
+                && let Some((layer, nodes)) = self.layer(node)
             {
                 let take = |node: &'a Node| Some((self.writers.remove(&node.output)?, node));
                 let nodes: BTreeMap<_, _> = nodes.into_iter().filter_map(take).collect();
@@ -89,7 +86,7 @@ impl<'a> Finder<'a> {
                     .last_key_value()
                     .expect("a group holds the node it was found at");
                 self.groups
-                    .insert(last, (group, nodes.into_values().collect()));
+                    .insert(last, (Group::Layer(layer), nodes.into_values().collect()));
             }
         }
     }
@@ -103,7 +100,7 @@ impl<'a> Finder<'a> {
             positions.sort_unstable();
             let group = match found.head.map(|it| &nodes[it]) {
                 Some(head) if !self.is_free(head) => continue,
-                Some(head) if !self.fuses(head) && !self.has_epilogue(head) => Group::Single(head),
+                Some(head) if !self.has_epilogue(head) => Group::Single(head),
                 head => Group::Maps(Maps {
                     head,
                     moves: at(&found.moves),
@@ -112,6 +109,33 @@ impl<'a> Finder<'a> {
             };
             self.groups
                 .insert(positions[positions.len() - 1], (group, at(&positions)));
+        }
+    }
+
+    fn join_siblings(&mut self) {
+        let graph = self.graph;
+        let elements = |node: &&Node| graph.tensor_type(node.output).elements();
+        let mut families = HashMap::<_, Vec<(usize, &Node)>>::new();
+        for (&position, (group, nodes)) in &self.groups {
+            if let (Group::Maps(_), &[node]) = (group, &nodes[..])
+                && let Op::Dense(dense) = &node.op
+                && let &[width, depth] = dense.weights.shape()
+                && width.is_multiple_of(PACK)
+                && elements(&node).max(width * depth) <= MAX_ELEMENTS / MAX_SIBLINGS
+            {
+                let family = families.entry((graph.storage(node.inputs[0]), depth));
+                family.or_default().push((position, node));
+            }
+        }
+
+        let sets = families.values().flat_map(|it| it.chunks(MAX_SIBLINGS));
+        for siblings in sets.filter(|siblings| siblings.len() > 1) {
+            let (positions, nodes): (Vec<_>, Vec<_>) = siblings.iter().copied().unzip();
+            for position in &positions {
+                self.groups.remove(position);
+            }
+            self.groups
+                .insert(positions[0], (Group::Siblings(nodes.clone()), nodes));
         }
     }
 
@@ -125,10 +149,6 @@ impl<'a> Finder<'a> {
 
     pub(super) fn same(&self, first: ValueId, second: ValueId) -> bool {
         self.graph.storage(first) == self.graph.storage(second)
-    }
-
-    pub(super) fn is_f32(&self, value: ValueId) -> bool {
-        self.graph.tensor_type(value).element_type == ElementType::F32
     }
 
     /// The unclaimed nodes that read `value`, if there are exactly `N` and nothing else does.
@@ -152,13 +172,6 @@ impl<'a> Finder<'a> {
         let read = node.inputs.iter().filter(|&&input| self.same(input, value));
         let mut shapes = read.chain([&node.output]).map(|&it| self.shape(it));
         shapes.all(|shape| shape == self.shape(value))
-    }
-
-    /// The unclaimed node that writes `value`, if just one node reads it, once.
-    pub(super) fn previous(&self, value: ValueId) -> Option<&'a Node> {
-        self.readers::<1>(value)?;
-        let position = self.writers.get(&self.graph.storage(value))?;
-        Some(&self.graph.nodes()[*position])
     }
 
     /// The other operand, if `node` is a commutative `function` of `value` and one other.

@@ -1,9 +1,7 @@
-//! Nodes on integers that stand for reals. Their results are exact at every precision.
+//! The layers of bytes that the tensor cores do not take. Their results are exact at every precision.
 
 use microtome_compiler::ir::{Node, QuantizedWeights, Window};
-use microtome_convert::ElementType;
 
-use super::weights::{key, taps_first};
 use super::{Lowering, Result};
 use crate::kernels::Kernel;
 use crate::schedule::Tensor;
@@ -22,15 +20,11 @@ impl Lowering<'_> {
         let [input_type, output_type] =
             [node.inputs[0], node.output].map(|value| self.graph.tensor_type(value).element_type);
 
-        let (filters, depth) = (layer.weights.clone(), geometry.input_channels / groups);
-        let key = key("integer filters", [&filters], filters.shape().to_vec());
-        let size = (ElementType::I8, filters.tensor_type().elements());
-        let pack = move || Ok(taps_first(&filters, depth).map(i8::cast_unsigned).collect());
         let zero_point =
             (node.inputs.get(1)).map_or(Tensor::ABSENT, |&it| self.plain(it, input_type));
         let tensors = [
             self.fetch(node.inputs[0], input_type, input_order),
-            self.weight(key, size, pack),
+            self.integer_filters(layer, geometry.input_channels / groups),
             self.constant(&layer.bias),
             self.define(node.output, output_type, output_order),
         ];

@@ -25,11 +25,18 @@ impl Lowering<'_> {
 
         let arguments = Arguments::default()
             .tensors([input, parameters, output])
-            .counts([from, to, inner, resize.filter as usize])
+            .counts([from, to])
+            .divisor(to)
+            .divisor(inner)
+            .counts([resize.filter as usize])
             .counts([resize.coordinates as usize, resize.rounding as usize])
             .counts([resize.is_sized, resize.exclude_outside, resize.antialias].map(usize::from))
             .value([resize.cubic_coefficient, resize.extrapolation]);
-        let call = spread(Kernel::Resize, arguments, output.row_elements, 1);
+        let (kernel, width) = match output.element_type {
+            ElementType::F16 if inner.is_multiple_of(8) => (Kernel::ResizeF16By8, 8),
+            _ => (Kernel::Resize, 1),
+        };
+        let call = spread(kernel, arguments, output.row_elements / width, 1);
         self.launch(
             "resize",
             call,
@@ -65,7 +72,7 @@ impl Lowering<'_> {
 
     pub(super) fn roi_align(&mut self, node: &Node, align: &RoiAlign) {
         let (image, result) = (self.shape(node.inputs[0]), self.shape(node.output));
-        let stored = self.form(node.inputs[0]).tensor.element_type;
+        let stored = self.stored_type(node.inputs[0]);
         let input = self.fetch(node.inputs[0], stored, ChannelsLast::of(image));
         let boxes = self.plain(node.inputs[1], ElementType::F32);
         let indices = self.plain(node.inputs[2], ElementType::I64);

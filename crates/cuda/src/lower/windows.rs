@@ -40,6 +40,13 @@ impl Geometry {
         (self.axes.iter()).fold(1, |taps, axis| axis.kernel.saturating_mul(taps))
     }
 
+    /// Whether each output pixel sees the input pixel in its own place, and no other.
+    pub(super) fn is_pointwise(&self) -> bool {
+        self.axes.iter().all(|axis| {
+            (axis.kernel, axis.stride, axis.pad_before) == (1, 1, 0) && axis.input == axis.output
+        })
+    }
+
     pub(super) fn work(&self) -> usize {
         let filter = self
             .taps()
@@ -130,15 +137,14 @@ impl Lowering<'_> {
     pub(super) fn pool(&mut self, node: &Node, pool: &Pool) -> Result {
         let geometry = self.geometry(node, &pool.windows, 1)?;
         let [input_order, output_order] = self.orders(node, &pool.windows);
-        let element_type = self.form(node.inputs[0]).tensor.element_type;
+        let element_type = self.stored_type(node.inputs[0]);
         let input = self.fetch(node.inputs[0], element_type, input_order);
         let output = self.define(node.output, element_type, output_order);
 
         let channels = geometry.input_channels;
-        let (kernel, width) = match element_type {
-            ElementType::F16 if channels.is_multiple_of(8) => (Kernel::PoolF16By8, 8),
-            ElementType::F16 => (Kernel::PoolF16, 1),
-            _ => (Kernel::PoolF32, 1),
+        let kernel = match element_type {
+            ElementType::F16 => Kernel::PoolF16,
+            _ => Kernel::PoolF32,
         };
         let kind = match pool.kind {
             PoolKind::Max => 0,
@@ -150,7 +156,7 @@ impl Lowering<'_> {
             .tensors([input, output])
             .axes(&geometry.axes)
             .counts([channels, kind]);
-        let call = spread(kernel, arguments, output.row_elements / width, 1);
+        let call = spread(kernel, arguments, output.row_elements, 1);
         self.launch("pool", call, output.row_elements * geometry.taps());
         Ok(())
     }

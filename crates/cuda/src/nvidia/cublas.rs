@@ -26,6 +26,7 @@ const WANTED: Wanted = Wanted {
 functions! {
     WANTED;
     fn cublasLtGetStatusName(i32) -> *const c_char;
+    fn cublasLtGetVersion() -> usize;
     fn cublasLtCreate(*mut Handle) -> i32;
     fn cublasLtDestroy(Handle) -> i32;
     fn cublasLtMatmulDescCreate(*mut Handle, u32, u32) -> i32;
@@ -74,6 +75,11 @@ pub(crate) struct Suggestion {
 }
 
 impl Api {
+    pub(crate) fn version(&self) -> usize {
+        // SAFETY: it takes nothing.
+        unsafe { (self.cublasLtGetVersion)() }
+    }
+
     fn describe(&self, status: i32) -> String {
         // SAFETY: it takes any status, and returns a static string.
         unsafe { status_name((self.cublasLtGetStatusName)(status), status) }

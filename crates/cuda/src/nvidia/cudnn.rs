@@ -24,6 +24,7 @@ const WANTED: Wanted = Wanted {
 functions! {
     WANTED;
     fn cudnnGetErrorString(i32) -> *const c_char;
+    fn cudnnGetVersion() -> usize;
     fn cudnnCreate(*mut Handle) -> i32;
     fn cudnnDestroy(Handle) -> i32;
     fn cudnnSetStream(Handle, Handle) -> i32;
@@ -116,6 +117,11 @@ const MAX_CONFIGS: usize = 64;
 const IDS: [usize; 5] = [1, 2, 3, 4, 5];
 
 impl Api {
+    pub(crate) fn version(&self) -> usize {
+        // SAFETY: it takes nothing.
+        unsafe { (self.cudnnGetVersion)() }
+    }
+
     fn describe(&self, status: i32) -> String {
         // SAFETY: it takes any status, and returns a static string.
         unsafe { status_name((self.cudnnGetErrorString)(status), status) }
@@ -330,11 +336,12 @@ impl Cudnn {
     }
 
     /// The algorithms that the library expects to be fastest on the whole card. Told a number of
-    /// SMs, it suggests none, so a slice times twice as many instead.
+    /// SMs, it suggests none, so a slice times twice as many instead. Only the first `wanted` are built.
     pub(crate) fn algorithms(
         self: &Arc<Self>,
         request: &Request,
         layer: Convolution,
+        wanted: usize,
     ) -> Result<Vec<Algorithm>> {
         let (parts, graph) = self.in_context(|| self.graph(request, layer))?;
         let parts = Arc::new(parts);
@@ -353,7 +360,7 @@ impl Cudnn {
             } else {
                 request.candidates
             };
-            built.take(count).collect::<Vec<_>>()
+            built.take(count.min(wanted)).collect::<Vec<_>>()
         };
 
         let mut algorithms = suggest(HEURISTICS_A);

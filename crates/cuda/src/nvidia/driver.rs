@@ -88,6 +88,7 @@ const RESOURCE_TYPE_SM: u32 = 1;
 const GREEN_CONTEXT_DEFAULT_STREAM: u32 = 1;
 const HOST_PORTABLE_AND_MAPPED: u32 = 3;
 const FUNCTION_MAX_DYNAMIC_SHARED_BYTES: u32 = 8;
+const FUNCTION_SHARED_MEMORY_PERCENT: u32 = 9;
 
 impl Api {
     pub(super) fn describe(&self, status: i32) -> String {
@@ -467,6 +468,14 @@ impl Module {
                 cuModuleGetFunction(&mut handle, self.handle, name.as_ptr())
             )?;
             call!(api, cuFuncLoad(handle))?;
+            // An SM must be idle to divide its memory anew, so a kernel starts early only if it asks
+            // for the same division as the one ahead of it.
+            if self.context.device.capability()?.has_dependent_launch() {
+                call!(
+                    api,
+                    cuFuncSetAttribute(handle, FUNCTION_SHARED_MEMORY_PERCENT, 100)
+                )?;
+            }
             if let Some(bytes) = shared_bytes {
                 call!(
                     api,

@@ -17,7 +17,7 @@ use crate::Precision;
 use crate::schedule::Problem;
 
 /// What a library is asked to find algorithms for.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug)]
 pub(crate) struct Request {
     pub problem: Problem,
     pub rows: usize,

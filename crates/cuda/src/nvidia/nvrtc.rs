@@ -6,6 +6,7 @@ use super::loader::Wanted;
 use super::{Handle, call, functions, status_name};
 use crate::Capability;
 use crate::error::{Error, Result};
+use crate::schedule::narrow;
 
 const WANTED: Wanted = Wanted {
     name: "NVRTC",
@@ -19,7 +20,8 @@ type Strings = *const *const c_char;
 functions! {
     WANTED;
     fn nvrtcGetErrorString(i32) -> *const c_char;
-    fn nvrtcCreateProgram(*mut Handle, *const c_char, *const c_char, i32, Strings, Strings) -> i32;
+    fn nvrtcVersion(*mut i32, *mut i32) -> i32;
+    fn nvrtcCreateProgram(*mut Handle, *const c_char, *const c_char, u32, Strings, Strings) -> i32;
     fn nvrtcDestroyProgram(*mut Handle) -> i32;
     fn nvrtcCompileProgram(Handle, i32, Strings) -> i32;
     fn nvrtcGetProgramLogSize(Handle, *mut usize) -> i32;
@@ -29,8 +31,6 @@ functions! {
     fn nvrtcGetPTXSize(Handle, *mut usize) -> i32;
     fn nvrtcGetPTX(Handle, *mut u8) -> i32;
 }
-
-pub(crate) type Compiler = Api;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Source<'a> {
@@ -56,10 +56,17 @@ impl Api {
         unsafe { status_name((self.nvrtcGetErrorString)(status), status) }
     }
 
-    pub(crate) fn compile(
+    pub(crate) fn version(&self) -> [i32; 2] {
+        let [mut major, mut minor] = [0; 2];
+        // SAFETY: it writes two integers.
+        unsafe { (self.nvrtcVersion)(&mut major, &mut minor) };
+        [major, minor]
+    }
+
+    pub(crate) fn compile<const N: usize>(
         &'static self,
         source: Source,
-        headers: &[Source; 3],
+        headers: &[Source; N],
         capability: Capability,
     ) -> Result<Output> {
         let string = |text: &str| CString::new(text).expect("no source holds a NUL");
@@ -68,7 +75,7 @@ impl Api {
             headers.map(|it| string(it.name)),
             headers.map(|it| string(it.text)),
         );
-        let architecture = string(&format!("--gpu-architecture=sm_{}", capability.0));
+        let architecture = string(&format!("--gpu-architecture={}", capability.architecture()));
         let options = [
             &*architecture,
             c"--std=c++17",
@@ -79,11 +86,11 @@ impl Api {
         let [names, texts] = [&names, &texts].map(|list| list.each_ref().map(|it| it.as_ptr()));
         let (text, name, texts, names) =
             (text.as_ptr(), name.as_ptr(), texts.as_ptr(), names.as_ptr());
-        // SAFETY: every string outlives the call, and there are three headers.
+        // SAFETY: every string outlives the call, and there are `N` headers.
         unsafe {
             call!(
                 self,
-                nvrtcCreateProgram(&mut handle, text, name, 3, texts, names)
+                nvrtcCreateProgram(&mut handle, text, name, narrow(N), texts, names)
             )
         }?;
         let program = Program(self, handle);

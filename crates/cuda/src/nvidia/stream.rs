@@ -7,12 +7,15 @@ use std::sync::Arc;
 use super::driver::{Api, Context, Entered, Function};
 use super::{Handle, call};
 use crate::error::Result;
+use crate::schedule::narrow;
+use crate::variants::Grid;
 
 const STREAM_NON_BLOCKING: u32 = 1;
 const EVENT_DISABLE_TIMING: u32 = 2;
 /// A capture in this mode forbids nothing to other threads, nor to a library that loads a kernel.
 const CAPTURE_RELAXED: u32 = 2;
 const SET_CAPTURE_DEPENDENCIES: u32 = 1;
+const LAUNCH_CLUSTER_DIMENSION: u32 = 4;
 const LAUNCH_PROGRAMMATIC_SERIALIZATION: u32 = 6;
 const NOT_READY: i32 = 600;
 
@@ -35,14 +38,14 @@ struct LaunchAttribute {
     value: [u32; 16],
 }
 
-/// The size of a launch.
-#[derive(Clone, Copy)]
-pub(crate) struct Grid {
-    pub blocks: [u32; 2],
-    pub threads: u32,
-    pub shared_bytes: u32,
-    /// Whether it may start before the kernel ahead of it ends, and waits for that by itself.
-    pub starts_early: bool,
+impl LaunchAttribute {
+    fn new(id: u32, words: &[u32]) -> Self {
+        Self {
+            id,
+            padding: 0,
+            value: std::array::from_fn(|at| words.get(at).copied().unwrap_or(0)),
+        }
+    }
 }
 
 pub(crate) struct Stream {
@@ -176,27 +179,33 @@ impl Stream {
         }
     }
 
+    /// A kernel that `starts_early` may start before the one ahead of it ends, and waits for that by
+    /// itself.
+    ///
     /// # Safety
     /// `parameter` is the kernel's one parameter, and what it points to is valid while it runs.
     pub(crate) unsafe fn launch(
         &self,
         function: Function,
         grid: Grid,
+        starts_early: bool,
         parameter: &[u8],
     ) -> Result<()> {
         let _entered = self.context.enter()?;
-        let early = LaunchAttribute {
-            id: LAUNCH_PROGRAMMATIC_SERIALIZATION,
-            padding: 0,
-            value: std::array::from_fn(|word| (word == 0).into()),
-        };
+        let early = LaunchAttribute::new(LAUNCH_PROGRAMMATIC_SERIALIZATION, &[1]);
+        let cluster = LaunchAttribute::new(LAUNCH_CLUSTER_DIMENSION, &[grid.cluster, 1, 1]);
+        let wanted = [
+            starts_early.then_some(early),
+            (grid.cluster > 1).then_some(cluster),
+        ];
+        let attributes: Vec<_> = wanted.into_iter().flatten().collect();
         let config = LaunchConfig {
             grid: [grid.blocks[0], grid.blocks[1], 1],
             block: [grid.threads, 1, 1],
             shared_bytes: grid.shared_bytes,
             stream: self.handle,
-            attributes: &early,
-            attribute_count: grid.starts_early.into(),
+            attributes: attributes.as_ptr(),
+            attribute_count: narrow(attributes.len()),
         };
         let parameters = [parameter.as_ptr()];
         // SAFETY: the caller's promise.

@@ -45,6 +45,11 @@ impl GraphBuilder {
         self.tuner.are_libraries_disabled = true;
     }
 
+    #[cfg(feature = "internal-testing")]
+    pub(crate) fn force_variant(&mut self, number: Option<usize>) {
+        self.tuner.forced_variant = number;
+    }
+
     pub(crate) fn forget(&mut self) {
         self.tuner.forget();
         self.modules.forget();

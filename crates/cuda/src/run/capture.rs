@@ -127,9 +127,8 @@ impl Capture<'_> {
                     };
 
                     enqueuer.copy(copies(Side::Input, inputs))?;
-                    for (launch, choice) in plan.launches.iter().zip(&plan.bucket(rows).choices) {
-                        enqueuer.launch(launch, choice, rows, &addresses)?;
-                    }
+                    plan.bucket(rows)
+                        .capture(enqueuer, &plan.launches, rows, &addresses)?;
                     enqueuer.copy(copies(Side::Output, outputs))
                 }
                 Operation::Copy {

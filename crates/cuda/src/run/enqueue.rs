@@ -8,8 +8,9 @@ use crate::Slice;
 use crate::error::Result;
 use crate::kernels::Kernel;
 use crate::nvidia::driver::Function;
-use crate::nvidia::stream::{Grid, Stream};
-use crate::schedule::{Arguments, Launch, Operands, Place, Tensor, narrow};
+use crate::nvidia::stream::Stream;
+use crate::schedule::{Arguments, Launch, Place};
+use crate::variants::{Grid, Variant};
 
 /// As in `staging.cu`.
 const MAX_SEGMENTS: usize = 8;
@@ -67,23 +68,11 @@ impl<'a> Enqueuer<'a> {
         }
     }
 
-    unsafe fn kernel(
-        &mut self,
-        function: Function,
-        blocks: [u32; 2],
-        threads: u32,
-        shared_bytes: u32,
-        parameter: &[u8],
-    ) -> Result<()> {
-        let grid = Grid {
-            blocks,
-            threads,
-            shared_bytes,
-            starts_early: std::mem::replace(&mut self.follows_kernel, true)
-                && self.slice.card().capability.has_dependent_launch(),
-        };
+    unsafe fn kernel(&mut self, function: Function, grid: Grid, parameter: &[u8]) -> Result<()> {
+        let starts_early = std::mem::replace(&mut self.follows_kernel, true)
+            && self.slice.card().capability.has_dependent_launch();
         // SAFETY: the caller's promise.
-        unsafe { self.stream.launch(function, grid, parameter) }
+        unsafe { self.stream.launch(function, grid, starts_early, parameter) }
     }
 
     /// Runs a kernel that has a thread for each of `items`.
@@ -93,18 +82,13 @@ impl<'a> Enqueuer<'a> {
         items: usize,
         arguments: &Arguments,
     ) -> Result<()> {
-        let blocks = [narrow(items.div_ceil(THREADS).max(1)), 1];
-        let threads = narrow(items.clamp(1, THREADS));
+        let grid = Grid::new(
+            [items.div_ceil(THREADS).max(1), 1],
+            items.clamp(1, THREADS),
+            0,
+        );
         // SAFETY: the caller's promise.
-        unsafe {
-            self.kernel(
-                self.slice.function(kernel),
-                blocks,
-                threads,
-                0,
-                &arguments.resolve(|_| 0),
-            )
-        }
+        unsafe { self.kernel(self.slice.function(kernel), grid, &arguments.resolve(|_| 0)) }
     }
 
     /// Our kernels compute `rows` rows, and a library as many as its algorithm was chosen for.
@@ -116,43 +100,67 @@ impl<'a> Enqueuer<'a> {
         at: &Addresses,
     ) -> Result<()> {
         let workspace = at.device + at.workspace.start..at.device + at.workspace.end;
-        let tensors = launch.library.as_ref().map(|call| call.operands);
-        let operands = |tensors: Operands<Tensor>| tensors.map(|tensor| at.of(tensor.place));
-        // SAFETY: the caller's promise. The lowering matches each call's arguments to its kernel.
+        let operands = || {
+            let call = launch.library.as_ref().expect("a library was offered it");
+            call.operands.map(|tensor| at.of(tensor.place))
+        };
+        let ours = |this: &mut Self, function, variant| {
+            let (grid, arguments) = launch.prepare(variant, rows);
+            // SAFETY: the caller's promise. The lowering matches each call's arguments to its kernel.
+            unsafe { this.kernel(function, grid, &arguments.resolve(|place| at.of(place))) }
+        };
+
+        // SAFETY: the caller's promise.
         unsafe {
-            match (choice, tensors) {
-                (Choice::ThenRelu(layer), Some(Operands { output, .. })) => {
-                    self.launch(launch, layer, rows, at)?;
-                    let packs = output.bytes(rows).div_ceil(BYTES_PER_THREAD);
-                    let arguments = Arguments::default().value([at.of(output.place), packs]);
-                    self.spread(Kernel::ReluF16, packs, &arguments)?
-                }
-                (Choice::Cublas(it), Some(tensors)) => {
-                    it.enqueue(self.stream, operands(tensors), workspace)?
-                }
-                (Choice::Cudnn(it), Some(tensors)) => {
-                    it.enqueue(self.stream, operands(tensors), workspace)?
-                }
-                _ => {
-                    let call = &launch.call;
-                    let parameter = call.arguments.resolve(|place| at.of(place));
-                    let blocks = [call.blocks, narrow(rows)];
-                    let function = match choice {
-                        Choice::Generated(loaded) => loaded.function,
-                        _ => self.slice.function(call.kernel),
-                    };
-                    self.kernel(
-                        function,
-                        blocks,
-                        call.threads,
-                        call.shared_bytes,
-                        &parameter,
-                    )?;
+            match choice {
+                Choice::Ours => ours(self, self.slice.function(launch.call.kernel), Variant::Only)?,
+                Choice::Generated(kernel) => ours(self, kernel.function, kernel.variant)?,
+                Choice::Cublas(it) => it.enqueue(self.stream, operands(), workspace)?,
+                Choice::Cudnn(it) => it.enqueue(self.stream, operands(), workspace)?,
+                Choice::WithTail(library, tail) => {
+                    self.launch(launch, library, rows, at)?;
+                    ours(self, tail.function, tail.variant)?;
                 }
             }
         }
         self.follows_kernel = true;
         Ok(())
+    }
+
+    /// During a capture, lets each launch follow only its `predecessors`, and what comes next follow
+    /// them all. `enqueue` is given each launch's position.
+    pub(super) unsafe fn branch(
+        &mut self,
+        predecessors: &[Vec<usize>],
+        mut enqueue: impl FnMut(&mut Self, usize) -> Result<()>,
+    ) -> Result<()> {
+        let (start, starts_with_kernel) = (self.stream.frontier()?, self.follows_kernel);
+        let (mut ends, mut is_last) = (Vec::<Vec<_>>::new(), vec![true; predecessors.len()]);
+        let follow = |this: &mut Self, nodes: &[_], are_kernels: bool| {
+            this.follows_kernel = are_kernels && nodes.len() == 1;
+            // SAFETY: they came from this capture, and no node ends two launches.
+            unsafe { this.stream.follow(nodes) }
+        };
+
+        for (position, earlier) in predecessors.iter().enumerate() {
+            let nodes: Vec<_> = earlier.iter().flat_map(|&it| ends[it].clone()).collect();
+            match earlier.is_empty() {
+                true => follow(self, &start, starts_with_kernel)?,
+                false => follow(self, &nodes, true)?,
+            }
+            earlier.iter().for_each(|&it| is_last[it] = false);
+            enqueue(self, position)?;
+            ends.push(self.stream.frontier()?);
+        }
+        let last = ends
+            .into_iter()
+            .zip(is_last)
+            .filter(|&(_, is_last)| is_last);
+        follow(
+            self,
+            &Vec::from_iter(last.flat_map(|(nodes, _)| nodes)),
+            true,
+        )
     }
 
     /// The segments are copied in no order.
@@ -175,18 +183,11 @@ impl<'a> Enqueuer<'a> {
                 *fields = [segment.source, segment.target, segment.bytes];
             }
             let bytes = fields.iter().map(|fields| fields[2]).max().unwrap_or(0);
-            let blocks = [bytes.div_ceil(THREADS * BYTES_PER_THREAD), segments.len()].map(narrow);
+            let blocks = [bytes.div_ceil(THREADS * BYTES_PER_THREAD), segments.len()];
+            let grid = Grid::new(blocks, THREADS, 0);
             let parameter = Arguments::default().value(fields).resolve(|_| 0);
             // SAFETY: the caller's promise.
-            unsafe {
-                self.kernel(
-                    self.slice.function(Kernel::Transfer),
-                    blocks,
-                    narrow(THREADS),
-                    0,
-                    &parameter,
-                )
-            }?;
+            unsafe { self.kernel(self.slice.function(Kernel::Transfer), grid, &parameter) }?;
         }
         Ok(())
     }
@@ -214,16 +215,8 @@ impl<'a> Enqueuer<'a> {
             .value(addresses)
             .counts([rows])
             .resolve(|_| 0);
-        let threads = narrow(rows.next_multiple_of(32).min(THREADS));
+        let grid = Grid::new([1, 1], rows.next_multiple_of(32).min(THREADS), 0);
         // SAFETY: the caller's promise.
-        unsafe {
-            self.kernel(
-                self.slice.function(Kernel::Finish),
-                [1, 1],
-                threads,
-                0,
-                &parameter,
-            )
-        }
+        unsafe { self.kernel(self.slice.function(Kernel::Finish), grid, &parameter) }
     }
 }

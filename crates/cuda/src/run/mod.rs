@@ -9,6 +9,8 @@
 mod allocation;
 mod backend;
 mod batch_memory;
+mod branches;
+mod bucket;
 mod builder;
 mod capture;
 mod enqueue;
@@ -22,6 +24,7 @@ mod recording;
 mod resident;
 mod sizing;
 mod slots;
+mod trial;
 mod tune;
 mod watchdog;
 mod weak_list;

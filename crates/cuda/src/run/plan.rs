@@ -4,19 +4,19 @@ use std::any::Any;
 use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard, Weak};
 use std::time::Duration;
 
-use microtome_compiler::arena::Layout;
 use microtome_compiler::{Budget, Charge, Error};
 use microtome_engine::backend::Plan;
 use microtome_engine::probe::Layer;
 
 use super::GraphBuilder;
 use super::batch_memory::BatchMemory;
+use super::bucket::{Bucket, Draft};
 use super::enqueue::{Addresses, Enqueuer};
 use super::estimate::{Estimate, longest_copy};
 use super::ports::{Port, Side, is_large};
 use super::resident::Network;
 use super::sizing::{Role, Sizes, split_lane};
-use super::tune::{Choice, Trial};
+use super::tune::Choice;
 use crate::memory::Block;
 use crate::nvidia::stream::{Graph, Stream};
 use crate::schedule::{Launch, Place, Resident, Schedule};
@@ -43,17 +43,6 @@ pub(super) struct GpuPlan {
     pub sm_count: usize,
 }
 
-/// How one number of rows runs.
-pub(super) struct Bucket {
-    pub rows: usize,
-    /// Of the device's part of a lane.
-    pub device_bytes: usize,
-    offsets: Vec<usize>,
-    pub choices: Vec<Arc<Choice>>,
-    /// The worst-case time of its launches.
-    longest_time: Duration,
-}
-
 /// The graph of each bucket, in one lane.
 struct LaneGraphs {
     memory: Weak<BatchMemory>,
@@ -72,61 +61,30 @@ impl GpuPlan {
     ) -> Result<Self, Error> {
         let (launches, sms) = (&schedule.launches, slice.worst_case_sms());
         Estimate::untimed(launches, 1, sms).require_in_time()?;
-        builder.modules.load(slice, launches)?;
 
         let sizes = Sizes::new(&schedule, role, slice.sm_count(), budget.limit());
         let weights: Vec<_> = blocks.iter().map(|block| block.range.start).collect();
-        let trial_bytes = if sizes.workspace.is_empty() {
-            0
-        } else {
+        let trial_bytes = if schedule.has_choices() {
             sizes.device_bytes
+        } else {
+            0
         };
         let scratch =
             slice
                 .device_memory
                 .carve(trial_bytes, budget, "timing the model's layers")?;
 
-        let mut buckets = Vec::new();
-        let is_in_time = |&&rows: &&usize| Estimate::untimed(launches, rows, sms).is_in_time();
-        'buckets: for &rows in sizes.buckets.iter().take_while(is_in_time) {
-            let Layout { offsets, bytes } = schedule.layout(rows);
-            let addresses = Addresses {
-                device: scratch.range.start,
-                faults: scratch.range.start,
-                workspace: sizes.workspace.clone(),
-                offsets: &offsets,
-                weights: &weights,
-            };
-            let (mut choices, mut estimate) = (Vec::new(), Estimate::default());
-            for launch in launches {
-                let trial = Trial {
-                    slice,
-                    stream: &builder.stream,
-                    launch,
-                    rows,
-                    role,
-                    addresses: &addresses,
-                };
-                // SAFETY: only a library's launch is tried, and then the scratch holds every bucket.
-                let (choice, time) = unsafe { builder.tuner.choose(&trial, precision) }?;
-                let generated = builder.modules.get(launch).map(Choice::Generated);
-                choices.push(generated.map_or(choice, Arc::new));
-                estimate.add(launch, time);
-
-                // Too many rows end the plan's buckets, and one row that is too slow refuses it.
-                if !buckets.is_empty() && !estimate.is_in_time() {
-                    break 'buckets;
-                }
-                estimate.require_in_time()?;
-            }
-            buckets.push(Bucket {
-                rows,
-                device_bytes: sizes.workspace.end + bytes,
-                offsets,
-                choices,
-                longest_time: estimate.total,
-            });
-        }
+        let draft = Draft {
+            slice,
+            schedule: &schedule,
+            sizes: &sizes,
+            weights: &weights,
+            role,
+            precision,
+            scratch: scratch.range.start,
+        };
+        // SAFETY: the scratch is ours alone.
+        let buckets = unsafe { draft.buckets(builder) }?;
 
         // As they run for one row.
         let describe = |(launch, choice): (&Launch, &Arc<Choice>)| Layer {
@@ -270,7 +228,11 @@ impl GpuPlan {
         let capture = |bucket: &Bucket| {
             let enqueuer = &mut Enqueuer::new(slice, stream);
             // SAFETY: nothing runs now. Only the memory's own lane replays the graph, with this plan.
-            stream.capture(|| unsafe { self.enqueue(enqueuer, bucket.rows, memory, |_, _| Ok(())) })
+            stream.capture(|| unsafe {
+                self.enqueue(enqueuer, bucket.rows, memory, |enqueuer, at| {
+                    bucket.capture(enqueuer, &self.launches, bucket.rows, at)
+                })
+            })
         };
         let of_lane = LaneGraphs {
             memory: Arc::downgrade(memory),
@@ -282,35 +244,52 @@ impl GpuPlan {
         Ok(())
     }
 
-    /// One whole batch in a lane, but for the copies of large ports. `between` is called before
-    /// each launch with its position, and after the last with their number.
+    /// One whole batch in a lane, but for the copies of large ports. `compute` enqueues its launches.
     ///
     /// # Safety
     /// As for every method of [`Enqueuer`].
-    pub(super) unsafe fn enqueue(
+    unsafe fn enqueue(
+        &self,
+        enqueuer: &mut Enqueuer,
+        rows: usize,
+        memory: &BatchMemory,
+        compute: impl FnOnce(&mut Enqueuer, &Addresses) -> crate::error::Result<()>,
+    ) -> crate::error::Result<()> {
+        let small = |side| {
+            let ports = self.ports(side, rows, memory);
+            ports.filter(|port| !port.is_large).map(Port::segment)
+        };
+        // SAFETY: the caller's promise.
+        unsafe {
+            enqueuer.copy(small(Side::Input))?;
+            compute(enqueuer, &self.addresses_in(rows, memory))?;
+            enqueuer.copy(small(Side::Output))?;
+            enqueuer.finish(memory, rows)
+        }
+    }
+
+    /// The same with one launch after another. `between` is called before each launch with its
+    /// position, and after the last with their number.
+    ///
+    /// # Safety
+    /// As for every method of [`Enqueuer`].
+    pub(super) unsafe fn enqueue_in_line(
         &self,
         enqueuer: &mut Enqueuer,
         rows: usize,
         memory: &BatchMemory,
         mut between: impl FnMut(&mut Enqueuer, usize) -> crate::error::Result<()>,
     ) -> crate::error::Result<()> {
-        let addresses = self.addresses_in(rows, memory);
-        let small = |side| {
-            let ports = self.ports(side, rows, memory);
-            ports.filter(|port| !port.is_large).map(Port::segment)
-        };
-
-        // SAFETY: the caller's promise.
-        unsafe {
-            enqueuer.copy(small(Side::Input))?;
+        let compute = |enqueuer: &mut Enqueuer, at: &Addresses| {
             for (position, choice) in self.bucket(rows).choices.iter().enumerate() {
                 between(enqueuer, position)?;
-                enqueuer.launch(&self.launches[position], choice, rows, &addresses)?;
+                // SAFETY: the caller's promise.
+                unsafe { enqueuer.launch(&self.launches[position], choice, rows, at) }?;
             }
-            between(enqueuer, self.launches.len())?;
-            enqueuer.copy(small(Side::Output))?;
-            enqueuer.finish(memory, rows)
-        }
+            between(enqueuer, self.launches.len())
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.enqueue(enqueuer, rows, memory, compute) }
     }
 
     /// Starts `rows` rows in a lane.

@@ -86,7 +86,10 @@ impl Probed<'_> {
     fn enqueue(&self, between: impl FnMut(&mut Enqueuer, usize) -> Result<()>) -> Result<()> {
         let enqueuer = &mut Enqueuer::new(self.slice, self.stream);
         // SAFETY: the promise of `run`'s caller, and it holds the graph builder.
-        unsafe { self.plan.enqueue(enqueuer, self.rows, self.memory, between) }
+        unsafe {
+            self.plan
+                .enqueue_in_line(enqueuer, self.rows, self.memory, between)
+        }
     }
 
     /// One launch at a time, with the card idle whenever `between` is called.

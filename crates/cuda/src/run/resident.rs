@@ -9,8 +9,9 @@ use super::batch_memory::{BatchMemory, TAGGED_WORDS};
 use crate::Slice;
 use crate::error::Result;
 use crate::kernels::Kernel;
-use crate::nvidia::stream::{Grid, Stream};
+use crate::nvidia::stream::Stream;
 use crate::schedule::{Place, Resident, narrow};
+use crate::variants::Grid;
 
 /// The fields of the kernel's parameter that describe the network, from `parameter_packs` on.
 type Layers = [u32; Resident::LAYER_WORDS];
@@ -214,13 +215,14 @@ impl ResidentKernel {
             blocks: [1, 1],
             threads: narrow(Resident::THREADS),
             shared_bytes: network.shared_bytes,
-            starts_early: false,
+            cluster: 1,
         };
         // SAFETY: the kernel reads the parameters before it serves this batch, and never after.
         unsafe {
             lane.stream.launch(
                 lane.slice.function(Kernel::Resident),
                 grid,
+                false,
                 parameter.as_bytes(),
             )
         }

@@ -16,6 +16,10 @@ pub(super) const HEADER_BYTES: usize = FAULT_TABLE_BYTES + MAILBOX_BYTES;
 const BATCH_WORK_PER_SM: usize = 1 << 31;
 /// A larger op is cut into batches, so that one is copied while another is computed.
 const BATCH_STAGING_BYTES: usize = 16 << 20;
+/// Large rows may take more than that, since a batch of only a few leaves the SMs half idle.
+const FEW_ROWS: usize = 8;
+const FEW_ROWS_STAGING_BYTES: usize = 64 << 20;
+
 const BATCH_SCRATCH_BYTES: usize = 256 << 20;
 /// The share of a quota that the activations of a batch of several rows may take.
 const QUOTA_SHARE: usize = 16;
@@ -57,8 +61,9 @@ impl Sizes {
         let ports = schedule.inputs.iter().chain(&schedule.outputs);
         let staged: usize = ports.map(|&buffer| schedule.buffers[buffer]).sum();
         let fitting = |limit: usize, row: usize| limit / row.max(1);
+        let few = fitting(FEW_ROWS_STAGING_BYTES, staged).min(FEW_ROWS);
         let most = fitting(sms * BATCH_WORK_PER_SM, schedule.work)
-            .min(fitting(BATCH_STAGING_BYTES, staged))
+            .min(fitting(BATCH_STAGING_BYTES, staged).max(few))
             .min(fitting(
                 BATCH_SCRATCH_BYTES.min(quota / QUOTA_SHARE),
                 schedule.layout(1).bytes,

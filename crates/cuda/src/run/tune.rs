@@ -2,52 +2,48 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use half::f16;
-use zerocopy::IntoBytes;
-
-use super::enqueue::{Addresses, Enqueuer};
 use super::estimate::{even_time, longest_time};
-use super::modules::Loaded;
+use super::modules::{Loaded, Modules};
 use super::sizing::Role;
+use super::trial::{Trial, fastest};
+use crate::cache::fingerprint;
 use crate::error::Result;
 use crate::kernels::Kernel;
 use crate::nvidia::Request;
 use crate::nvidia::cublas::{self, Cublas};
 use crate::nvidia::cudnn::{self, Cudnn};
-use crate::nvidia::stream::Stream;
 use crate::schedule::{Activation, Launch, LibraryCall};
+use crate::variants::{Family, Target, Variant};
 use crate::{Precision, Slice};
 
 /// Bounds what a tenant can make a slice remember.
 const MAX_CHOICES: usize = 4096;
+
 /// How many of a library's suggestions are timed.
 const CANDIDATES: usize = 8;
+
 /// A stage is planned while its op waits, and perhaps for lengths that never come again.
 const STAGE_CANDIDATES: usize = 2;
-/// Our kernel is slow on large layers, and timing it there would only waste time.
+
+/// A kernel that uses no tensor cores is slow on large layers, and timing it there would waste time.
 const WORTH_TIMING: Duration = Duration::from_micros(200);
-/// A candidate is timed in a graph, as it will run, and repeated there unless it is this slow.
-const SLOW: Duration = Duration::from_millis(1);
-const REPEATS: u32 = 8;
-const TRIALS: usize = 3;
-/// A candidate this slow is judged by its first two runs.
-const VERY_SLOW: Duration = Duration::from_millis(250);
-/// Once a run of each candidate so far takes this long in all, no other is tried.
-const MAX_TUNING_TIME: Duration = Duration::from_secs(2);
+
+/// Below so many operations for each SM, a product is mostly latency, and ours has the least.
+const LIBRARY_WORK_PER_SM: usize = 8 << 20;
+
 /// How much slower than in its trial a launch may run, beside a second batch and busy neighbours.
 const MARGIN: u32 = 4;
-/// How many elements of its result show whether an algorithm keeps NaN.
-const NAN_SAMPLE: usize = 4096;
 
 pub(super) enum Choice {
+    /// The kernel that the launch's call names.
     Ours,
     Generated(Loaded),
     Cublas(cublas::Algorithm),
     Cudnn(cudnn::Algorithm),
-    /// A library's `float16` layer without its ReLU, and then our own.
-    ThenRelu(Box<Choice>),
+    /// A library's layer, and then a kernel for the maps that follow it.
+    WithTail(Arc<Choice>, Loaded),
 }
 
 impl Choice {
@@ -57,37 +53,79 @@ impl Choice {
 
     pub(super) fn name(&self, launch: &Launch) -> String {
         match self {
-            Self::Ours | Self::Generated(_) => launch.call.kernel.name().into(),
+            Self::Ours => launch.call.kernel.name().into(),
+            Self::Generated(kernel) => kernel.variant.to_string(),
             Self::Cublas(_) => "cuBLASLt".into(),
             Self::Cudnn(_) => "cuDNN".into(),
-            Self::ThenRelu(layer) => format!("{}, {}", layer.name(launch), Kernel::ReluF16.name()),
+            Self::WithTail(layer, _) => {
+                format!("{}, {}", layer.name(launch), Kernel::Generated.name())
+            }
         }
     }
+}
+
+/// The ways in which a launch may run for some number of rows.
+pub(super) struct Offer<'a> {
+    variants: Vec<Variant>,
+    library: Option<&'a LibraryCall>,
+    /// How many suggestions each library is asked for.
+    suggestions: usize,
+}
+
+impl Offer<'_> {
+    /// The variants that must be loaded before it is tuned.
+    pub(super) fn kernels(&self) -> impl Iterator<Item = Variant> {
+        let tail = self.library.filter(|call| call.needs_tail);
+        (self.variants.iter().copied()).chain(tail.map(|_| Variant::Tail))
+    }
+}
+
+/// Who has a candidate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Maker {
+    Microtome,
+    Cublas,
+    Cudnn,
+}
+
+const MAKERS: [Maker; 3] = [Maker::Microtome, Maker::Cublas, Maker::Cudnn];
+
+/// The winner of a race.
+#[derive(Clone)]
+struct Winner {
+    maker: Maker,
+    /// Among its maker's candidates.
+    position: usize,
+    /// Zero if it was not timed.
+    time: Duration,
+    /// Present if its maker is a library.
+    algorithm: Option<Arc<Choice>>,
 }
 
 /// The libraries are started when a layer first needs them, which takes a good part of a second.
 #[derive(Default)]
 pub(super) struct Tuner {
     pub are_libraries_disabled: bool,
-    /// Each with the time that it took, which is zero if it was not timed.
-    choices: HashMap<Request, (Arc<Choice>, Duration)>,
+    /// For tests: every launch runs in this one of its variants, counted round, and is not timed.
+    #[cfg(feature = "internal-testing")]
+    pub forced_variant: Option<usize>,
+    /// By a description of the race.
+    winners: HashMap<String, Winner>,
     cublas: Option<Arc<Cublas>>,
     cudnn: Option<Arc<Cudnn>>,
 }
 
-/// A launch, and memory in which to try it.
-pub(super) struct Trial<'a> {
-    pub slice: &'a Slice,
-    pub stream: &'a Stream,
-    pub launch: &'a Launch,
-    pub rows: usize,
-    pub role: Role,
-    pub addresses: &'a Addresses<'a>,
+/// One launch at one number of rows, with its candidates.
+pub(super) struct Race<'a> {
+    pub trial: Trial<'a>,
+    pub offer: &'a Offer<'a>,
+    pub modules: &'a Modules,
+    pub precision: Precision,
 }
 
 impl Tuner {
     pub(super) fn forget(&mut self) {
-        self.choices.clear();
+        self.winners.clear();
     }
 
     /// Also drops the libraries' handles, which belong to one context.
@@ -96,238 +134,251 @@ impl Tuner {
         (self.cublas, self.cudnn) = (None, None);
     }
 
+    pub(super) fn offer<'a>(
+        &self,
+        launch: &'a Launch,
+        rows: usize,
+        role: Role,
+        target: Target,
+    ) -> Offer<'a> {
+        let mut variants = launch.variants(rows, target);
+        if role == Role::Stage {
+            // Every further kernel would be compiled while an op waits.
+            let first = variants.first().map(|&it| launch.source_of(it));
+            let is_whole = |it: &Variant| !it.needs_cluster();
+            let whole = variants.iter().copied().find(is_whole);
+            variants.retain(|&it| Some(launch.source_of(it)) == first || Some(it) == whole);
+        }
+        #[cfg(feature = "internal-testing")]
+        if let Some(number) = self.forced_variant {
+            let all = launch.all_variants(target.capability);
+            return Offer {
+                variants: Vec::from_iter(all.into_iter().cycle().nth(number)),
+                library: None,
+                suggestions: 0,
+            };
+        }
+
+        let is_ours_best = matches!(launch.family, Family::Product(_))
+            && target.capability.has_tuned_products()
+            && (role == Role::Stage
+                || launch.work.saturating_mul(rows) < target.sms * LIBRARY_WORK_PER_SM);
+        Offer {
+            variants,
+            library: (launch.library.as_ref())
+                .filter(|_| !self.are_libraries_disabled && !is_ours_best),
+            suggestions: match role {
+                Role::Model => CANDIDATES,
+                Role::Stage => STAGE_CANDIDATES,
+            },
+        }
+    }
+
     /// How to run a launch, and its worst-case time that way.
     ///
     /// # Safety
     /// The trial's addresses are valid, and nothing else uses its buffers.
-    pub(super) unsafe fn choose(
-        &mut self,
-        trial: &Trial,
-        precision: Precision,
-    ) -> Result<(Arc<Choice>, Duration)> {
+    pub(super) unsafe fn choose(&mut self, race: &Race) -> Result<(Arc<Choice>, Duration)> {
         // SAFETY: the caller's promise.
-        let (choice, measured) = unsafe { self.measure(trial, precision) }?;
+        let winner = unsafe { self.winner(race) }?;
+        let (trial, choice) = (&race.trial, race.choice(&winner));
         let sms = trial.slice.worst_case_sms();
         let estimated = longest_time(trial.launch, choice.is_library(), trial.rows, sms);
-        Ok((choice, estimated.max(measured.saturating_mul(MARGIN))))
+        Ok((choice, estimated.max(winner.time.saturating_mul(MARGIN))))
     }
 
     /// # Safety
     /// As for [`Self::choose`].
-    unsafe fn measure(
-        &mut self,
-        trial: &Trial,
-        precision: Precision,
-    ) -> Result<(Arc<Choice>, Duration)> {
-        let call = trial
-            .launch
-            .library
-            .as_ref()
-            .filter(|_| !self.are_libraries_disabled);
-        let (Some(call), sms) = (call, trial.slice.sm_count()) else {
-            return Ok((Arc::new(Choice::Ours), Duration::ZERO));
-        };
-        let request = Request {
-            problem: call.problem.clone(),
-            rows: trial.rows,
-            precision,
-            sm_limit: Some(sms).filter(|&sms| sms < trial.slice.card().sm_count()),
-            workspace_bytes: trial.addresses.workspace.len(),
-            candidates: match trial.role {
-                Role::Model => CANDIDATES,
-                Role::Stage => STAGE_CANDIDATES,
-            },
-        };
-        if let Some(known) = self.choices.get(&request) {
+    unsafe fn winner(&mut self, race: &Race) -> Result<Winner> {
+        if race.offer.library.is_none() && race.offer.variants.len() <= 1 {
+            return Ok(Winner::ours(0));
+        }
+        let (key, slice) = (race.describe(), race.trial.slice);
+        if let Some(known) = self.winners.get(&key) {
             return Ok(known.clone());
         }
 
-        trial.slice.check_abandoned()?;
-        let mut candidates = self.candidates(trial, call, &request)?;
-        if request.problem.activation == Activation::Relu {
-            let offered = candidates.len();
-            // SAFETY: the caller's promise.
-            candidates.retain(|choice| unsafe { trial.keeps_nan(call, choice) } == Ok(true));
-            if candidates.len() < offered {
-                let mut plain = request.clone();
-                plain.problem.activation = Activation::None;
-                let layers = self.candidates(trial, call, &plain)?;
-                candidates.extend(layers.into_iter().map(Box::new).map(Choice::ThenRelu));
+        slice.check_abandoned()?;
+        let winner = match self.recall(race, &key) {
+            Some(winner) => winner,
+            None => {
+                // SAFETY: the caller's promise.
+                let winner = unsafe { self.run(race) }?;
+                slice.remember(&key, &winner.to_bytes());
+                winner
             }
-        }
-        if even_time(trial.launch, trial.rows, sms) <= WORTH_TIMING {
-            candidates.push(Choice::Ours);
-        }
-        // SAFETY: the caller's promise.
-        let time = |choice: &Choice| unsafe { trial.time(choice) };
-        let fastest = fastest(candidates, time, || trial.slice.check_abandoned());
-        trial.stream.synchronize()?;
-
-        if self.choices.len() == MAX_CHOICES {
+        };
+        if self.winners.len() == MAX_CHOICES {
             self.forget();
         }
-        let (time, choice) = fastest?.unwrap_or((Duration::ZERO, Choice::Ours));
-        let chosen = (Arc::new(choice), time);
-        self.choices.insert(request, chosen.clone());
-        Ok(chosen)
+        self.winners.insert(key, winner.clone());
+        Ok(winner)
     }
 
-    /// A library that declines a problem offers no candidate, and our kernel is left to run it.
-    fn candidates(
-        &mut self,
-        trial: &Trial,
-        call: &LibraryCall,
-        request: &Request,
-    ) -> Result<Vec<Choice>> {
-        let (context, mut candidates) = (&trial.slice.context(), Vec::new());
-        if let Some(product) = call.problem.product {
-            let cublas = started(&mut self.cublas, || Cublas::new(context))?;
-            let found = cublas.algorithms(
-                request,
-                product,
-                trial.addresses.of(call.operands.bias.place),
-            );
-            candidates.extend(found.into_iter().flatten().map(Choice::Cublas));
+    /// The winner that an earlier process found.
+    fn recall(&mut self, race: &Race, key: &str) -> Option<Winner> {
+        let bytes = race.trial.slice.recall(key)?;
+        let (&[maker, position], nanoseconds) = bytes.split_first_chunk()?;
+        let (maker, position) = (*MAKERS.get(usize::from(maker))?, usize::from(position));
+        let mut candidates = self.candidates(race, maker, position + 1).ok()?.into_iter();
+        Some(Winner {
+            time: Duration::from_nanos(u64::from_le_bytes(nanoseconds.try_into().ok()?)),
+            ..candidates.nth(position)?
+        })
+    }
+
+    /// # Safety
+    /// As for [`Self::choose`].
+    unsafe fn run(&mut self, race: &Race) -> Result<Winner> {
+        let (trial, mut candidates) = (&race.trial, Vec::new());
+        for maker in MAKERS {
+            candidates.extend(self.candidates(race, maker, usize::MAX)?);
         }
-        if let Some(convolution) = call.problem.convolution {
-            let cudnn = started(&mut self.cudnn, || Cudnn::new(context))?;
-            let found = cudnn.algorithms(request, convolution);
-            candidates.extend(found.into_iter().flatten().map(Choice::Cudnn));
+        let (launch, sms) = (trial.launch, trial.slice.sm_count());
+        candidates.retain(
+            |candidate| match (&candidate.algorithm, race.offer.library) {
+                // A library's ReLU may turn NaN into zero.
+                (Some(algorithm), Some(call)) if call.problem.activation == Activation::Relu => {
+                    // SAFETY: the caller's promise.
+                    unsafe { trial.keeps_nan(call, algorithm) == Ok(true) }
+                }
+                (Some(_), _) => true,
+                _ => launch.source.is_some() || even_time(launch, trial.rows, sms) <= WORTH_TIMING,
+            },
+        );
+
+        // SAFETY: the caller's promise.
+        let time = |candidate: &Winner| unsafe { trial.time(&race.choice(candidate)) };
+        let fastest = fastest(candidates, time, || trial.slice.check_abandoned());
+        trial.stream.synchronize()?;
+        let whole = (race.offer.variants.iter()).position(|it| !it.needs_cluster());
+        let untimed = Winner::ours(whole.unwrap_or(0));
+        Ok(fastest?.map_or(untimed, |(time, winner)| Winner { time, ..winner }))
+    }
+
+    /// A maker's candidates, of which only the first `wanted` need be there. A library that
+    /// declines a problem has none, and our kernel is left to run it.
+    fn candidates(&mut self, race: &Race, maker: Maker, wanted: usize) -> Result<Vec<Winner>> {
+        if maker == Maker::Microtome {
+            return Ok(Vec::from_iter(
+                (0..race.offer.variants.len().max(1)).map(Winner::ours),
+            ));
         }
-        Ok(candidates)
+        let Some((call, request)) = race.offer.library.zip(race.request()) else {
+            return Ok(Vec::new());
+        };
+
+        let (trial, context) = (&race.trial, &race.trial.slice.context());
+        let algorithms: Vec<_> = match (maker, call.problem.product, call.problem.convolution) {
+            (Maker::Cublas, Some(product), _) => {
+                let cublas = started(&mut self.cublas, || Cublas::new(context))?;
+                let bias = trial.addresses.of(call.operands.bias.place);
+                let found = cublas.algorithms(&request, product, bias);
+                found.into_iter().flatten().map(Choice::Cublas).collect()
+            }
+            (Maker::Cudnn, _, Some(convolution)) => {
+                let cudnn = started(&mut self.cudnn, || Cudnn::new(context))?;
+                let found = cudnn.algorithms(&request, convolution, wanted);
+                found.into_iter().flatten().map(Choice::Cudnn).collect()
+            }
+            _ => Vec::new(),
+        };
+        let candidate = |(position, algorithm)| Winner {
+            maker,
+            algorithm: Some(Arc::new(algorithm)),
+            ..Winner::ours(position)
+        };
+        Ok(algorithms.into_iter().enumerate().map(candidate).collect())
     }
 }
 
-/// The first of the quickest candidates, among those that are tried within [`MAX_TUNING_TIME`].
-fn fastest<T>(
-    candidates: Vec<T>,
-    time: impl Fn(&T) -> Result<Duration>,
-    check_abandoned: impl Fn() -> Result<()>,
-) -> Result<Option<(Duration, T)>> {
-    let (mut timed, mut spent) = (Vec::new(), Duration::ZERO);
-    for candidate in candidates {
-        check_abandoned()?;
-        // A library may suggest what a slice cannot launch, such as a cluster larger than it.
-        let Ok(time) = time(&candidate) else { continue };
-        timed.push((time, candidate));
-        spent += time;
-        if spent >= MAX_TUNING_TIME {
-            break;
+impl Winner {
+    fn ours(position: usize) -> Self {
+        Self {
+            maker: Maker::Microtome,
+            position,
+            time: Duration::ZERO,
+            algorithm: None,
         }
     }
-    Ok(timed.into_iter().min_by_key(|(time, _)| *time))
+
+    fn to_bytes(&self) -> Vec<u8> {
+        let position = u8::try_from(self.position).expect("no maker has so many candidates");
+        let nanoseconds = u64::try_from(self.time.as_nanos()).unwrap_or(u64::MAX);
+        [
+            &[self.maker as u8, position][..],
+            &nanoseconds.to_le_bytes(),
+        ]
+        .concat()
+    }
+}
+
+impl Race<'_> {
+    fn request(&self) -> Option<Request> {
+        let (slice, sms) = (self.trial.slice, self.trial.slice.sm_count());
+        Some(Request {
+            problem: self.offer.library?.problem.clone(),
+            rows: self.trial.rows,
+            precision: self.precision,
+            sm_limit: Some(sms).filter(|&sms| sms < slice.card().sm_count()),
+            workspace_bytes: self.trial.addresses.workspace.len(),
+            candidates: self.offer.suggestions,
+        })
+    }
+
+    /// All that the outcome depends on, within one slice.
+    fn describe(&self) -> String {
+        let Trial { launch, rows, .. } = self.trial;
+        let (family, variants, request) = (launch.family, &self.offer.variants, self.request());
+        let source = launch.source.as_deref().map(fingerprint);
+        format!("{rows} {source:?} {family:?} {variants:?} {request:?}")
+    }
+
+    fn choice(&self, winner: &Winner) -> Arc<Choice> {
+        let kernel = |variant| self.modules.get(self.trial.launch, variant);
+        let needs_tail = self.offer.library.is_some_and(|call| call.needs_tail);
+        Arc::new(
+            match (&winner.algorithm, self.offer.variants.get(winner.position)) {
+                (Some(library), _) if needs_tail => {
+                    Choice::WithTail(library.clone(), kernel(Variant::Tail))
+                }
+                (Some(library), _) => return library.clone(),
+                (None, Some(&variant)) => Choice::Generated(kernel(variant)),
+                (None, None) => Choice::Ours,
+            },
+        )
+    }
+}
+
+impl Slice {
+    /// What the outcome of a race depends on, beyond its `description`.
+    fn cache_key(&self, description: &str) -> Option<String> {
+        let libraries = [
+            cublas::Api::get().ok()?.version(),
+            cudnn::Api::get().ok()?.version(),
+        ];
+        let (card, sms) = (self.card(), self.sm_count());
+        let (name, compiler) = (card.name(), &card.compiler.identity);
+        Some(format!(
+            "{name} {sms} {compiler} {libraries:?} {description}"
+        ))
+    }
+
+    /// The outcome of a race, if the card has a cache and that has it.
+    pub(super) fn recall(&self, description: &str) -> Option<Vec<u8>> {
+        (self.card().cache.as_ref()?).get(&self.cache_key(description)?)
+    }
+
+    pub(super) fn remember(&self, description: &str, outcome: &[u8]) {
+        if let Some((cache, key)) = self.card().cache.as_ref().zip(self.cache_key(description)) {
+            cache.put(&key, outcome);
+        }
+    }
 }
 
 fn started<T>(library: &mut Option<Arc<T>>, start: impl FnOnce() -> Result<T>) -> Result<&Arc<T>> {
     match library {
         Some(library) => Ok(library),
         None => Ok(library.insert(Arc::new(start()?))),
-    }
-}
-
-impl Trial<'_> {
-    /// Whether a `float16` layer gives NaN for an input of NaN. The libraries do not say which of
-    /// their kernels do, and some ignore a request for it.
-    ///
-    /// # Safety
-    /// As for [`Tuner::choose`].
-    unsafe fn keeps_nan(&self, call: &LibraryCall, choice: &Choice) -> Result<bool> {
-        let (input, output) = (call.operands.input, call.operands.output);
-        let [source, target] = [input, output].map(|tensor| self.addresses.of(tensor.place));
-        let mut sample = vec![0_u16; output.row_elements.min(NAN_SAMPLE)];
-        let bytes = sample.as_mut_bytes();
-
-        // SAFETY: the caller's promise. Only buffers are written, since a weight's size in rows is
-        // zero, and the sample outlives the wait.
-        unsafe {
-            self.stream
-                .fill(source..source + input.bytes(self.rows), 0xff)?;
-            Enqueuer::new(self.slice, self.stream).launch(
-                self.launch,
-                choice,
-                self.rows,
-                self.addresses,
-            )?;
-            // A copy to pageable memory would itself wait, while it holds the context.
-            self.stream.synchronize()?;
-            self.stream
-                .copy(target, bytes.as_mut_ptr() as usize, bytes.len())?;
-        }
-        self.stream.synchronize()?;
-        Ok(sample.into_iter().all(|bits| f16::from_bits(bits).is_nan()))
-    }
-
-    /// # Safety
-    /// As for [`Tuner::choose`].
-    unsafe fn time(&self, choice: &Choice) -> Result<Duration> {
-        let enqueue = |times: u32| {
-            let mut enqueuer = Enqueuer::new(self.slice, self.stream);
-            // SAFETY: the caller's promise.
-            (0..times).try_for_each(|_| unsafe {
-                enqueuer.launch(self.launch, choice, self.rows, self.addresses)
-            })
-        };
-        let timed = |run: &dyn Fn() -> Result<()>| {
-            let start = Instant::now();
-            run()
-                .and_then(|()| self.stream.synchronize())
-                .map(|()| start.elapsed())
-        };
-
-        // The first run loads the kernel, and the second shows roughly how long it takes.
-        let first = timed(&|| enqueue(1))?;
-        let once = timed(&|| enqueue(1))?;
-        if once.min(first) >= VERY_SLOW {
-            return Ok(once.min(first));
-        }
-        let repeats = if once < SLOW { REPEATS } else { 1 };
-
-        let graph = self.stream.capture(|| enqueue(repeats))?;
-        // SAFETY: the caller's promise.
-        let replay = || unsafe { self.stream.replay(&graph) };
-        let mut best = Duration::MAX;
-        for _ in 0..TRIALS {
-            best = best.min(timed(&replay)?);
-        }
-        Ok(best / repeats)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::cell::Cell;
-
-    use super::*;
-    use crate::Error;
-
-    /// Each candidate is its own time in milliseconds, and zero cannot be launched. Returns the
-    /// winner, and how many were tried.
-    fn race(candidates: &[u64], wanted_for: usize) -> (Result<Option<u64>>, usize) {
-        let (tried, refusal) = (Cell::new(0), || Error::Refused(String::new()));
-        let time = |&time: &u64| {
-            tried.set(tried.get() + 1);
-            (time > 0)
-                .then_some(Duration::from_millis(time))
-                .ok_or_else(refusal)
-        };
-        let check_abandoned = || (tried.get() < wanted_for).then_some(()).ok_or_else(refusal);
-        let winner = fastest(candidates.to_vec(), time, check_abandoned);
-        (winner.map(|it| it.map(|(_, winner)| winner)), tried.get())
-    }
-
-    #[test]
-    fn the_quickest_candidate_that_runs_is_chosen() {
-        assert_eq!(race(&[5, 0, 2, 3], usize::MAX), (Ok(Some(2)), 4));
-        assert_eq!(race(&[0, 0], usize::MAX), (Ok(None), 2));
-    }
-
-    #[test]
-    fn slow_candidates_end_the_search() {
-        assert_eq!(race(&[1500, 900, 1, 1], usize::MAX), (Ok(Some(900)), 2));
-    }
-
-    #[test]
-    fn no_candidate_is_tried_for_a_tenant_that_has_left() {
-        assert!(matches!(race(&[5, 4, 3], 1), (Err(_), 1)));
     }
 }

@@ -4,6 +4,7 @@ mod bench;
 mod case;
 mod dma;
 mod failures;
+mod generated;
 mod lanes;
 mod non_finite;
 mod probes;
@@ -76,6 +77,11 @@ fn main() -> ExitCode {
             suite.add(format!("zoo::{name}::{precision}"), test);
         }
     }
+    for name in generated::MODELS {
+        suite.add(format!("variants::{name}"), move |gpu| {
+            generated::every_variant_agrees_with_the_evaluator(gpu, name);
+        });
+    }
     for name in non_finite::MODELS {
         for precision in PRECISIONS {
             suite.add(format!("non_finite::{name}::{precision}"), move |gpu| {
@@ -86,6 +92,7 @@ fn main() -> ExitCode {
         }
     }
     add! {
+        generated::a_second_load_takes_everything_from_the_cache_and_gives_the_same_bits,
         non_finite::a_max_pool_keeps_nan_and_infinity,
         non_finite::guarded_attention_hides_a_nan_query_but_no_nan_value,
         lanes::bad_data_fails_its_own_row_alone,

@@ -8,7 +8,7 @@ use crate::bench::{Bench, evaluate, random_rows};
 use crate::{Gpu, zoo};
 
 /// Between them they reach every kernel that compares floats, and both libraries' ReLU.
-pub const MODELS: [&str; 12] = [
+pub const MODELS: [&str; 15] = [
     "tiny_mlp",
     "wide_mlp",
     "classifier",
@@ -21,6 +21,9 @@ pub const MODELS: [&str; 12] = [
     "lstm",
     "tree",
     "doubles",
+    "large_layers",
+    "pools",
+    "softmaxes_and_norms",
 ];
 
 pub fn one_nan_spreads_as_in_the_evaluator_and_only_in_its_row(

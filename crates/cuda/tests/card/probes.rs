@@ -136,9 +136,10 @@ pub fn counters_tell_a_product_from_a_function_and_only_on_a_whole_card(gpu: &Gp
 
     let whole = Card::open(0).unwrap().whole(ARENA_BYTES).unwrap();
     assert_eq!(whole.backend(Precision::F16).counter_passes(&all), Ok(1));
+    // At `f16` the function would be a part of the product's launch.
     let (bench, seen) = probed(
         &whole,
-        Precision::F16,
+        Precision::Tf32,
         product_and_tanh,
         Probe::Counters(&all),
     );

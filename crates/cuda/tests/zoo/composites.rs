@@ -6,7 +6,11 @@ use microtome_convert::ElementType::{self, F32, F64, I32, I64, U64};
 use super::{Network, cast};
 
 /// All the elements of `parts`, as one output.
-fn joined(net: &mut Network, parts: &[String], element_type: ElementType) -> (String, ElementType) {
+pub fn joined(
+    net: &mut Network,
+    parts: &[String],
+    element_type: ElementType,
+) -> (String, ElementType) {
     let flat = net.constant(&[1], &[-1_i64]);
     let parts = Vec::from_iter(
         parts

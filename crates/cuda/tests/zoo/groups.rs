@@ -13,17 +13,17 @@ fn depthwise(net: &mut Network, x: &str, channels: usize, taps: usize, stride: i
     net.convolution(x, &[channels, 1, taps, taps], &attributes)
 }
 
-fn silu(net: &mut Network, x: &str) -> String {
+pub fn silu(net: &mut Network, x: &str) -> String {
     let gate = net.apply("Sigmoid", x);
     net.node("Mul", &[x, &gate], &[])
 }
 
-fn slice(net: &mut Network, x: &str, axis: i64, [start, end, step]: [i64; 3]) -> String {
+pub fn slice(net: &mut Network, x: &str, axis: i64, [start, end, step]: [i64; 3]) -> String {
     let [start, end, axis, step] = [start, end, axis, step].map(|it| net.constant(&[1], &[it]));
     net.node("Slice", &[x, &start, &end, &axis, &step], &[])
 }
 
-fn concat(net: &mut Network, pieces: &[String], axis: i64) -> String {
+pub fn concat(net: &mut Network, pieces: &[String], axis: i64) -> String {
     let pieces: Vec<_> = pieces.iter().map(String::as_str).collect();
     net.node("Concat", &pieces, &[("axis", axis.into())])
 }

@@ -4,6 +4,7 @@
 
 mod composites;
 mod groups;
+mod heads;
 mod network;
 pub mod serial;
 pub mod skipping;
@@ -63,6 +64,32 @@ pub const ZOO: &[(&str, Recipe)] = &[
     ("long_norms", groups::long_norms),
     ("crossed_axes", groups::crossed_axes),
     ("every_function", groups::every_function),
+    ("convolutions", heads::convolutions),
+    ("deep_dense", heads::deep_dense),
+    ("large_layers", heads::large_layers),
+    ("upsamplings", heads::upsamplings),
+    ("matrices", heads::matrices),
+    ("integer_convolutions", heads::integer_convolutions),
+    ("integer_dense", heads::integer_dense),
+    ("pools", heads::pools),
+    ("softmaxes_and_norms", heads::softmaxes_and_norms),
+    ("growing_concatenations", heads::growing_concatenations),
+    ("branches", heads::branches),
+    ("biased_attention", |net| {
+        heads::biased_attention(net, [40, 24], 150)
+    }),
+    ("deep_attention", |net| {
+        heads::biased_attention(net, [128, 128], 72)
+    }),
+    ("deepest_attention", |net| {
+        heads::biased_attention(net, [256, 160], 20)
+    }),
+    ("causal_attention", |net| {
+        heads::causal_attention(net, -1, 0.0)
+    }),
+    ("windowed_attention", |net| {
+        heads::causal_attention(net, 37, 3.0)
+    }),
 ];
 
 pub fn bind(file: &[u8], shapes: &[Vec<usize>]) -> Graph {

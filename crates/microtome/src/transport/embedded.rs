@@ -85,7 +85,7 @@ fn gpu(options: &DeviceOptions, ordinal: u32) -> Result<Processor, microtome_cud
         Precision::Tf32 => microtome_cuda::Precision::Tf32,
         Precision::F16 => microtome_cuda::Precision::F16,
     };
-    let card = Card::open(ordinal)?;
+    let card = Card::open_with_cache(ordinal)?;
     let bytes = options
         .memory_bytes
         .map_or(card.free_memory_bytes()? / 4, to_usize);

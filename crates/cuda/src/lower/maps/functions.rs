@@ -9,14 +9,14 @@ use crate::schedule::Arguments;
 
 impl Program {
     /// The map `op` of `inputs`, which for a change of scale end with the scale and the zero point.
-    pub(super) fn apply(
+    pub(in crate::lower) fn apply(
         &mut self,
         op: &Op,
         inputs: &[Variable],
         to: ElementType,
         precision: Precision,
     ) -> Variable {
-        let (name, faults) = (type_name(to), "p.space.faults");
+        let (name, faults) = (type_name(to), "space.faults[row]");
         let expression = match (op, inputs) {
             (Op::Cast, &[x]) => return self.convert(to, x),
             (Op::Reinterpret, [x]) => format!("reinterpret<{name}>({x})"),
@@ -24,6 +24,11 @@ impl Program {
                 if precision == Precision::F16 && to == ElementType::F32 =>
             {
                 format!("quick_sigmoid({x})")
+            }
+            (Op::Unary(Unary::Gelu), [x])
+                if precision == Precision::F16 && to == ElementType::F32 =>
+            {
+                format!("quick_gelu({x})")
             }
             (&Op::Unary(function), [x]) => {
                 let (_, called, parameters) = describe(function);

@@ -1,4 +1,4 @@
-//! Writes the source of one kernel, and its arguments.
+//! Writes the source of one kernel's `Maps`, and its arguments.
 //!
 //! The source holds types, the number of axes and the steps. Lengths, strides and constants are
 //! arguments, so layers and lengths that differ only in those share a kernel. Nothing of a model's
@@ -9,18 +9,16 @@ use std::fmt;
 use microtome_compiler::ir::View;
 use microtome_convert::ElementType;
 
-use super::views::Space;
-use crate::kernels::Kernel;
-use crate::lower::spread;
-use crate::lower::windows::Geometry;
-use crate::schedule::{Arguments, Call, Place, Tensor};
+use crate::lower::views::Space;
+use crate::schedule::{Arguments, Place, Tensor};
 
-/// The elements that a thread computes, where the innermost axis is a multiple of it.
-const WIDTH: usize = 4;
+/// The most elements in a pack, and the most bytes of one operand's pack.
+const MAX_WIDTH: usize = 8;
+const MAX_PACK_BYTES: usize = 32;
 
 /// A value that the kernel computes for each element.
 #[derive(Clone, Copy)]
-pub(super) struct Variable(usize);
+pub(in crate::lower) struct Variable(usize);
 
 impl fmt::Display for Variable {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -29,166 +27,179 @@ impl fmt::Display for Variable {
 }
 
 /// The steps for each element of one output.
-pub(super) struct Program {
-    /// Where each element goes.
-    target: View,
+pub(in crate::lower) struct Program {
+    /// The kernel makes the elements in the order in which this walk has them in memory.
+    order: View,
     space: Space,
     operands: Vec<(Tensor, View)>,
     numbers: Vec<u64>,
-    /// With its input, weights and bias.
-    depthwise: Option<(Geometry, [Tensor; 3])>,
     statements: Vec<String>,
 }
 
+/// A finished [`Program`].
+pub(in crate::lower) struct Epilogue {
+    /// Defines `struct Maps`.
+    pub source: String,
+    pub arguments: Arguments,
+    /// The elements of a pack.
+    pub width: usize,
+    /// Of one row.
+    pub elements: usize,
+    /// Roughly the operations for each element.
+    pub steps: usize,
+    pub target: Tensor,
+}
+
 impl Program {
-    pub(super) fn new(target: View) -> Self {
+    pub(in crate::lower) fn new(order: View) -> Self {
         Self {
-            space: Space::of(&target),
-            target,
+            space: Space::of(&order),
+            order,
             operands: Vec::new(),
             numbers: Vec::new(),
-            depthwise: None,
             statements: Vec::new(),
         }
     }
 
     /// `expression`, which is C++.
-    pub(super) fn compute(&mut self, element_type: ElementType, expression: &str) -> Variable {
+    pub(in crate::lower) fn compute(
+        &mut self,
+        element_type: ElementType,
+        expression: &str,
+    ) -> Variable {
         let (name, variable) = (type_name(element_type), Variable(self.statements.len()));
         self.statements
             .push(format!("const {name} {variable} = {expression};"));
         variable
     }
 
-    pub(super) fn convert(&mut self, to: ElementType, value: impl fmt::Display) -> Variable {
+    pub(in crate::lower) fn convert(
+        &mut self,
+        to: ElementType,
+        value: impl fmt::Display,
+    ) -> Variable {
         self.compute(to, &format!("convert<{}>({value})", type_name(to)))
     }
 
-    /// The elements of `tensor` that `view` walks, unless its axes cut across those of the others.
-    pub(super) fn read(&mut self, tensor: Tensor, view: View, to: ElementType) -> Option<Variable> {
-        if !self.space.admit(&view) {
-            return None;
-        }
+    /// What the kernel's head has made of the element.
+    pub(in crate::lower) fn head(&mut self, to: ElementType) -> Variable {
+        self.convert(to, "head.at[at]")
+    }
+
+    /// Whether `view` can be walked beside all the others. Its axes may cut across theirs.
+    pub(in crate::lower) fn admit(&mut self, view: &View) -> bool {
+        self.space.admit(view)
+    }
+
+    /// Loads the elements of `tensor` that an admitted `view` walks, and returns the operand's number.
+    pub(in crate::lower) fn load(&mut self, tensor: Tensor, view: View) -> usize {
         let operand = (tensor, view);
         let known = self.operands.iter().position(|it| *it == operand);
-        let index = known.unwrap_or_else(|| {
+        known.unwrap_or_else(|| {
             self.operands.push(operand);
             self.operands.len() - 1
-        });
-        Some(self.convert(to, format_args!("x{index}.at[at]")))
+        })
+    }
+
+    pub(in crate::lower) fn operand(&mut self, number: usize, to: ElementType) -> Variable {
+        self.convert(to, format_args!("loaded.x{number}.at[at]"))
     }
 
     /// A constant of one element.
-    pub(super) fn number(&mut self, element_type: ElementType, bytes: &[u8]) -> Variable {
+    pub(in crate::lower) fn number(&mut self, element_type: ElementType, bytes: &[u8]) -> Variable {
         let mut word = [0; size_of::<u64>()];
         word[..bytes.len()].copy_from_slice(bytes);
         let (name, index) = (type_name(element_type), self.numbers.len());
         self.numbers.push(u64::from_le_bytes(word));
-        self.compute(element_type, &format!("reinterpret<{name}>(p.n{index})"))
+        self.compute(element_type, &format!("reinterpret<{name}>(n{index})"))
     }
 
-    /// The output of a depthwise convolution, which must lie as the target does.
-    pub(super) fn depthwise(&mut self, geometry: Geometry, tensors: [Tensor; 3]) -> Variable {
-        self.depthwise = Some((geometry, tensors));
-        self.compute(ElementType::F32, "sums.at[at]")
-    }
+    /// Writes `result` to the elements of a tensor that an admitted view walks. The width of a pack
+    /// divides `run`.
+    pub(in crate::lower) fn finish(
+        mut self,
+        result: Variable,
+        target: (Tensor, View),
+        run: usize,
+    ) -> Epilogue {
+        let stored = self.convert(target.0.element_type, result);
+        let all: Vec<_> = [&target].into_iter().chain(&self.operands).collect();
+        let views: Vec<_> = all.iter().map(|(_, view)| view).collect();
+        let axes = self.space.axes(&self.order, &views);
+        let (rank, elements) = (axes.len(), axes.iter().map(|axis| axis.0).product());
 
-    /// Roughly the operations for each element.
-    pub(super) fn steps(&self) -> usize {
-        let taps = self.depthwise.map_or(0, |(geometry, _)| geometry.taps());
-        self.statements.len() + 2 * taps
-    }
+        let widest = all.iter().map(|(tensor, _)| tensor.element_type.size());
+        let max_width = MAX_WIDTH.min(MAX_PACK_BYTES / widest.max().unwrap_or(1));
+        let width = 1 << (axes[0].0 | run | max_width).trailing_zeros();
 
-    /// The source and the call of the kernel that writes `result` to `output`.
-    pub(super) fn finish(mut self, result: Variable, output: Tensor) -> (String, Call) {
-        let stored = self.convert(output.element_type, result);
-        let views: Vec<_> = self.operands.iter().map(|(_, view)| view).collect();
-        let axes = self.space.axes(&self.target, &views);
-        let channels = self.depthwise.map_or(0, |it| it.0.output_channels);
-        let width = match axes[0].0.is_multiple_of(WIDTH) && channels.is_multiple_of(WIDTH) {
-            true => WIDTH,
-            false => 1,
-        };
-
-        let rank = axes.len();
-        let (mut fields, mut loads) = (Vec::new(), Vec::new());
         let mut arguments = Arguments::default()
             .address(Place::Faults)
-            .tensors([output]);
+            .counts([elements]);
         arguments = (axes.iter()).fold(arguments, |it, axis| it.divisor(axis.0));
-
-        for (index, (tensor, view)) in self.operands.iter().enumerate() {
+        let mut accesses = Vec::new();
+        for (index, (tensor, view)) in all.iter().enumerate() {
             let strides: Vec<_> = axes.iter().map(|(_, strides)| strides[index]).collect();
-            let (name, access) = (
-                type_name(tensor.element_type),
-                access(*tensor, view, &strides, width),
-            );
-            fields.push(format!("Operand<{rank}> x{index};"));
-            loads.push(format!(
-                "const auto x{index} = load<{name}, {width}, {access}>(p.x{index}, position);"
-            ));
-
+            accesses.push(access(*tensor, view, &strides, width));
             let narrow = |&stride: &isize| i32::try_from(stride).expect("no tensor is that long");
             arguments = arguments.tensors([*tensor]).counts([view.offset]);
             arguments = strides.iter().map(narrow).fold(arguments, Arguments::value);
         }
-        for (index, &number) in self.numbers.iter().enumerate() {
-            fields.push(format!("u64 n{index};"));
-            arguments = arguments.value(number);
-        }
-        if let Some((geometry, tensors)) = self.depthwise {
-            let ([_, down, across], name) = (geometry.axes, type_name(tensors[0].element_type));
-            fields.push("Depthwise layer;".to_owned());
-            loads.push(format!(
-                "const auto sums = depthwise<{name}, {width}, {}, {}>(p.layer, element);",
-                down.kernel, across.kernel
-            ));
+        arguments = self
+            .numbers
+            .iter()
+            .copied()
+            .fold(arguments, Arguments::value);
 
-            arguments = arguments.tensors(tensors).divisor(channels);
-            for axis in [down, across] {
-                arguments = (arguments.divisor(axis.output)).counts([
-                    axis.input,
-                    axis.stride,
-                    axis.dilation,
-                    axis.pad_before,
-                ]);
-            }
+        let [mut fields, mut packs, mut loads] = [const { String::new() }; 3];
+        for (index, ((tensor, _), access)) in self.operands.iter().zip(&accesses[1..]).enumerate() {
+            let name = type_name(tensor.element_type);
+            fields += &format!("\n    Operand<{rank}> x{index};");
+            packs += &format!("\n        Pack<{name}, WIDTH> x{index};");
+            loads += &format!(
+                ",\n                x{index}.load<{name}, WIDTH, {access}>(row, position)"
+            );
         }
-
-        let (fields, loads) = (fields.join("\n    "), loads.join("\n    "));
-        let (name, statements) = (
-            type_name(output.element_type),
-            self.statements.join("\n        "),
-        );
-        let position = match self.operands.is_empty() {
-            true => String::new(),
-            false => format!("const Position<{rank}> position(p.space, element);"),
-        };
+        for index in 0..self.numbers.len() {
+            fields += &format!("\n    u64 n{index};");
+        }
+        let (name, access) = (type_name(target.0.element_type), accesses[0]);
+        let statements = self.statements.join("\n            ");
         let source = format!(
-            "struct Parameters {{
+            "struct Maps {{
+    static constexpr int WIDTH = {width};
     Space<{rank}> space;
-    {fields}
-}};
+    Operand<{rank}> target;{fields}
 
-__device__ inline void run(const Parameters& p) {{
-    const unsigned element = thread_in_row() * {width};
-    {position}
-    await_previous_kernel();
-    if (element >= p.space.output.row_elements) return;
+    struct Loaded {{
+        int index;{packs}
+    }};
 
-    {loads}
-    Pack<{name}, {width}> y;
-#pragma unroll
-    for (int at = 0; at < {width}; at++) {{
-        {statements}
-        y.at[at] = {stored};
+    __device__ Loaded load(unsigned row, unsigned element) const {{
+        const Position<{rank}> position(space, element);
+        return {{target.index(position){loads}}};
     }}
-    *reinterpret_cast<decltype(y)*>(p.space.output.row<{name}>() + element) = y;
-}}
+
+    template <class Head>
+    __device__ void store(unsigned row, const Loaded& loaded, const Head& head) const {{
+        Pack<{name}, WIDTH> results;
+#pragma unroll
+        for (int at = 0; at < WIDTH; at++) {{
+            {statements}
+            results.at[at] = {stored};
+        }}
+        target.store<{access}>(row, loaded.index, results);
+    }}
+}};
 "
         );
-        let threads = output.row_elements / width;
-        (source, spread(Kernel::Generated, arguments, threads, 1))
+        Epilogue {
+            source,
+            arguments: arguments.end_struct(),
+            width,
+            elements,
+            steps: self.statements.len(),
+            target: target.0,
+        }
     }
 }
 
@@ -205,7 +216,7 @@ fn access(tensor: Tensor, view: &View, strides: &[isize], width: usize) -> &'sta
 }
 
 /// What kernels call `element_type`.
-pub(super) fn type_name(element_type: ElementType) -> &'static str {
+pub(in crate::lower) fn type_name(element_type: ElementType) -> &'static str {
     match element_type {
         ElementType::F16 => "Half",
         ElementType::Bf16 => "BrainFloat",

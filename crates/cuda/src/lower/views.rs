@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use microtome_compiler::ir::{View, dense_strides};
 
-use crate::lower::tensors::ChannelsLast;
+use super::tensors::ChannelsLast;
 
 /// The most axes of a [`Space`]. Any copy of a tensor in any order has no more.
-const MAX_AXES: usize = 12;
+pub(super) const MAX_AXES: usize = 12;
 
 /// A walk from the first element of a tensor.
 pub(super) fn walk(shape: &[usize], strides: &[usize]) -> View {
@@ -49,17 +49,22 @@ pub(super) fn compose(outer: &View, inner: &View) -> Option<View> {
         return Some(View::merged(offset, &outer.shape, &strides));
     }
 
+    // A reversed axis is followed from its end, and what it becomes is reversed again.
+    let axes = outer.shape.iter().zip(&outer.strides);
+    let back = axes.map(|(length, stride)| (length - 1) * stride.min(&0).unsigned_abs());
+    let start = outer.offset.checked_sub(back.sum())?;
+
     let places = dense_strides(&inner.shape);
-    let digit = |(place, length): (&usize, &usize)| outer.offset / place % length;
+    let digit = |(place, length): (&usize, &usize)| start / place % length;
     let mut furthest: Vec<_> = places.iter().zip(&inner.shape).map(digit).collect();
     let first = furthest.iter().zip(&inner.strides);
     let first = first.map(|(step, stride)| step.cast_signed() * stride);
-    let offset = inner.offset.checked_add_signed(first.sum())?;
+    let mut offset = inner.offset.checked_add_signed(first.sum())?;
 
     // Built from the innermost axis outward.
     let mut axes = Vec::new();
     for (&length, &stride) in outer.shape.iter().zip(&outer.strides).rev() {
-        let (mut left, mut step) = (length, usize::try_from(stride).ok()?);
+        let (mut left, mut step) = (length, stride.unsigned_abs());
         while left > 1 && step > 0 {
             let axis = places.iter().position(|&place| place <= step)?;
             let (steps, room) = (step / places[axis], inner.shape[axis]);
@@ -71,7 +76,11 @@ pub(super) fn compose(outer: &View, inner: &View) -> Option<View> {
                 return None;
             }
             furthest[axis] += (run - 1) * steps;
-            axes.push((run, steps.cast_signed() * inner.strides[axis]));
+            let forward = steps.cast_signed() * inner.strides[axis];
+            if stride < 0 {
+                offset = offset.checked_add_signed((run - 1).cast_signed() * forward)?;
+            }
+            axes.push((run, forward * stride.signum()));
             (left, step) = (left / run, step * run);
         }
         axes.push((left, 0));
@@ -83,7 +92,7 @@ pub(super) fn compose(outer: &View, inner: &View) -> Option<View> {
 }
 
 /// How far `view` moves from its first step to step number `place`.
-fn stride_at(view: &View, place: usize) -> isize {
+pub(super) fn stride_at(view: &View, place: usize) -> isize {
     let mut axes = dense_strides(&view.shape).into_iter().zip(&view.strides);
     let found = axes.find(|&(own, _)| own <= place);
     found.map_or(0, |(own, stride)| stride * (place / own).cast_signed())
