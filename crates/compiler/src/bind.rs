@@ -10,19 +10,28 @@ use crate::evaluate::Folder;
 use crate::ir::{Constant, Graph, Length, Node, Op, TensorType, ValueId, View};
 
 pub fn bind(source: &Graph<Length>, symbols: &[Option<i64>], folder: &Folder) -> Result<Graph> {
-    bind_without(source, symbols, &[], folder)
+    bind_with(source, symbols, Exceptions::default(), folder)
 }
 
-/// The same with an empty tensor for each of the `skipped` outputs, so that nothing computes them.
-pub fn bind_without(
+/// What is not bound in the usual way.
+#[derive(Clone, Copy, Default)]
+pub struct Exceptions<'a> {
+    /// The positions of outputs that become empty, so that nothing computes them.
+    pub skipped: &'a [usize],
+    /// Views of constants that stay nodes if they are in one piece. A back end reads those in place.
+    pub unfolded: &'a [ValueId],
+}
+
+pub fn bind_with(
     source: &Graph<Length>,
     symbols: &[Option<i64>],
-    skipped: &[usize],
+    Exceptions { skipped, unfolded }: Exceptions,
     folder: &Folder,
 ) -> Result<Graph> {
     let mut binder = Binder {
         source,
         symbols,
+        unfolded,
         graph: Graph::new(folder.budget)?,
         bound: vec![None; source.values().len()],
         folder,
@@ -60,6 +69,7 @@ pub fn bind_without(
 struct Binder<'a> {
     source: &'a Graph<Length>,
     symbols: &'a [Option<i64>],
+    unfolded: &'a [ValueId],
     graph: Graph,
     /// What each value of the source has become.
     bound: Vec<Option<ValueId>>,
@@ -128,7 +138,9 @@ impl Binder<'_> {
             inputs[0] = storage;
         }
         let constants = inputs.iter().map(|&input| self.graph.constant(input));
-        match constants.collect::<Option<Vec<_>>>() {
+        let is_kept = matches!(&op, Op::Copy(view) if view.strides == [1])
+            && self.unfolded.contains(&node.output);
+        match constants.collect::<Option<Vec<_>>>().filter(|_| !is_kept) {
             Some(sources) => self.constant(self.folder.fold(op, &sources, output)?),
             None => self
                 .graph

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::Budget;
-use crate::bind::bind_without;
+use crate::bind::{Exceptions, bind_with};
 use crate::error::{ErrorKind, Result};
 use crate::evaluate::{Cache, Folder};
 use crate::import::{OpenGraph, Source};
@@ -63,7 +63,11 @@ impl<'a> Instance<'a> {
     /// All of it as one graph.
     pub fn graph(&self) -> Result<Graph> {
         let (graph, folder) = (&self.source.graph, self.folder());
-        bind_without(graph, &self.symbols, &self.ports.skipped, &folder)
+        let exceptions = Exceptions {
+            skipped: &self.ports.skipped,
+            unfolded: &[],
+        };
+        bind_with(graph, &self.symbols, exceptions, &folder)
     }
 
     /// Its segments, if it has open lengths and products that treat each token alone, or lent inputs.

@@ -236,7 +236,7 @@ impl Model {
             });
         };
         let is_one_row = shapes.iter().all(|shape| shape.first() == Some(&1));
-        let covers = |proof: &Proof| proof.covers(&whole.guard.conditions, &symbols);
+        let covers = |proof: &Proof| proof.covers(&symbols);
         Ok(Binding::Graph {
             rows_stack: is_one_row && proof.as_ref().is_some_and(covers),
             instance: Instance::new(self.source(), graph, symbols).skipping(skipped),

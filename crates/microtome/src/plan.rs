@@ -125,13 +125,13 @@ impl Side {
 }
 
 impl Plan {
-    /// Guesses the time of a row from that of another plan of the model, so that a short text of a new
-    /// length needs no thread of its own. Time grows at most with the square of the size.
-    pub(crate) fn expect_like(&self, other: &Self) {
-        let [own, known] = [self, other].map(|it| it.0.inputs.bytes + it.0.outputs.bytes + 1);
-        let growth = (own.div_ceil(known) as u64).saturating_pow(2);
-        let ticks = other.0.row_ticks.load(Ordering::Relaxed);
-        (self.0.row_ticks).store(ticks.saturating_mul(growth), Ordering::Relaxed);
+    /// The most ticks that a row should take, going by another plan of the model. Time grows at most with
+    /// the square of the size.
+    pub(crate) fn ticks_going_by(&self, other: &Self) -> u64 {
+        let [own, known] = [self, other].map(|it| (it.0.inputs.bytes + it.0.outputs.bytes) as f64);
+        let ticks = other.0.row_ticks.load(Ordering::Relaxed) as f64;
+        #[allow(clippy::cast_possible_truncation, reason = "it saturates")]
+        return (ticks * (own / known).max(1.0).powi(2)) as u64;
     }
 
     /// Fails after a `fork`, when an op's buffers are still the parent's.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 /// The system is asked once for this many bytes of small requests.
-const STEP_BYTES: usize = 256 << 10;
+const STEP_BYTES: usize = 1 << 20;
 
 /// What stays free, for those requests and for what nobody counts, such as an error's message.
 const HEADROOM_BYTES: usize = 2 << 20;

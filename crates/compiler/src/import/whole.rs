@@ -161,7 +161,7 @@ fn finish(source: Source, mut frame: Frame, is_complete: bool) -> Result<Whole> 
         Body::Staged
     } else {
         let graph = rewrite::optimise(frame.graph)?;
-        let proof = rows::prove(&graph, &guard.first_axes());
+        let proof = rows::prove(&graph, &guard.first_axes(), &guard.conditions);
         let batch = proof.as_ref().map(rows::Proof::batch);
         Body::Graph(OpenGraph::new(graph, batch), proof)
     };

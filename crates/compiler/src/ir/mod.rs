@@ -7,7 +7,8 @@
 //! - Nodes are in an order in which they can run. Each writes one value, and each is needed.
 //! - Types and shapes agree with what each [`Op`] documents, and no rank exceeds [`MAX_RANK`].
 //! - Constants are folded: every node has an input that is not constant, so the input of a
-//!   one-input node is never constant. Any *other* input may be.
+//!   one-input node is never constant. Any *other* input may be. In a [segment](crate::segment), an
+//!   [`Op::Copy`] may also take one piece of a constant.
 //! - No node is an [`Op::View`], an [`Op::Lengths`] or an [`Op::Iota`].
 //! - No value has an 8-bit float type: such an input or output is `U8`.
 //! - No node touches a tensor without elements, though a graph's input may be one.

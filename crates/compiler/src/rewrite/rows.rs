@@ -25,6 +25,8 @@ pub struct Proof {
     batch: Symbol,
     /// Makes `batch` of each input's first axis.
     renaming: HashMap<Length, Length>,
+    /// Those of the graph that mention `batch`, after the renaming.
+    conditions: Vec<Condition>,
 }
 
 impl Proof {
@@ -34,13 +36,9 @@ impl Proof {
     }
 
     /// Whether the graph's conditions hold for every `N`, at these values of its other symbols.
-    pub fn covers(&self, conditions: &[Condition], symbols: &[Option<i64>]) -> bool {
-        conditions.iter().all(|condition| {
-            let length = condition.length().replace(&self.renaming);
-            if !length.mentions(self.batch) {
-                return true;
-            }
-            let mut numbers = HashMap::new();
+    pub fn covers(&self, symbols: &[Option<i64>]) -> bool {
+        self.conditions.iter().all(|condition| {
+            let (length, mut numbers) = (condition.length(), HashMap::new());
             length.any_symbol(&mut |symbol| {
                 let value = symbols[symbol.index].filter(|_| symbol != self.batch);
                 numbers.extend(value.map(|value| (symbol.into(), value.into())));
@@ -52,15 +50,18 @@ impl Proof {
 }
 
 /// `first_axes` has the length of each input's first axis, as it was declared.
-pub fn prove(graph: &Graph<Length>, first_axes: &[Option<Symbol>]) -> Option<Proof> {
+pub fn prove(graph: &Graph<Length>, first_axes: &[Option<Symbol>], conditions: &[Condition]) -> Option<Proof> {
     let first_axes: Vec<Symbol> = first_axes.iter().copied().collect::<Option<_>>()?;
     let batch = *first_axes.first()?;
     let others = first_axes.iter().filter(|&&other| other != batch);
     let renaming = others.map(|&other| (other.into(), batch.into())).collect();
+    let conditions = conditions.iter().map(|it| it.of(it.length().replace(&renaming)));
+    let is_open = |it: &Condition| it.length().mentions(batch) && it.proved() != Some(true);
+    let conditions = conditions.filter(is_open).collect();
 
     let mut prover = Prover {
         graph,
-        proof: Proof { batch, renaming },
+        proof: Proof { batch, renaming, conditions },
         facts: vec![Fact::Shared; graph.values().len()],
     };
     for &input in graph.inputs() {

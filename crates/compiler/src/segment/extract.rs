@@ -10,6 +10,9 @@ use crate::ir::{ConstantId, Graph, Length, Node, Op, Origin, ValueId};
 /// Copying what follows from lengths into each segment may make this many nodes of one.
 const MAX_GROWTH: usize = 16;
 
+/// Binding looks each view up among these.
+const MAX_UNFOLDED: usize = 64;
+
 /// The segments of a graph, which still name their tensors by its values.
 pub struct Pieces {
     pub bodies: Vec<Body>,
@@ -67,6 +70,7 @@ pub fn pieces(
     let outputs = outputs.map(|it| Some(name_output(it)?.1)).collect();
 
     let (mut bodies, mut pieces, mut known) = (Vec::new(), Vec::new(), HashMap::new());
+    let mut lengths = Interner::default();
     let mut allowance = MAX_GROWTH * graph.nodes().len();
     while let Some((level, names)) = wanted.pop_last() {
         let results = Vec::from_iter(names.iter().map(|name| name.value(graph)));
@@ -76,7 +80,7 @@ pub fn pieces(
         };
         allowance = left;
 
-        let (body, inputs) = copy(graph, &nodes, &results, level.tokens.clone())?;
+        let (body, inputs) = copy(graph, &nodes, &results, (level, &mut lengths))?;
         for &input in &inputs {
             if let Some(earlier) = level_of(input) {
                 (wanted.entry(earlier).or_default()).insert(Name::Value(input));
@@ -127,11 +131,55 @@ fn needed_nodes<'a>(
         };
         if belongs {
             nodes.push(node);
-            waiting.extend(&node.inputs);
+            waiting.extend(operands(graph, node, level));
         }
     }
     nodes.sort_by_key(|node| node.output);
     nodes
+}
+
+/// What a node reads. A view of a sequence takes no notice of a reshape before it.
+fn operands(graph: &Graph<Length>, node: &Node, level: &Level) -> Vec<ValueId> {
+    match node.op {
+        Op::View(_) if level.tokens.is_none() => vec![graph.storage(node.inputs[0])],
+        _ => node.inputs.clone(),
+    }
+}
+
+/// Makes equal lengths share their memory. Binding follows a run that has emptied the caches, so its
+/// time is that of the cache misses.
+#[derive(Default)]
+struct Interner(HashSet<Length>);
+
+impl Interner {
+    fn share(&mut self, length: &mut Length) {
+        match self.0.get(length) {
+            Some(known) => *length = known.clone(),
+            None => _ = self.0.insert(length.clone()),
+        }
+    }
+}
+
+/// The views of constants whose readers all read data too.
+fn views_beside_data(graph: &Graph<Length>) -> Vec<ValueId> {
+    let mut is_data = vec![false; graph.values().len()];
+    let mut is_folded_further = is_data.clone();
+    for input in graph.inputs() {
+        is_data[input.0] = true;
+    }
+    for node in graph.nodes() {
+        is_data[node.output.0] = node.inputs.iter().any(|input| is_data[input.0]);
+        for input in &node.inputs {
+            is_folded_further[input.0] |= !is_data[node.output.0];
+        }
+    }
+    let is_chosen = |node: &&Node| {
+        matches!(node.op, Op::View(_))
+            && graph.constant(node.inputs[0]).is_some()
+            && !is_folded_further[node.output.0]
+    };
+    let views = graph.nodes().iter().filter(is_chosen);
+    views.map(|node| node.output).take(MAX_UNFOLDED).collect()
 }
 
 /// A graph of `nodes` alone, and the value that owns the bytes of each of its inputs.
@@ -139,8 +187,9 @@ fn copy(
     source: &Graph<Length>,
     nodes: &[&Node],
     results: &[ValueId],
-    tokens: Option<Length>,
+    (level, lengths): (&Level, &mut Interner),
 ) -> Result<(Body, Vec<ValueId>)> {
+    let mut tokens = level.tokens.clone();
     let type_of = |value: ValueId| match tokens {
         Some(_) => tokens::one_token(source.tensor_type(value)),
         None => source.tensor_type(value).clone(),
@@ -163,8 +212,8 @@ fn copy(
     };
 
     for node in nodes {
-        let operands = node.inputs.iter();
-        let operands = operands.map(|&input| read(&mut graph, &mut copies, input));
+        let operands = operands(source, node, level).into_iter();
+        let operands = operands.map(|input| read(&mut graph, &mut copies, input));
         let operands = operands.collect::<Result<_>>()?;
         let op = match tokens {
             Some(_) => tokens::for_one_token(&node.op, &source.tensor_type(node.output).shape),
@@ -177,11 +226,22 @@ fn copy(
         let output = read(&mut graph, &mut copies, result)?;
         graph.outputs.push(output);
     }
-    Ok((Body { graph, tokens }, inputs))
+
+    let shapes = graph.values.iter_mut().map(|it| &mut it.tensor_type.shape);
+    (shapes.flatten().chain(&mut tokens)).for_each(|length| lengths.share(length));
+    let unfolded = views_beside_data(&graph);
+    Ok((
+        Body {
+            graph,
+            tokens,
+            unfolded,
+        },
+        inputs,
+    ))
 }
 
 /// The same for bodies that compute the same.
-fn fingerprint(Body { graph, tokens }: &Body) -> ConstantId {
+fn fingerprint(Body { graph, tokens, .. }: &Body) -> ConstantId {
     let values = graph.values().iter();
     let values = values.map(|it| (&it.tensor_type, it.constant.as_ref().map(|it| it.id)));
     let nodes = graph.nodes().iter();

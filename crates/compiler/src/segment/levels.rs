@@ -79,8 +79,10 @@ pub fn assign(graph: &Graph<Length>) -> Option<Vec<Source>> {
         }
         let tokens = tokens::of(graph, node).filter(|_| !reads_lengths && !is_image);
         let is_tokenwise = tokens.is_some();
-        let level = if is_tokenwise && (is_product(&node.op) || earliest % 2 == 1) {
-            has_products = true;
+        has_products |= is_tokenwise && is_product(&node.op);
+        // The gain that follows a norm differs from layer to layer, and would make their bodies differ.
+        let is_norm = matches!(node.op, Op::Standardize { .. } | Op::RmsNorm { .. });
+        let level = if is_tokenwise && (is_product(&node.op) || is_norm || earliest % 2 == 1) {
             let number = earliest | 1;
             Level { number, tokens }
         } else {

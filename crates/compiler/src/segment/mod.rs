@@ -12,10 +12,10 @@ mod tokens;
 
 use std::sync::Arc;
 
-use crate::bind::bind;
+use crate::bind::{Exceptions, bind_with};
 use crate::error::Result;
 use crate::evaluate::Folder;
-use crate::ir::{Graph, Length, Origin, TensorType};
+use crate::ir::{Graph, Length, Origin, TensorType, ValueId};
 
 /// A graph as a series of segments, with the tensors that pass between them.
 pub struct Partition {
@@ -33,6 +33,8 @@ struct Body {
     graph: Graph<Length>,
     /// If it is the graph of one token, how many there are.
     tokens: Option<Length>,
+    /// Views of constants, such as a table of positions, that are only read beside data.
+    unfolded: Vec<ValueId>,
 }
 
 /// One run of a body.
@@ -167,9 +169,14 @@ impl<'a> Segments<'a> {
 
     /// Binds a body. The graph of one token is the same at all lengths.
     pub fn body(&self, body: usize) -> Result<Graph> {
-        bind(
-            &self.partition.bodies[body].graph,
+        let Body {
+            graph, unfolded, ..
+        } = &self.partition.bodies[body];
+        let skipped = &[];
+        bind_with(
+            graph,
             self.symbols,
+            Exceptions { skipped, unfolded },
             &self.folder,
         )
     }

@@ -24,8 +24,7 @@ const TOKEN_BYTES: usize = 32 << 20;
 pub fn max_rows(graph: &Graph, rows: Rows, budget: &Budget) -> usize {
     let (limit, room) = match rows {
         Rows::Whole => (MAX_ROWS, BATCH_BYTES),
-        Rows::Sequences(1) => return 1,
-        Rows::Sequences(limit) => (limit, 2 * BATCH_BYTES),
+        Rows::Sequences(limit) => return limit,
         Rows::Tokens(limit) => (limit, TOKEN_BYTES),
     };
     let mut requests = vec![

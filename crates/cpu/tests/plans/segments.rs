@@ -97,7 +97,7 @@ impl Encoder {
             );
             encoder.op("Reshape", &[&product, &shape])
         };
-        match self.network.random.u8(..14) {
+        match self.network.random.u8(..16) {
             0 => self.attention(x),
             1 => self.op("Tanh", &[x]),
             2 => self.op("Add", &[x, other]),
@@ -126,6 +126,18 @@ impl Encoder {
                 let both = (self.network).node("Concat", &[x, other], &[("axis", 2.into())]);
                 let wide = self.product(&both, 2 * WIDTH, 3 * WIDTH);
                 self.slice(&wide, [3, 19, 2, 2])
+            }
+            13 => {
+                let table = self.network.weights(&[1, 12, WIDTH]);
+                let axes = [("start", 1.into()), ("end", 2.into())];
+                let count = self.network.node("Shape", &[x], &axes);
+                let (zero, one) = (self.list(&[0]), self.list(&[1]));
+                let positions = self.op("Slice", &[&table, &zero, &count, &one]);
+                self.op("Mul", &[x, &positions])
+            }
+            14 => {
+                let gain = self.network.weights(&[WIDTH]);
+                self.op("LayerNormalization", &[x, &gain])
             }
             _ => self.product(x, WIDTH, WIDTH),
         }

@@ -2,6 +2,7 @@
 
 use std::mem::take;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::plan::PortUse;
 use crate::{ErrorKind, Plan, Result, lock};
@@ -50,9 +51,14 @@ impl PlanCache {
         drop(evicted);
     }
 
-    /// The most recently used.
-    pub(crate) fn latest(&self) -> Option<Plan> {
-        lock(&self.0).last().cloned()
+    /// Gives a new plan a guess at its time, so that a short text needs no thread of its own.
+    pub(crate) fn estimate(&self, new: &Plan) {
+        let ticks = lock(&self.0).iter().map(|it| new.ticks_going_by(it)).min();
+        (new.0.row_ticks).store(ticks.unwrap_or(u64::MAX), Relaxed);
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        lock(&self.0).is_empty()
     }
 
     /// Drops every plan, and returns whether there was one.

@@ -124,15 +124,17 @@ impl Planner {
             let ports = ports.clone();
             let prepare = move || model.prepare_plan(&shapes, &capacities, &ports, Padding::None);
 
-            let (latest, start) = (self.plans.latest(), Instant::now());
-            let plan = match latest.is_some() && self.prepares_quickly.load(Relaxed) {
+            let start = Instant::now();
+            let plan = match self.prepares_quickly.load(Relaxed) && !self.plans.is_empty() {
                 true => caller.call_here(prepare)?,
                 false => caller.wait_for(prepare)?,
             };
             let is_quick = start.elapsed() < POLL_INTERVAL;
             let is_inline = plan.0.model.driver.inline;
             self.prepares_quickly.store(is_quick && is_inline, Relaxed);
-            latest.inspect(|latest| plan.expect_like(latest));
+            if !plan.has_lengths() {
+                self.plans.estimate(&plan);
+            }
             Ok(plan)
         })
     }
