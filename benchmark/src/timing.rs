@@ -47,7 +47,7 @@ fn turn(work: Work<'_>, calls: u32) -> Result<Duration> {
     Ok(start.elapsed())
 }
 
-fn median(mut samples: Vec<f64>) -> f64 {
+pub fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[samples.len() / 2]
 }

@@ -1,5 +1,6 @@
 //! The large models, against ONNX Runtime and OpenVINO on as many threads.
 
+mod lengths;
 mod loading;
 mod openvino;
 mod sides;
@@ -73,6 +74,7 @@ impl Large {
         }
         if self.wants("lengths") {
             arguments.show(&speed::random_lengths(&sides)?);
+            arguments.show(&lengths::costs(&sides)?);
         }
         if self.wants("loading") {
             arguments.show(&loading::large_models(arguments)?);

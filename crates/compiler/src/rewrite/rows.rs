@@ -50,18 +50,28 @@ impl Proof {
 }
 
 /// `first_axes` has the length of each input's first axis, as it was declared.
-pub fn prove(graph: &Graph<Length>, first_axes: &[Option<Symbol>], conditions: &[Condition]) -> Option<Proof> {
+pub fn prove(
+    graph: &Graph<Length>,
+    first_axes: &[Option<Symbol>],
+    conditions: &[Condition],
+) -> Option<Proof> {
     let first_axes: Vec<Symbol> = first_axes.iter().copied().collect::<Option<_>>()?;
     let batch = *first_axes.first()?;
     let others = first_axes.iter().filter(|&&other| other != batch);
     let renaming = others.map(|&other| (other.into(), batch.into())).collect();
-    let conditions = conditions.iter().map(|it| it.of(it.length().replace(&renaming)));
+    let conditions = conditions
+        .iter()
+        .map(|it| it.of(it.length().replace(&renaming)));
     let is_open = |it: &Condition| it.length().mentions(batch) && it.proved() != Some(true);
     let conditions = conditions.filter(is_open).collect();
 
     let mut prover = Prover {
         graph,
-        proof: Proof { batch, renaming, conditions },
+        proof: Proof {
+            batch,
+            renaming,
+            conditions,
+        },
         facts: vec![Fact::Shared; graph.values().len()],
     };
     for &input in graph.inputs() {

@@ -28,8 +28,7 @@ pub(super) fn run(engine: &Engine) -> Result<(), Failure> {
         ("tree", trees()),
     ];
     for (name, model) in models {
-        let file = model.input("x", F32, &[1, 5, 19]).output("y", F32).build();
-        check(engine, &file).map_err(|failure| Failure {
+        check(engine, model).map_err(|failure| Failure {
             message: format!(
                 "the selftest of the {name} kernels failed: {}",
                 failure.message
@@ -40,7 +39,16 @@ pub(super) fn run(engine: &Engine) -> Result<(), Failure> {
     Ok(())
 }
 
-fn check(engine: &Engine, file: &[u8]) -> Result<(), Failure> {
+impl Engine {
+    /// Loads and runs a tiny model, so that the first client does not wait for the compiler's pages and tables.
+    pub fn warm_up(&self) {
+        // Only a quota that is too small for any model makes it fail.
+        let _ = check(self, dense());
+    }
+}
+
+fn check(engine: &Engine, model: ModelBuilder) -> Result<(), Failure> {
+    let file = &model.input("x", F32, &[1, 5, 19]).output("y", F32).build();
     let wrong = |message: String| Failure::new(FailureKind::Internal, message);
     let Engine {
         backend, budget, ..

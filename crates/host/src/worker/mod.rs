@@ -108,6 +108,7 @@ fn serve(channel: &Channel) -> Result<(), Error> {
                 neighbours,
             )?;
             sandbox::confine_calls(&served.resources.engine.borrowing_threads())?;
+            served.resources.engine.warm_up();
             served.serve(channel, landlock)
         }
         Some((Order::Launch, Some(first))) => screen::launch(channel, first),
