@@ -31,6 +31,7 @@ def arguments() -> argparse.Namespace:
     add("--device", default="cpu", help="cpu or cuda:N; with --vf, where ONNX Runtime runs")
     add("--precision", choices=["f32", "tf32", "f16"], help="of the embedded device or of the VF")
     add("--vf", help="run Microtome on this VF, which has as many cores as --threads says")
+    add("--plugin", action="store_true", help="also run ONNX Runtime with Microtome's plugin")
     return parser.parse_intermixed_args()
 
 
@@ -57,7 +58,7 @@ def main() -> int:
     rows, failures = [], {}
     for model in chosen:
         try:
-            race = Race(model, given.timeout)
+            race = Race(model, given.timeout, given.plugin)
             for threads in given.threads:
                 placement = Placement(threads, given.device, given.vf, given.precision)
                 if given.check:

@@ -31,6 +31,7 @@ class Figures:
 class Race:
     model: Model
     timeout: float
+    with_plugin: bool = False
 
     def __post_init__(self) -> None:
         if not self.model.input_files:
@@ -43,9 +44,13 @@ class Race:
             return oracle.answers()
 
     def check(self, placement: Placement) -> None:
-        with Side("microtome", self.model, placement, self.timeout) as ours:
-            ours.first_answer()
-            self.verify(ours, placement)
+        for runtime in self.ours():
+            with Side(runtime, self.model, placement, self.timeout) as side:
+                side.first_answer()
+                self.verify(side, placement)
+
+    def ours(self) -> list[str]:
+        return ["microtome", "plugin"] if self.with_plugin else ["microtome"]
 
     def verify(self, side: Side, placement: Placement) -> None:
         agreement = self.model.agreement
@@ -71,8 +76,8 @@ class Race:
                     self.verify(side, placement)
                 sides[runtime] = side
 
-            enter("microtome")
-            enter("onnxruntime")
+            for runtime in [*self.ours(), "onnxruntime"]:
+                enter(runtime)
             if placement.device == "cpu" and find_spec("openvino"):
                 with suppress(Failure):
                     enter("openvino")

@@ -82,6 +82,25 @@ def onnxruntime(path: Path, placement: Placement) -> Session:
     return wrap(session)
 
 
+def plugin(path: Path, placement: Placement) -> Session:
+    """ONNX Runtime with Microtome as its provider."""
+    ort, package = map(importlib.import_module, ("onnxruntime", "microtome"))
+    name = package.get_ep_name()
+    ort.register_execution_provider_library(name, package.get_library_path())
+
+    settings: dict[str, Any] = {"vf": placement.vf}
+    if placement.vf is None:
+        settings = {"device": placement.device, "threads": placement.threads}
+        if placement.precision:
+            settings["precision"] = placement.precision
+    options = ort_options(placement.threads)
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    session = ort.InferenceSession(path, options, [(name, settings)], enable_fallback=False)
+    if all(part.ep_name != name for part in session.get_provider_graph_assignment_info()):
+        raise RuntimeError("the plugin took no part of the model")
+    return wrap(session)
+
+
 def oracle(path: Path, placement: Placement) -> Session:
     """ONNX Runtime on the CPU and unfused, so that it computes each operator as it is defined."""
     ort = importlib.import_module("onnxruntime")

@@ -24,6 +24,9 @@ from .runtimes import Placement
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload([__name__])
 
+# What a runtime imports before it is timed, where that is not the module of its own name.
+MODULES = {"oracle": ["onnxruntime"], "plugin": ["onnxruntime", "microtome"]}
+
 
 class Failure(Exception):
     """The runtime refused the model, crashed or did not answer."""
@@ -84,7 +87,8 @@ class Runner:
         self.feeds = runtimes.as_feeds(self.inputs[0])
 
     def first_answer(self) -> tuple[float, int]:
-        importlib.import_module("onnxruntime" if self.runtime == "oracle" else self.runtime)
+        for module in MODULES.get(self.runtime, [self.runtime]):
+            importlib.import_module(module)
         memory, start = peak_memory(), time.perf_counter()
         self.session = getattr(runtimes, self.runtime)(self.path, self.placement)
         self.session.run(self.feeds)
@@ -113,7 +117,7 @@ def serve(pipe: Connection, runtime: str, model: Model, placement: Placement) ->
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
     # A VF computes on the cores that the daemon gave it, where its client would be in the way.
-    if runtime != "microtome" or placement.vf is None:
+    if runtime not in ("microtome", "plugin") or placement.vf is None:
         os.sched_setaffinity(0, placement.cores())
 
     runner = None

@@ -7,7 +7,7 @@ from statistics import geometric_mean
 from .models import Model
 from .race import Figures
 
-RATIOS = ["ratio", "OpenVINO's", "first answer", "peak memory"]
+RATIOS = ["ratio", "OpenVINO's", "first answer", "peak memory", "plugin"]
 COLUMNS = ["threads", "Microtome, ms", "ORT, ms", *RATIOS]
 NAME_WIDTH = 42
 
@@ -23,7 +23,7 @@ class Row:
     on_vf: bool
 
     def ratios(self) -> dict[str, float]:
-        """Each is to ONNX Runtime's figure."""
+        """Each is to ONNX Runtime's figure, but the plugin's is to the Python package's."""
         ours, theirs = self.figures["microtome"], self.figures["onnxruntime"]
         ratios = {
             "ratio": ours.seconds / theirs.seconds,
@@ -31,6 +31,8 @@ class Row:
         }
         if openvino := self.figures.get("openvino"):
             ratios["OpenVINO's"] = openvino.seconds / theirs.seconds
+        if plugin := self.figures.get("plugin"):
+            ratios["plugin"] = plugin.seconds / ours.seconds
 
         # On a VF most of the memory is in the worker, which is not our process.
         if not self.on_vf:

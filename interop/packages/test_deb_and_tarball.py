@@ -54,6 +54,9 @@ def test_the_drivers_are_where_doctor_says_and_have_their_entry_points(prefix, t
         "DPDK": f"{prefix}/lib/microtome/libmicrotome_dpdk.so",
         "Level Zero": f"{prefix}/lib/microtome/libmicrotome_ze.so",
     }
+    [plugin] = re.findall(r"ok +ORT plugin +(/.*)", report)
+    assert plugin == f"{prefix}/lib/microtome/libmicrotome_ort.so"
+    assert ctypes.CDLL(plugin).CreateEpFactories
     assert ctypes.CDLL(drivers["Level Zero"]).zeGetGlobalProcAddrTable
     assert b"ml_microtome" in (prefix / "lib/microtome/libmicrotome_dpdk.so").read_bytes()
 

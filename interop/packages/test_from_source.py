@@ -1,9 +1,11 @@
 """Installations from a Git URL and from a registry, each into an empty folder."""
 
 import hashlib
+import importlib.util
 import json
 import os
 import sys
+from pathlib import Path
 
 from installing import DIGITS, assert_classifies, commit_all, expected_labels, run
 from program import ROOT
@@ -14,6 +16,12 @@ import microtome, numpy, sys
 session = microtome.InferenceSession(sys.argv[1] + "/digits.onnx")
 pixels = numpy.loadtxt(sys.argv[1] + "/digits.csv", "float32", delimiter=",", skiprows=1)
 print(session.run(None, {"X": pixels})[0].tolist())
+"""
+
+FIRST_PROVIDER = """
+import onnxruntime, sys
+
+print(onnxruntime.InferenceSession(sys.argv[1] + "/digits.onnx").get_providers()[0])
 """
 
 
@@ -111,6 +119,12 @@ def test_pip_installs_from_git(repository, tmp_path):
     install(*pip, url, folder=tmp_path, MATURIN_PEP517_ARGS=" ".join(UNOPTIMISED))
 
     assert run(python, "-I", "-c", CLASSIFY, DIGITS, cwd=tmp_path) == f"{expected_labels()}\n"
+
+    # The test's own environment lends it ONNX Runtime.
+    [lender] = importlib.util.find_spec("onnxruntime").submodule_search_locations
+    command = [python, "-m", "microtome", "-c", FIRST_PROVIDER, DIGITS]
+    first = run(*command, cwd=tmp_path, PYTHONPATH=Path(lender).parent)
+    assert first == "MicrotomeExecutionProvider\n"
 
     [site] = tmp_path.glob("environment/lib/*/site-packages")
     [wheel] = site.glob("microtome-*.dist-info/WHEEL")

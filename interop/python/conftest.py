@@ -1,8 +1,9 @@
+import onnxruntime
 import pytest
 
 pytest.register_assert_rewrite("python_support", "recipes")
 
-from python_support import Daemon, Interpreter  # noqa: E402
+from python_support import PLUGIN, Daemon, Interpreter, with_plugin  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +23,21 @@ def daemon(executable, tmp_path, surroundings):
     daemon = Daemon(executable, tmp_path)
     yield daemon
     daemon.stop()
+
+
+@pytest.fixture
+def counted_vf(daemon, monkeypatch):
+    """A daemon that counts ops, whose VF is the one that MICROTOME_VF names."""
+    daemon.start("--metrics", "127.0.0.1:0")
+    monkeypatch.setenv("MICROTOME_VF", "1")
+    return daemon
+
+
+@pytest.fixture(scope="session")
+def plugin(package):
+    """Opens an ONNX Runtime session with the plugin."""
+    onnxruntime.register_execution_provider_library(PLUGIN, package.get_library_path())
+    return with_plugin
 
 
 @pytest.fixture(params=["embedded", "vf"])

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
+import urllib.request
 
 import numpy as np
 import onnxruntime
@@ -14,6 +16,7 @@ from program import ROOT, WATCHDOG_SECONDS
 from served import eventually
 
 DIGITS = ROOT / "examples/digits/digits.onnx"
+PLUGIN = "MicrotomeExecutionProvider"
 PIXELS = np.loadtxt(DIGITS.with_suffix(".csv"), np.float32, delimiter=",", skiprows=1)
 
 
@@ -113,6 +116,27 @@ def reference(source):
     return onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
 
 
+def with_plugin(source, settings=None, **options):
+    """A session that fails where ONNX Runtime's own Python would start again without the plugin."""
+    session_options = onnxruntime.SessionOptions()
+    for key, value in {"session.record_ep_graph_assignment_info": "1", **(settings or {})}.items():
+        session_options.add_session_config_entry(key, value)
+    providers = [(PLUGIN, options)]
+    return onnxruntime.InferenceSession(source, session_options, providers, enable_fallback=False)
+
+
+def assignment(session):
+    """The operators of each of the plugin's parts, and those that ONNX Runtime has kept."""
+    parts, kept = [], []
+    for group in session.get_provider_graph_assignment_info():
+        operators = sorted(node.op_type for node in group.get_nodes())
+        if group.ep_name == PLUGIN:
+            parts.append(operators)
+        else:
+            kept += operators
+    return sorted(parts), sorted(kept)
+
+
 def assert_same_results(actual, expected):
     """Two lists from `run` hold the same kinds of object, and agree."""
     assert type(actual) is list
@@ -135,10 +159,10 @@ class Daemon:
         self.log = folder / "daemon.log"
         self.process = None
 
-    def start(self, max_clients=1):
+    def start(self, *flags, max_clients=1):
         self.config.write_text(f'[[vf]]\nmemory = "512MiB"\nmax_clients = {max_clients}\n')
         with self.log.open("w") as log:
-            command = [self.executable, "serve", "--config", self.config]
+            command = [self.executable, "serve", "--config", self.config, *flags]
             self.process = subprocess.Popen(command, stderr=log)
         eventually(lambda: "ready:" in self.log.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
@@ -148,6 +172,15 @@ class Daemon:
 
     def vf(self):
         return json.loads(self.command("vf", "list", "--json"))[0]
+
+    def ops(self):
+        """How many ops each model has had, as a daemon that serves its metrics counts them."""
+        address = re.search(r"http://127\.0\.0\.1:\d+/metrics", self.log.read_text())[0]
+        with urllib.request.urlopen(address, timeout=WATCHDOG_SECONDS) as response:
+            series = re.findall(
+                r'microtome_ops_total{.*model="(.*)"} (\d+)', response.read().decode()
+            )
+        return {name: int(count) for name, count in series}
 
     def stop(self):
         if self.process:

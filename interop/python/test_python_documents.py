@@ -14,7 +14,7 @@ def test_the_stubs_describe_the_native_module(python):
     assert process.returncode == 0, printed
 
 
-@pytest.mark.parametrize("page", ["python.md", "state.md"])
+@pytest.mark.parametrize("page", ["python.md", "state.md", "onnxruntime.md"])
 def test_the_manuals_examples_run(python, tmp_path, page):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     (tmp_path / "examples").symlink_to(ROOT / "examples")

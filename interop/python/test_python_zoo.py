@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from program import ROOT
+from python_support import assignment
 from zoo import models, runtimes
 from zoo.export.catalog import CATALOG
 
@@ -20,13 +21,29 @@ def published(executable):
     return folder
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_model_of_the_zoo(microtome, placement, request, name):
+@pytest.fixture(params=NAMES)
+def model(request):
+    name = request.param
     folder = request.getfixturevalue("published") if name.endswith(".published") else models.SMALL
-    model = models.read(name, folder / name / "model.onnx")
-    oracle = runtimes.oracle(model.path, runtimes.Placement())
-    session = runtimes.wrap(microtome.InferenceSession(model.path, **placement))
+    return models.read(name, folder / name / "model.onnx")
 
+
+def assert_agrees(model, session):
+    oracle, session = runtimes.oracle(model.path, runtimes.Placement()), runtimes.wrap(session)
     assert model.input_files
     for inputs in model.inputs():
         model.agreement.check(session.answer(inputs), oracle.answer(inputs))
+
+
+def test_a_model_of_the_zoo(microtome, placement, model):
+    assert_agrees(model, microtome.InferenceSession(model.path, **placement))
+
+
+def test_the_plugin_runs_all_of_a_model_but_for_its_zip_map(plugin, model, capfd):
+    session = plugin(model.path)
+    assert_agrees(model, session)
+
+    parts, kept = assignment(session)
+    assert len(parts) == 1
+    assert kept in ([], ["ZipMap"])
+    assert "Microtome]" not in capfd.readouterr().err

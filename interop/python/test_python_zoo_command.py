@@ -9,7 +9,9 @@ from python_support import model, scale
 ROWS = np.float32([[1, 2, 3], [4, 5, 6]])
 
 
-@pytest.mark.parametrize("mode", [["--check"], ["--seconds", "0"]], ids=["check", "timed"])
+@pytest.mark.parametrize(
+    "mode", [["--check"], ["--seconds", "0", "--plugin"]], ids=["check", "timed"]
+)
 def test_a_refusal_and_a_wrong_answer_are_both_failures(python, tmp_path, mode):
     port = (TensorProto.FLOAT, ["rows", 3])
     unknown = model([helper.make_node("Unheard", ["x"], ["y"])], {"x": port}, {"y": port})

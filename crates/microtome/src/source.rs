@@ -134,6 +134,15 @@ impl ModelSource {
         }
     }
 
+    /// Shows the model to a VF's operator as if it had been read from this file.
+    #[must_use]
+    pub fn named_after(self, path: impl AsRef<Path>) -> Self {
+        Self {
+            label: label::of_file(path.as_ref()),
+            ..self
+        }
+    }
+
     /// The inputs that have an initializer. Each is a weight, unless [`Self::feeding`] names it.
     pub fn inputs_with_defaults(&self) -> Result<Vec<TensorInfo>> {
         let inputs = file::inputs_with_defaults(self.skeleton())?;

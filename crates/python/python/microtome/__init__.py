@@ -1,6 +1,7 @@
 """Runs ONNX models on CPU cores or a GPU, in this process or on an isolated virtual function.
 
 `InferenceSession` stands in for ONNX Runtime's. `Device` offers queue pairs and graphs.
+`patch_onnxruntime` makes Microtome a provider of the real ONNX Runtime.
 """
 
 from ._binding import IOBinding
@@ -41,6 +42,7 @@ from ._options import (
     disable_telemetry_events,
     set_default_logger_severity,
 )
+from ._plugin import get_ep_name, get_library_path, patch_onnxruntime
 from ._providers import get_available_providers, get_device
 from ._records import DeviceInfo, ModelMetadata, NodeArg, Placement, Stats, Tenant, VfInfo
 from ._session import InferenceSession
@@ -88,6 +90,9 @@ __all__ = [
     "disable_telemetry_events",
     "get_available_providers",
     "get_device",
+    "get_ep_name",
+    "get_library_path",
     "list_vfs",
+    "patch_onnxruntime",
     "set_default_logger_severity",
 ]

@@ -29,6 +29,7 @@ __all__ = [
 ]
 
 __version__: str
+PROVIDER_NAME: str
 
 def locate(vf: str) -> str: ...
 def list_vfs(run_directory: str | os.PathLike[str] | None = None) -> list[VfInfo]: ...

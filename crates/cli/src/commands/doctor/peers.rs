@@ -1,4 +1,4 @@
-//! Microtome's two drivers, and the software that loads them or takes a VF.
+//! Microtome's drivers and its plugin, and the software that loads them or takes a VF.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -22,6 +22,7 @@ pub fn examine() -> Vec<Finding> {
             ("libze_loader.so", &["1"]),
             "install its loader, which Debian calls libze1",
         ),
+        driver("ORT plugin", "libmicrotome_ort.so"),
         qemu(),
     ]
 }

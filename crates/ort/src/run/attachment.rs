@@ -1,0 +1,66 @@
+//! One open device, which the parts of one or more ORT sessions share.
+
+use std::num::NonZero;
+use std::sync::{Arc, Mutex, Weak};
+
+use microtome::{Device, DeviceOptions, ErrorKind, ModelSource, Session};
+use microtome_os::thread::lock;
+
+use crate::settings::{Settings, SharingKey};
+
+/// The most runs that go on at once on one device. Each needs working memory of its own.
+const MAX_QUEUE_PAIRS: usize = 16;
+
+pub struct Attachment {
+    options: DeviceOptions,
+    key: Option<SharingKey>,
+    /// The models on the device, which is open for as long as one of them is alive.
+    sessions: Mutex<Vec<Weak<Session>>>,
+}
+
+impl Attachment {
+    pub fn for_settings(settings: &Settings) -> Arc<Self> {
+        static SHARED: Mutex<Vec<Weak<Attachment>>> = Mutex::new(Vec::new());
+
+        let mut shared = lock(&SHARED);
+        shared.retain(|attachment| attachment.strong_count() > 0);
+        let is_same = |other: &Arc<Self>| other.key.is_some() && other.key == settings.sharing_key;
+        let found = shared.iter().filter_map(Weak::upgrade).find(is_same);
+        found.unwrap_or_else(|| {
+            let attachment = Arc::new(Self {
+                options: settings.device.clone(),
+                key: settings.sharing_key.clone(),
+                sessions: Mutex::default(),
+            });
+            shared.push(Arc::downgrade(&attachment));
+            attachment
+        })
+    }
+
+    /// Loads a model, and first opens the device if it is not open or has been lost.
+    pub fn load(&self, source: &ModelSource) -> microtome::Result<Arc<Session>> {
+        let mut sessions = lock(&self.sessions);
+        sessions.retain(|session| session.strong_count() > 0);
+        let sibling = sessions.iter().find_map(Weak::upgrade);
+        let session = match sibling.map(|sibling| sibling.load(source)) {
+            Some(Err(error)) if is_lost(&error) => None,
+            loaded => loaded.transpose()?,
+        };
+        let session = Arc::new(match session {
+            Some(session) => session,
+            None => {
+                sessions.clear();
+                let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+                let queue_pairs = cores.clamp(2, MAX_QUEUE_PAIRS);
+                Session::with_queue_pairs(Device::open(&self.options)?, source, queue_pairs)?
+            }
+        });
+        sessions.push(Arc::downgrade(&session));
+        Ok(session)
+    }
+}
+
+/// Whether opening the device again would mend it.
+pub fn is_lost(error: &microtome::Error) -> bool {
+    matches!(error.kind(), ErrorKind::DeviceLost | ErrorKind::Forked)
+}
