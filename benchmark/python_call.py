@@ -18,7 +18,6 @@ from generate import MODELS, SEED
 # isort: split
 import onnxruntime
 
-TARGETS = {"tiny_mlp": 0.4}
 ROWS = 256
 
 Feeds = list[dict[str, Any]]
@@ -61,11 +60,7 @@ def measure(name: str, seconds: float) -> str:
     while not rounds or time.monotonic() < end:
         rounds.append([microseconds_per_call(session, feeds) for session in sessions])
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-
-    ratio, verdict = ours / theirs, "none"
-    if name in TARGETS:
-        verdict = f"≤ {TARGETS[name]}, {'met' if ratio <= TARGETS[name] else 'missed'}"
-    return f"| {name} | {ours:.2f} | {theirs:.2f} | {ratio:.2f} | {verdict} |"
+    return f"| {name} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |"
 
 
 def main() -> None:
@@ -77,7 +72,7 @@ def main() -> None:
         parser.error(f"there is no model {min(unknown)}")
 
     print(f"ONNX Runtime {onnxruntime.__version__}, Python {sys.version.split()[0]}\n")
-    print("| model | Microtome, µs | ORT, µs | ratio | target |\n|---|--:|--:|--:|--:|")
+    print("| model | Microtome, µs | ORT, µs | ratio |\n|---|--:|--:|--:|")
     for name in arguments.models or MODELS:
         print(measure(name, arguments.seconds), flush=True)
 

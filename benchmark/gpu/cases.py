@@ -26,7 +26,7 @@ from onnxruntime import quantization
 Row = Sequence[NDArray[Any]]
 
 # As on the CPU. A sum that rounds otherwise can move a level, and the next layer's scale with it.
-LEAST_COSINE = 0.98
+MIN_COSINE = 0.98
 
 
 def record(folder: Path, rows: Sequence[Row], precisions: str) -> None:
@@ -120,7 +120,7 @@ def quantized(source: Path, folder: Path, rows: Sequence[Row]) -> None:
         source, folder / "model.onnx", per_channel=True, reduce_range=True
     )
     record(folder, rows, "f32 tf32 f16")
-    (folder / "cosine.txt").write_text(f"{LEAST_COSINE}\n")
+    (folder / "cosine.txt").write_text(f"{MIN_COSINE}\n")
 
 
 def large(name: str, half_ports: bool, root: Path) -> None:

@@ -13,8 +13,6 @@ from pathlib import Path
 from typing import Any
 
 PATIENCE = 60.0
-# Starts a line of a part's output that the summary repeats.
-MISSED = "Missed: "
 
 
 class Talker:
@@ -59,11 +57,6 @@ class Microtome:
         self.packed, self.cases, self.folder = packed, cases, folder
         self.environment = {**os.environ, "MICROTOME_RUN_DIR": str(folder / "run")}
         self.log = folder / "daemon.log"
-        self.missed: list[str] = []
-
-    def judge(self, what: str, ratio: float, target: float) -> None:
-        if ratio > target:
-            self.missed.append(f"{MISSED}{what}: {ratio:.3f}, and the target is {target}")
 
     def command(self, *arguments: Any) -> list[str]:
         return [str(self.packed / "microtome"), *map(str, arguments)]

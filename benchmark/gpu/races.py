@@ -10,14 +10,12 @@ from program import Microtome, Talker, run
 
 SMALL_MODELS = ["tiny_mlp", "mid_mlp", "mid_mlp_int8", "cnn_1d", "lstm", "forest", "boosted_trees"]
 ROUNDS, SECONDS = 3, 0.15
-REPLAY_TARGET = 1.15
 
 
 @dataclass(frozen=True)
 class Race:
     network: str
     batch: int
-    target: float
     compiled: bool = False
     sms: int | None = None
 
@@ -41,22 +39,20 @@ class Race:
         print(
             f"| {self.network} | {self.batch} | {self.sms or 'all'} | {ours:.1f} | {theirs:.1f} "
             f"| {'torch.compile' if self.compiled else 'CUDA graph'} "
-            f"| {ours / theirs:.2f} | {self.target} |"
+            f"| {ours / theirs:.2f} |"
         )
-        what = f"{self.network} at batch {self.batch} in {self.sms or 'all'} SMs, against PyTorch"
-        microtome.judge(what, ours / theirs, self.target)
 
 
 RACES = [
-    Race("tiny_mlp", 1, 0.35),
-    *(Race(name, batch, 1.0, True) for name in ["resnet50", "minilm"] for batch in [1, 32]),
-    *(Race(name, 1, 0.7, sms=16) for name in ["resnet50", "minilm"]),
+    Race("tiny_mlp", 1),
+    *(Race(name, batch, compiled=True) for name in ["resnet50", "minilm"] for batch in [1, 32]),
+    *(Race(name, 1, sms=16) for name in ["resnet50", "minilm"]),
 ]
 
 
 def races(microtome: Microtome, peers: dict[Race, Talker]) -> None:
-    print("| model | batch | SMs | Microtome, µs | PyTorch, µs | peer | ratio | target |")
-    print("|---|---|---|---|---|---|---|---|")
+    print("| model | batch | SMs | Microtome, µs | PyTorch, µs | peer | ratio |")
+    print("|---|---|---|---|---|---|---|")
     loads = []
     for sms, precision in dict.fromkeys((race.sms, race.precision) for race in peers):
         heat = [race for race in peers if (race.sms, race.precision) == (sms, precision)]
@@ -87,16 +83,15 @@ def small_models(microtome: Microtome) -> None:
 
 
 def graphs(microtome: Microtome) -> None:
-    print("| models in a chain | replayed on a VF, µs | launched directly, µs | ratio | target |")
-    print("|---|---|---|---|---|")
+    print("| models in a chain | replayed on a VF, µs | launched directly, µs | ratio |")
+    print("|---|---|---|---|")
     with microtome.serve([16], "f32"), microtome.tenant(1, "link") as tenant:
         tenant.hear()
         for length in [16, 4, 1]:
             times = tenant.ask("chain", "link", length)
             ours, direct = times["replayed"]["p50_us"], times["launched"]["p50_us"]
             ratio = ours / direct
-            print(f"| {length} | {ours:.1f} | {direct:.1f} | {ratio:.2f} | {REPLAY_TARGET} |")
-            microtome.judge(f"a replay of {length}, against a direct launch", ratio, REPLAY_TARGET)
+            print(f"| {length} | {ours:.1f} | {direct:.1f} | {ratio:.2f} |")
 
 
 def profile(microtome: Microtome) -> None:

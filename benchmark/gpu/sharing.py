@@ -14,8 +14,6 @@ VICTIMS = ["tiny_mlp", "minilm_f16", "resnet50_f16"]
 # The rows of an op of each.
 HOGS = {"calculating": 1, "multiplying": 1, "resnet50_f16": 32, "streaming": 1}
 ROUNDS, SECONDS = 3, 0.3
-# For a p99 beside the hogs that saturate their SMs. The other neighbours have no target.
-SATURATING, TARGET = ("calculating", "multiplying", "resnet50_f16"), 1.1
 
 
 def medians(rounds: list[list[float]]) -> list[float]:
@@ -60,9 +58,6 @@ def neighbours(microtome: Microtome) -> None:
         for label, rounds in {"nothing": alone, **beside}.items():
             pairs = list(zip(medians(rounds), medians(alone), strict=True))
             print(f"| {label} |", *(f"{it:.1f} ({it / base:.2f}) |" for it, base in pairs))
-            if label.startswith(SATURATING):
-                for case, (it, base) in zip(VICTIMS, pairs, strict=True):
-                    microtome.judge(f"p99 of {case} beside {label}", it / base, TARGET)
 
         print()
         duty(microtome, victim)

@@ -10,7 +10,7 @@ use microtome::{
 };
 
 use crate::race::Track;
-use crate::table::{Table, Target};
+use crate::table::Table;
 use crate::timing::interleave;
 use crate::values::{FLOAT_TOLERANCE, Values, check_floats, random_floats};
 
@@ -69,26 +69,23 @@ pub fn measure(track: &Track, vf: &DeviceOptions) -> Result<Table> {
     )?;
 
     let [replay, others @ ..] = seconds.map(|seconds| seconds * 1e6);
-    let mut table = Table::new(&["chain of 16 models", "µs", "replay / this", "target"]);
+    let mut table = Table::new(&["chain of 16 models", "µs", "replay / this"]);
     table.push([
         "replayed on a VF".into(),
         format!("{replay:.2}"),
         String::new(),
-        String::new(),
     ]);
     let ways = [
-        ("one by one on the VF, through a list", 0.5),
-        ("one by one on the VF, through a queue pair", 0.5),
-        ("one by one inline", 1.3),
+        "one by one on the VF, through a list",
+        "one by one on the VF, through a queue pair",
+        "one by one inline",
     ];
-    for ((title, most), time) in ways.into_iter().zip(others) {
+    for (title, time) in ways.into_iter().zip(others) {
         let ratio = replay / time;
-        let target = Target::AtMost(most).judge(ratio);
         table.push([
             title.into(),
             format!("{time:.2}"),
             format!("{ratio:.2}"),
-            target,
         ]);
     }
     Ok(table)

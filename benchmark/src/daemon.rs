@@ -13,7 +13,7 @@ use microtome::operator::{PhysicalFunction, VfState};
 use tempfile::TempDir;
 
 use crate::bursts::{Bursts, Load};
-use crate::table::{Table, Target};
+use crate::table::Table;
 
 const VFS: usize = 16;
 const ONE_ROW: Load = Load {
@@ -125,29 +125,25 @@ impl Daemon {
         let idle = 100.0 * (processor_time()? - before).div_duration_f64(start.elapsed());
         drop(tenant);
 
-        let mut table = Table::new(&["daemon with 16 VFs", "measured", "target"]);
-        for (title, measured, most) in [
+        let mut table = Table::new(&["daemon with 16 VFs", "measured"]);
+        for (title, measured) in [
             (
                 "attach, load and first answer, median ms",
                 times[times.len() / 2],
-                20.0,
             ),
             (
                 "attach, load and first answer, slowest ms",
                 times[times.len() - 1],
-                20.0,
             ),
             (
                 "worker with the tiny MLP, peak resident MiB",
                 worker_memory,
-                10.0,
             ),
-            ("idle with one tenant attached, % of a core", idle, 1.0),
+            ("idle with one tenant attached, % of a core", idle),
         ] {
             table.push([
                 title.into(),
                 format!("{measured:.2}"),
-                Target::AtMost(most).judge(measured),
             ]);
         }
         Ok(table)

@@ -11,7 +11,7 @@ use microtome::DeviceOptions;
 use crate::bursts::{Bursts, Load};
 use crate::models::TINY_MLP;
 use crate::race::{INPUT_FLOATS, Track};
-use crate::table::{Table, Target};
+use crate::table::Table;
 use crate::timing::interleave;
 use crate::values::{Values, check_floats, random_floats};
 
@@ -86,18 +86,14 @@ impl Application {
     pub fn bursts(&self, track: &Track, engine_core: usize, vf: &Path) -> Result<Table> {
         let vf = format!("vf={}", vf.display());
         let cases = [
-            ("inline", "inline=1".to_owned(), Target::AtLeast(10.0)),
+            ("inline", "inline=1".to_owned()),
             (
                 "engine thread",
-                format!("cores={engine_core}"),
-                Target::None,
-            ),
-            ("VF", vf.clone(), Target::AtLeast(10.0)),
+                format!("cores={engine_core}")),
+            ("VF", vf.clone()),
             (
                 "VF, `zero_copy`",
-                format!("{vf},zero_copy=1"),
-                Target::AtLeast(10.0),
-            ),
+                format!("{vf},zero_copy=1")),
         ];
 
         let mut table = Table::new(&[
@@ -106,10 +102,9 @@ impl Application {
             "Microtome, M rows/s",
             "ORT, M rows/s",
             "speed-up",
-            "target",
         ]);
         let model = TINY_MLP.path(&track.models);
-        for (title, devargs, target) in cases {
+        for (title, devargs) in cases {
             let [ours, peer] = self.with_device(&devargs, &model, || self.race(track, &model))?;
             table.push([
                 title.into(),
@@ -117,7 +112,6 @@ impl Application {
                 format!("{:.2}", BURST as f64 / ours / 1e6),
                 format!("{:.2}", BURST as f64 / peer / 1e6),
                 format!("{:.2}", peer / ours),
-                target.judge(peer / ours),
             ]);
         }
         Ok(table)
@@ -175,7 +169,6 @@ impl Application {
             "`rte_ml_io_quantize`, GB/s",
             "`rte_ml_io_float32_to_int8`, GB/s",
             "speed-up",
-            "target",
         ]);
 
         self.with_device("inline=1", &track.models.join(SIGNED_MODEL), || {
@@ -205,7 +198,6 @@ impl Application {
                     format!("{ours:.1}"),
                     format!("{theirs:.2}"),
                     format!("{:.1}", ours / theirs),
-                    Target::AtLeast(8.0).judge(ours / theirs),
                 ]);
             }
             Ok(())

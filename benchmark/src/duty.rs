@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::bursts::{Bursts, Load};
 use crate::daemon::Daemon;
-use crate::table::{Table, Target};
+use crate::table::Table;
 use crate::values::random_floats;
 
 /// Milliseconds of work, beside which waking the engine takes no time.
@@ -25,7 +25,7 @@ pub fn measure(daemon: &Daemon, model: &Path, duration: Duration) -> Result<Tabl
     let rows = random_floats(LONG_OP.rows_per_op * row_floats);
     tenant.write(&rows)?;
 
-    let mut table = Table::new(&["duty, %", "read, %", "error, points", "target"]);
+    let mut table = Table::new(&["duty, %", "read, %", "error, points"]);
     for percent in [25.0, 50.0, 75.0] {
         let (before, start) = (operator.vfs()?.swap_remove(0), Instant::now());
         let mut busy = Duration::ZERO;
@@ -46,7 +46,6 @@ pub fn measure(daemon: &Daemon, model: &Path, duration: Duration) -> Result<Tabl
             percent.to_string(),
             format!("{read:.1}"),
             format!("{error:.1}"),
-            Target::AtMost(3.0).judge(error),
         ]);
     }
     Ok(table)

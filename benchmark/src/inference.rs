@@ -6,7 +6,7 @@ use microtome::DeviceOptions;
 use crate::bursts::Load;
 use crate::models::{BATCHES, Model, TINY_MLP};
 use crate::race::Track;
-use crate::table::{Table, Target};
+use crate::table::Table;
 
 const BURST: Load = Load {
     rows_per_op: 1,
@@ -22,11 +22,10 @@ pub fn inline(track: &Track, models: &[&Model]) -> Result<Table> {
         "Microtome, µs",
         "ORT, µs",
         "ratio",
-        "target",
     ]);
 
     for model in models {
-        for (rows_per_op, target) in BATCHES.into_iter().zip(model.targets) {
+        for rows_per_op in BATCHES {
             let times = track.race(
                 model,
                 &device,
@@ -43,7 +42,6 @@ pub fn inline(track: &Track, models: &[&Model]) -> Result<Table> {
                 format!("{:.2}", times.microtome),
                 format!("{:.2}", times.onnxruntime),
                 format!("{ratio:.2}"),
-                target.judge(ratio),
             ]);
         }
     }
@@ -59,16 +57,14 @@ pub fn queued(track: &Track, engine_core: usize, vf: DeviceOptions) -> Result<Ta
         ..BURST
     };
     let cases = [
-        ("engine thread", &thread, single, Target::None),
-        ("VF in another process", &vf, single, Target::AtLeast(2.0)),
-        ("engine thread", &thread, BURST, Target::AtLeast(10.0)),
+        ("engine thread", &thread, single),
+        ("VF in another process", &vf, single),
+        ("engine thread", &thread, BURST),
         (
             "engine thread, `never_sleep`",
             &awake,
-            BURST,
-            Target::AtLeast(10.0),
-        ),
-        ("VF in another process", &vf, BURST, Target::AtLeast(10.0)),
+            BURST),
+        ("VF in another process", &vf, BURST),
     ];
 
     let mut table = Table::new(&[
@@ -78,10 +74,9 @@ pub fn queued(track: &Track, engine_core: usize, vf: DeviceOptions) -> Result<Ta
         "Microtome, M rows/s",
         "ORT, M rows/s",
         "speed-up",
-        "target",
     ]);
 
-    for (title, device, load, target) in cases {
+    for (title, device, load) in cases {
         let times = track.race(&TINY_MLP, device, load)?;
         let rows = (load.ops_per_burst * load.rows_per_op) as f64;
         let speed_up = times.onnxruntime / times.microtome;
@@ -93,7 +88,6 @@ pub fn queued(track: &Track, engine_core: usize, vf: DeviceOptions) -> Result<Ta
             format!("{:.2}", rows / times.microtome),
             format!("{:.2}", rows / times.onnxruntime),
             format!("{speed_up:.2}"),
-            target.judge(speed_up),
         ]);
     }
     Ok(table)

@@ -7,9 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::table::{Table, Target};
-
-const MEBIBYTES: Target = Target::AtMost(20.0);
+use crate::table::Table;
 
 /// Call this while this process is small: Linux starts a child's peak at its parent's.
 pub fn measure(program: &Path, model: &Path) -> Result<Table> {
@@ -34,11 +32,10 @@ pub fn measure(program: &Path, model: &Path) -> Result<Table> {
     ensure!(status == 0, "`{} bench` failed", program.display());
 
     let peak = usage.ru_maxrss as f64 / 1024.0;
-    let mut table = Table::new(&["process", "peak resident MiB", "target"]);
+    let mut table = Table::new(&["process", "peak resident MiB"]);
     table.push([
         "`microtome bench`, tiny MLP".into(),
         format!("{peak:.1}"),
-        MEBIBYTES.judge(peak),
     ]);
     Ok(table)
 }

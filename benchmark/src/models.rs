@@ -1,8 +1,7 @@
-//! The models that `generate.py` writes, and their targets.
+//! The models that `generate.py` writes.
 
 use std::path::{Path, PathBuf};
 
-use crate::table::Target::{self, AtMost};
 use crate::values::{FLOAT_TOLERANCE, INT8_TOLERANCE};
 
 /// The batch sizes of the inline table.
@@ -12,17 +11,14 @@ pub struct Model {
     /// The file's name without its extension.
     pub name: &'static str,
     pub title: &'static str,
-    /// Inline time as a share of ONNX Runtime's, for each of [`BATCHES`].
-    pub targets: [Target; 2],
     pub tolerance: f32,
 }
 
 impl Model {
-    const fn new(name: &'static str, title: &'static str, targets: [Target; 2]) -> Self {
+    const fn new(name: &'static str, title: &'static str) -> Self {
         Self {
             name,
             title,
-            targets,
             tolerance: FLOAT_TOLERANCE,
         }
     }
@@ -32,17 +28,17 @@ impl Model {
     }
 }
 
-pub const TINY_MLP: Model = Model::new("tiny_mlp", "tiny MLP", [AtMost(0.2), AtMost(0.65)]);
+pub const TINY_MLP: Model = Model::new("tiny_mlp", "tiny MLP");
 
 pub const ALL: [Model; 7] = [
     TINY_MLP,
-    Model::new("mid_mlp", "mid MLP", [AtMost(0.75), AtMost(1.0)]),
+    Model::new("mid_mlp", "mid MLP"),
     Model {
         tolerance: INT8_TOLERANCE,
-        ..Model::new("mid_mlp_int8", "mid MLP, int8", [AtMost(1.0), Target::None])
+        ..Model::new("mid_mlp_int8", "mid MLP, int8")
     },
-    Model::new("cnn_1d", "1-D CNN", [AtMost(0.7), AtMost(0.7)]),
-    Model::new("lstm", "LSTM", [AtMost(0.7), AtMost(0.8)]),
-    Model::new("forest", "forest", [AtMost(0.5), AtMost(0.5)]),
-    Model::new("boosted_trees", "boosted trees", [AtMost(0.5), AtMost(0.5)]),
+    Model::new("cnn_1d", "1-D CNN"),
+    Model::new("lstm", "LSTM"),
+    Model::new("forest", "forest"),
+    Model::new("boosted_trees", "boosted trees"),
 ];

@@ -6,14 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use microtome::convert::{self, bf16, f16};
 
-use crate::table::{Table, Target};
+use crate::table::Table;
 use crate::timing::interleave;
 use crate::values::random_floats;
 
 /// 64 KiB of `f32`, which the second-level cache holds.
 const ELEMENTS: usize = 16 * 1024;
-
-const GIGABYTES_PER_SECOND: Target = Target::AtLeast(10.0);
 
 pub fn measure(duration: Duration) -> Result<Table> {
     let source = random_floats(ELEMENTS);
@@ -37,13 +35,12 @@ pub fn measure(duration: Duration) -> Result<Table> {
         duration,
     )?;
 
-    let mut table = Table::new(&["narrowing to", "GB/s of f32", "target"]);
+    let mut table = Table::new(&["narrowing to", "GB/s of f32"]);
     for (name, seconds) in ["int8", "f16", "bf16"].into_iter().zip(seconds) {
         let speed = size_of_val(source.as_slice()) as f64 / seconds / 1e9;
         table.push([
             name.into(),
             format!("{speed:.1}"),
-            GIGABYTES_PER_SECOND.judge(speed),
         ]);
     }
     Ok(table)

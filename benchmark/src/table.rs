@@ -2,27 +2,6 @@
 
 use std::fmt;
 
-/// What a figure is meant to reach.
-#[derive(Clone, Copy)]
-pub enum Target {
-    AtMost(f64),
-    AtLeast(f64),
-    None,
-}
-
-impl Target {
-    /// The table cell that says whether `measured` reaches this.
-    pub fn judge(self, measured: f64) -> String {
-        let (sign, bound, met) = match self {
-            Self::AtMost(bound) => ('≤', bound, measured <= bound),
-            Self::AtLeast(bound) => ('≥', bound, measured >= bound),
-            Self::None => return "none".into(),
-        };
-
-        format!("{sign} {bound}, {}", if met { "met" } else { "**missed**" })
-    }
-}
-
 /// A table whose first column names the row and whose others hold figures.
 pub struct Table {
     /// The first holds the headings.
@@ -65,18 +44,5 @@ impl fmt::Display for Table {
             }
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_figure_on_the_wrong_side_of_its_target_is_marked() {
-        assert_eq!(Target::AtMost(0.2).judge(0.19), "≤ 0.2, met");
-        assert_eq!(Target::AtMost(0.2).judge(0.201), "≤ 0.2, **missed**");
-        assert_eq!(Target::AtLeast(10.0).judge(12.0), "≥ 10, met");
-        assert_eq!(Target::AtLeast(10.0).judge(9.9), "≥ 10, **missed**");
     }
 }

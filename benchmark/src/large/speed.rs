@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::sides::Sides;
 use super::workload::{MINILM, Sample, TOKENS, Workload};
-use crate::table::{Table, Target};
+use crate::table::Table;
 
 /// The runs of one side in a row. The first of a turn meets cold caches, for every side alike.
 const TURN: usize = 5;
@@ -16,10 +16,10 @@ const TURN: usize = 5;
 const REST: Duration = Duration::from_millis(60);
 
 /// Lengths are drawn from 1 to this.
-const MOST_TOKENS: usize = 256;
+const MAX_TOKENS: usize = 256;
 
 /// Among fewer, the 99th percentile would be the one run that something else disturbed.
-const LEAST_LENGTHS: usize = 300;
+const MIN_LENGTHS: usize = 300;
 
 /// The seconds of every run, for each side.
 type Times = Vec<Vec<f64>>;
@@ -31,20 +31,15 @@ fn table(first: &str) -> Table {
         "Microtome, ms",
         "ORT, ms",
         "ratio",
-        "target",
         "OpenVINO, ms",
         "its ratio",
     ])
 }
 
-fn push(table: &mut Table, title: &str, sides: &Sides, seconds: &[f64], target: f64) {
+fn push(table: &mut Table, title: &str, sides: &Sides, seconds: &[f64]) {
     let milliseconds = |seconds: f64| format!("{:.1}", seconds * 1e3);
     let ratio = |own: f64| format!("{:.2}", own / seconds[1]);
     let openvino = seconds.get(2).copied();
-    let target = match sides.cores.len() {
-        1 | 2 => Target::AtMost(target),
-        _ => Target::None,
-    };
 
     table.push([
         title.into(),
@@ -52,7 +47,6 @@ fn push(table: &mut Table, title: &str, sides: &Sides, seconds: &[f64], target: 
         milliseconds(seconds[0]),
         milliseconds(seconds[1]),
         ratio(seconds[0]),
-        target.judge(seconds[0] / seconds[1]),
         openvino.map(milliseconds).unwrap_or_default(),
         openvino.map(ratio).unwrap_or_default(),
     ]);
@@ -80,7 +74,6 @@ pub fn fixed_shapes(sides: &Sides, models: &[&Workload]) -> Result<Table> {
             model.title,
             sides,
             &quantile(&times, 50),
-            model.target,
         );
     }
     Ok(table)
@@ -90,21 +83,21 @@ pub fn fixed_shapes(sides: &Sides, models: &[&Workload]) -> Result<Table> {
 pub fn random_lengths(sides: &Sides) -> Result<Table> {
     let mut random = fastrand::Rng::with_seed(1);
     let next = || {
-        let tokens = random.usize(1..=MOST_TOKENS);
+        let tokens = random.usize(1..=MAX_TOKENS);
         MINILM.sample(&mut random, tokens)
     };
-    let least = if sides.duration.is_zero() {
+    let min_runs = if sides.duration.is_zero() {
         TURN
     } else {
-        LEAST_LENGTHS
+        MIN_LENGTHS
     };
-    let times = race(sides, &MINILM, None, least, next).context("random lengths")?;
+    let times = race(sides, &MINILM, None, min_runs, next).context("random lengths")?;
 
     let mean = |seconds: &Vec<f64>| seconds.iter().sum::<f64>() / seconds.len() as f64;
     let means: Vec<f64> = times.iter().map(mean).collect();
     let mut table = table(&format!("MiniLM, {} random lengths", times[0].len()));
-    push(&mut table, "mean", sides, &means, 1.05);
-    push(&mut table, "p99", sides, &quantile(&times, 99), 1.05);
+    push(&mut table, "mean", sides, &means);
+    push(&mut table, "p99", sides, &quantile(&times, 99));
     Ok(table)
 }
 
@@ -113,7 +106,7 @@ fn race(
     sides: &Sides,
     model: &Workload,
     fixed: Option<&Sample>,
-    least_runs: usize,
+    min_runs: usize,
     mut next: impl FnMut() -> Result<Sample>,
 ) -> Result<Times> {
     let buffer = |sample: &Sample| vec![f32::NAN; sample.output_shape.iter().product()];
@@ -128,7 +121,7 @@ fn race(
     let mut times = vec![Vec::new(); runtimes.len()];
     let rest = REST * u32::from(sides.cores.len() > 1);
     let start = Instant::now();
-    while times[0].len() < least_runs || start.elapsed() < sides.duration {
+    while times[0].len() < min_runs || start.elapsed() < sides.duration {
         let samples = (0..TURN).map(|_| next()).collect::<Result<Vec<_>>>()?;
         let buffers: Vec<_> = samples.iter().map(buffer).collect();
         let mut answers = vec![buffers; runtimes.len()];

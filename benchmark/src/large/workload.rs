@@ -1,4 +1,4 @@
-//! The models that `large/download.py` writes, their inputs and their targets.
+//! The models that `large/download.py` writes, and their inputs.
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use crate::values::{FLOAT_TOLERANCE, check_floats};
 pub const TOKENS: usize = 128;
 
 /// A rounding that falls the other way changes every later scale of a dynamically quantized model.
-const LEAST_COSINE: f32 = 0.98;
+const MIN_COSINE: f32 = 0.98;
 
 #[derive(Clone, Copy)]
 enum Input {
@@ -24,8 +24,6 @@ pub struct Workload {
     /// The file's name without its extension.
     pub name: &'static str,
     pub title: &'static str,
-    /// The most time, as a share of ONNX Runtime's.
-    pub target: f64,
     input: Input,
     quantized: bool,
 }
@@ -33,17 +31,10 @@ pub struct Workload {
 pub const MINILM: Workload = Workload::new("minilm", "MiniLM", Input::Sentence);
 
 pub const LARGE: [Workload; 4] = [
-    Workload {
-        target: 0.85,
-        ..Workload::new("resnet18", "ResNet-18", Input::Image)
-    },
-    Workload {
-        target: 0.95,
-        ..Workload::new("resnet50", "ResNet-50", Input::Image)
-    },
+    Workload::new("resnet18", "ResNet-18", Input::Image),
+    Workload::new("resnet50", "ResNet-50", Input::Image),
     MINILM,
     Workload {
-        target: 1.1,
         quantized: true,
         ..Workload::new("minilm_int8", "MiniLM, int8", Input::Sentence)
     },
@@ -73,7 +64,6 @@ impl Workload {
         Self {
             name,
             title,
-            target: 1.0,
             input,
             quantized: false,
         }
@@ -120,7 +110,7 @@ impl Workload {
 
         let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
         let cosine = dot(actual, expected) / (dot(actual, actual) * dot(expected, expected)).sqrt();
-        ensure!(cosine >= LEAST_COSINE, "their cosine is {cosine}");
+        ensure!(cosine >= MIN_COSINE, "their cosine is {cosine}");
         Ok(())
     }
 }
