@@ -9,7 +9,7 @@ from node_cases import Verdict, all_cases, run_case
 VFS = 12
 
 # Of the tests that are not expanded and have only float32, integer and bool tensors.
-LEAST_PASSING = 1105
+MIN_PASSING = 1105
 
 
 def test_no_node_case_is_wrong_or_crashes(executable, package, card, tmp_path):
@@ -34,4 +34,4 @@ def test_no_node_case_is_wrong_or_crashes(executable, package, card, tmp_path):
     assert not faulty, "\n".join(f"{each.name}: {each.message}" for each in faulty)
     # A call to a library that fails is no refusal by name.
     assert not [each.message for each in results if re.search("failed:|a fault in", each.message)]
-    assert passing >= LEAST_PASSING
+    assert passing >= MIN_PASSING

@@ -8,7 +8,7 @@ from node_cases import ROUNDINGS, Verdict, all_cases, run_case, run_case_in_onnx
 from program import ROOT, build
 
 # Of the tests that are not expanded and have only float32, integer and bool tensors.
-LEAST_PASSING = 1194
+MIN_PASSING = 1194
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def test_no_case_is_wrong(results):
 
 
 def test_enough_cases_pass(results):
-    assert count_passing(results) >= LEAST_PASSING
+    assert count_passing(results) >= MIN_PASSING
 
 
 def test_more_cases_pass_than_in_onnx_runtime(results, cases):

@@ -82,11 +82,7 @@ pub fn measure(track: &Track, vf: &DeviceOptions) -> Result<Table> {
     ];
     for (title, time) in ways.into_iter().zip(others) {
         let ratio = replay / time;
-        table.push([
-            title.into(),
-            format!("{time:.2}"),
-            format!("{ratio:.2}"),
-        ]);
+        table.push([title.into(), format!("{time:.2}"), format!("{ratio:.2}")]);
     }
     Ok(table)
 }

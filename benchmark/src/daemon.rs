@@ -135,16 +135,10 @@ impl Daemon {
                 "attach, load and first answer, slowest ms",
                 times[times.len() - 1],
             ),
-            (
-                "worker with the tiny MLP, peak resident MiB",
-                worker_memory,
-            ),
+            ("worker with the tiny MLP, peak resident MiB", worker_memory),
             ("idle with one tenant attached, % of a core", idle),
         ] {
-            table.push([
-                title.into(),
-                format!("{measured:.2}"),
-            ]);
+            table.push([title.into(), format!("{measured:.2}")]);
         }
         Ok(table)
     }

@@ -87,13 +87,9 @@ impl Application {
         let vf = format!("vf={}", vf.display());
         let cases = [
             ("inline", "inline=1".to_owned()),
-            (
-                "engine thread",
-                format!("cores={engine_core}")),
+            ("engine thread", format!("cores={engine_core}")),
             ("VF", vf.clone()),
-            (
-                "VF, `zero_copy`",
-                format!("{vf},zero_copy=1")),
+            ("VF, `zero_copy`", format!("{vf},zero_copy=1")),
         ];
 
         let mut table = Table::new(&[

@@ -60,10 +60,7 @@ pub fn queued(track: &Track, engine_core: usize, vf: DeviceOptions) -> Result<Ta
         ("engine thread", &thread, single),
         ("VF in another process", &vf, single),
         ("engine thread", &thread, BURST),
-        (
-            "engine thread, `never_sleep`",
-            &awake,
-            BURST),
+        ("engine thread, `never_sleep`", &awake, BURST),
         ("VF in another process", &vf, BURST),
     ];
 

@@ -33,9 +33,6 @@ pub fn measure(program: &Path, model: &Path) -> Result<Table> {
 
     let peak = usage.ru_maxrss as f64 / 1024.0;
     let mut table = Table::new(&["process", "peak resident MiB"]);
-    table.push([
-        "`microtome bench`, tiny MLP".into(),
-        format!("{peak:.1}"),
-    ]);
+    table.push(["`microtome bench`, tiny MLP".into(), format!("{peak:.1}")]);
     Ok(table)
 }

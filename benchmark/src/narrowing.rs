@@ -38,10 +38,7 @@ pub fn measure(duration: Duration) -> Result<Table> {
     let mut table = Table::new(&["narrowing to", "GB/s of f32"]);
     for (name, seconds) in ["int8", "f16", "bf16"].into_iter().zip(seconds) {
         let speed = size_of_val(source.as_slice()) as f64 / seconds / 1e9;
-        table.push([
-            name.into(),
-            format!("{speed:.1}"),
-        ]);
+        table.push([name.into(), format!("{speed:.1}")]);
     }
     Ok(table)
 }

@@ -69,12 +69,7 @@ pub fn fixed_shapes(sides: &Sides, models: &[&Workload]) -> Result<Table> {
         let next = || model.sample(&mut random, TOKENS);
 
         let times = race(sides, model, Some(&fixed), TURN, next).context(model.title)?;
-        push(
-            &mut table,
-            model.title,
-            sides,
-            &quantile(&times, 50),
-        );
+        push(&mut table, model.title, sides, &quantile(&times, 50));
     }
     Ok(table)
 }

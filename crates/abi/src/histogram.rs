@@ -8,22 +8,22 @@ pub const PER_DOUBLING: usize = 1 << FINE_BITS;
 
 const DOUBLINGS: usize = 28;
 const FINE_BITS: usize = 3;
-const LEAST_BITS: usize = 7;
+const MIN_BITS: usize = 7;
 
 /// The bucket that counts a latency.
 #[inline]
 pub fn bucket(nanoseconds: u64) -> usize {
     // A bucket holds its upper bound, as one of Prometheus does.
-    let below = nanoseconds.saturating_sub(1).max(1 << LEAST_BITS);
+    let below = nanoseconds.saturating_sub(1).max(1 << MIN_BITS);
     let bits = below.ilog2() as usize;
     let fine = crate::to_usize(below >> (bits - FINE_BITS)) % PER_DOUBLING;
-    ((bits - LEAST_BITS) * PER_DOUBLING + fine).min(BUCKETS - 1)
+    ((bits - MIN_BITS) * PER_DOUBLING + fine).min(BUCKETS - 1)
 }
 
 /// The longest latency that a bucket counts, in nanoseconds.
 pub fn upper_bound(bucket: usize) -> u64 {
     let steps = PER_DOUBLING + bucket % PER_DOUBLING + 1;
-    (steps as u64) << (bucket / PER_DOUBLING + LEAST_BITS - FINE_BITS)
+    (steps as u64) << (bucket / PER_DOUBLING + MIN_BITS - FINE_BITS)
 }
 
 #[cfg(test)]

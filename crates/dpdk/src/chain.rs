@@ -12,7 +12,7 @@ pub const MAX_SEGMENTS: u16 = 128;
 pub type Run = NonNull<[u8]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Misfit {
+pub enum ChainError {
     /// A null pointer, or too many segments.
     Segments,
     /// A chain has fewer than so many bytes.
@@ -36,7 +36,7 @@ impl Cursor {
     ///
     /// `chains` is null or has that entry. The segments, and their bytes, outlive the cursor.
     #[inline]
-    pub unsafe fn new(chains: Chains, index: usize) -> Result<Self, Misfit> {
+    pub unsafe fn new(chains: Chains, index: usize) -> Result<Self, ChainError> {
         // SAFETY: the caller's promise.
         let first = (!chains.is_null()).then(|| unsafe { *chains.add(index) });
         Ok(Self {
@@ -44,27 +44,27 @@ impl Cursor {
             left: 0,
             next: first
                 .filter(|first| !first.is_null())
-                .ok_or(Misfit::Segments)?,
+                .ok_or(ChainError::Segments)?,
             segments: 0,
         })
     }
 
     /// The contiguous bytes ahead, of which there are some, or `None` at the end.
     #[inline]
-    pub fn peek(&mut self) -> Result<Option<Run>, Misfit> {
+    pub fn peek(&mut self) -> Result<Option<Run>, ChainError> {
         while self.left == 0 {
             // SAFETY: whoever made the cursor has promised that the segments live.
             let Some(segment) = (unsafe { self.next.as_ref() }) else {
                 return Ok(None);
             };
             if self.segments == MAX_SEGMENTS {
-                return Err(Misfit::Segments);
+                return Err(ChainError::Segments);
             }
             self.segments += 1;
             (self.start, self.left, self.next) =
                 (segment.addr, segment.length as usize, segment.next);
         }
-        let start = NonNull::new(self.start).ok_or(Misfit::Segments)?;
+        let start = NonNull::new(self.start).ok_or(ChainError::Segments)?;
         Ok(Some(NonNull::slice_from_raw_parts(start, self.left)))
     }
 
@@ -76,10 +76,14 @@ impl Cursor {
 
     /// Passes the next `bytes` bytes, and shows `visit` each run of them with its offset.
     #[inline]
-    pub fn walk(&mut self, bytes: usize, mut visit: impl FnMut(Run, usize)) -> Result<(), Misfit> {
+    pub fn walk(
+        &mut self,
+        bytes: usize,
+        mut visit: impl FnMut(Run, usize),
+    ) -> Result<(), ChainError> {
         let mut done = 0;
         while done < bytes {
-            let ahead = self.peek()?.ok_or(Misfit::TooShort(bytes))?;
+            let ahead = self.peek()?.ok_or(ChainError::TooShort(bytes))?;
             let length = ahead.len().min(bytes - done);
             visit(NonNull::slice_from_raw_parts(ahead.cast(), length), done);
 
@@ -92,10 +96,10 @@ impl Cursor {
 
     /// The bytes from here to the end.
     #[inline]
-    pub fn length(&self) -> Result<usize, Misfit> {
+    pub fn length(&self) -> Result<usize, ChainError> {
         let mut length = 0;
         match self.clone().walk(usize::MAX, |run, _| length += run.len()) {
-            Err(Misfit::Segments) => Err(Misfit::Segments),
+            Err(ChainError::Segments) => Err(ChainError::Segments),
             _ => Ok(length),
         }
     }
@@ -129,7 +133,7 @@ pub unsafe fn runs(
     side: &Side,
     batches: usize,
     mut visit: impl FnMut(Run, usize),
-) -> Result<(), Misfit> {
+) -> Result<(), ChainError> {
     let mut earlier = 0;
     for (index, group) in side.groups.iter().enumerate() {
         let bytes = group.bytes * batches;

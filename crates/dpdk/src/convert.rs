@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use microtome::TensorInfo;
 use zerocopy::IntoBytes;
 
-use crate::chain::{Cursor, MAX_SEGMENTS, Misfit, Run};
+use crate::chain::{ChainError, Cursor, MAX_SEGMENTS, Run};
 use crate::failure::{Failure, Result};
 use crate::served::{Group, Side};
 use crate::sys::{Chains, Segment};
@@ -24,13 +24,13 @@ pub enum Direction {
     Dequantize,
 }
 
-impl From<Misfit> for Failure {
-    fn from(misfit: Misfit) -> Self {
-        Self::invalid(match misfit {
-            Misfit::Segments => {
+impl From<ChainError> for Failure {
+    fn from(error: ChainError) -> Self {
+        Self::invalid(match error {
+            ChainError::Segments => {
                 format!("a buffer is NULL, or is a chain of more than {MAX_SEGMENTS} segments")
             }
-            Misfit::TooShort(bytes) => format!("a buffer holds fewer than {bytes} bytes"),
+            ChainError::TooShort(bytes) => format!("a buffer holds fewer than {bytes} bytes"),
         })
     }
 }
@@ -104,7 +104,7 @@ impl Conversion {
         };
         // SAFETY: the caller's promise.
         unsafe {
-            (*target).length = bytes.try_into().map_err(|_| Misfit::TooShort(bytes))?;
+            (*target).length = bytes.try_into().map_err(|_| ChainError::TooShort(bytes))?;
             self.walk_group(group).inspect_err(|_| (*target).length = 0)
         }
     }
@@ -231,14 +231,14 @@ unsafe fn convert_runs(
     Ok(true)
 }
 
-fn read(cursor: &mut Cursor, target: &mut [u8]) -> Result<(), Misfit> {
+fn read(cursor: &mut Cursor, target: &mut [u8]) -> Result<(), ChainError> {
     cursor.walk(target.len(), |run, offset| {
         // SAFETY: a cursor's runs are valid.
         target[offset..][..run.len()].copy_from_slice(unsafe { run.as_ref() });
     })
 }
 
-fn write(cursor: &mut Cursor, source: &[u8]) -> Result<(), Misfit> {
+fn write(cursor: &mut Cursor, source: &[u8]) -> Result<(), ChainError> {
     cursor.walk(source.len(), |mut run, offset| {
         let part = &source[offset..][..run.len()];
         // SAFETY: a cursor's runs are valid, and nobody else is using them.

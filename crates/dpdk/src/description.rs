@@ -3,7 +3,7 @@
 use microtome::{ElementType, ModelInfo, RowTensor, TensorInfo};
 
 use crate::failure::{Failure, Result};
-use crate::served::Served;
+use crate::served::ServedModel;
 use crate::sys::{self, IoInfo, IoType, Layout};
 
 /// The most inputs of a model, and the most outputs.
@@ -20,7 +20,7 @@ pub struct Description {
 unsafe impl Send for Description {}
 
 impl Description {
-    pub fn new(info: &ModelInfo, served: &Served) -> Result<Self> {
+    pub fn new(info: &ModelInfo, served: &ServedModel) -> Result<Self> {
         let mut shapes = Vec::new();
         let mut describe = |rows: &[RowTensor]| {
             if rows.len() > MAX_IO.into() {

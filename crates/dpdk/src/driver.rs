@@ -148,7 +148,7 @@ impl Driver {
         self.release_queue(id)?;
         self.control(|open| {
             let queue = Queue::new(&open.device, &self.context, id, config)?;
-            open.models.equip(&open.device, &queue)?;
+            open.models.prepare_queue(&open.device, &queue)?;
             self.set_queue(open, id.into(), Some(Arc::new(queue)));
             Ok(())
         })

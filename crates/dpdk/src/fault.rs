@@ -75,7 +75,7 @@ impl From<OpError> for Fault {
 }
 
 impl Fault {
-    /// Values from here outwards are kept as this one, with their sign.
+    /// A value of larger magnitude saturates to this one, with its sign.
     const HUGE: i64 = (1 << 55) - 1;
 
     pub fn status(self) -> c_int {

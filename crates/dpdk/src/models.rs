@@ -9,21 +9,21 @@ use crate::description::Description;
 use crate::devargs::ModelSettings;
 use crate::failure::{Failure, Result, done_if_lost};
 use crate::queue::Queue;
-use crate::served::{Catalog, Served, unknown_model};
+use crate::served::{Catalog, ServedModel, unknown_model};
 use crate::sys;
 
 pub struct Models {
     settings: ModelSettings,
     slots: Vec<Option<Loaded>>,
     catalog: Arc<ArcSwap<Catalog>>,
-    /// What a queue pair may still hold. It is freed here, so that no lcore pays for that.
+    /// Unloaded models that a queue pair may still refer to. They are freed here, and not on an lcore.
     old_catalogs: Vec<Arc<Catalog>>,
-    old_models: Vec<Arc<Served>>,
+    old_models: Vec<Arc<ServedModel>>,
 }
 
 struct Loaded {
     model: Model,
-    served: Arc<Served>,
+    served: Arc<ServedModel>,
     description: Description,
 }
 
@@ -63,7 +63,7 @@ impl Models {
         let model = device.load(&source)?;
 
         let plan = self.settings.prepare(&model)?;
-        let served = Arc::new(Served::new(&model, plan, &self.settings)?);
+        let served = Arc::new(ServedModel::new(&model, plan, &self.settings)?);
         let description = Description::new(model.info(), &served)?;
 
         queues
@@ -71,7 +71,7 @@ impl Models {
             .try_for_each(|queue| queue.make_room(device, &served))?;
         queues
             .iter()
-            .for_each(|queue| queue.provide_carriers(&served));
+            .for_each(|queue| queue.create_device_ops(&served));
 
         let id = (0..)
             .find(|&id| self.find(id).is_err())
@@ -89,10 +89,10 @@ impl Models {
     }
 
     /// Readies a new queue pair for the models that are loaded already.
-    pub fn equip(&self, device: &Device, queue: &Queue) -> Result<()> {
+    pub fn prepare_queue(&self, device: &Device, queue: &Queue) -> Result<()> {
         for (_, Loaded { served, .. }) in self.loaded() {
             queue.make_room(device, served)?;
-            queue.provide_carriers(served);
+            queue.create_device_ops(served);
         }
         Ok(())
     }

@@ -17,11 +17,11 @@ const LIGHT_BYTES: usize = 256 << 10;
 
 /// The models by their ids.
 #[derive(Clone, Default)]
-pub struct Catalog(pub Vec<Option<Arc<Served>>>);
+pub struct Catalog(pub Vec<Option<Arc<ServedModel>>>);
 
 impl Catalog {
     #[inline]
-    pub fn get(&self, id: u16) -> Option<&Arc<Served>> {
+    pub fn get(&self, id: u16) -> Option<&Arc<ServedModel>> {
         self.0.get(usize::from(id))?.as_ref()
     }
 }
@@ -31,7 +31,7 @@ pub fn unknown_model(id: impl std::fmt::Display) -> Failure {
 }
 
 /// A model with its one plan. What DPDK calls a batch is a row of that plan.
-pub struct Served {
+pub struct ServedModel {
     pub plan: Plan,
     pub max_batches: u16,
     pub is_light: bool,
@@ -55,7 +55,7 @@ pub struct Group {
     pub tensors: Vec<(TensorInfo, usize)>,
 }
 
-impl Served {
+impl ServedModel {
     pub fn new(model: &Model, plan: Plan, settings: &ModelSettings) -> Result<Self> {
         let info = model.info();
         let inputs = Side::new(&info.inputs, plan.inputs(), settings.layout);
@@ -102,7 +102,7 @@ impl Served {
     }
 }
 
-/// Whether a client could pack several batches of these tensors otherwise than we do, unnoticed.
+/// Whether a client could lay out several batches of these tensors differently from us, and get no error.
 ///
 /// DPDK does not say which axis is the batch. OpenDataPlane takes a tensor's first axis of length 1 for
 /// it, passes a tensor that has none once for all batches, and always gives the length of its largest op.

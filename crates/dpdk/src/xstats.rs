@@ -7,7 +7,7 @@ use crate::models::Models;
 use crate::served::unknown_model;
 use crate::sys::xstats_mode;
 
-/// The device has the first so many ids, and each model the next. 1024 models fit in 16 bits.
+/// How many ids the device has, and then each model. With this many, 1024 models fit in 16 bits.
 const IDS_PER_OWNER: u16 = 63;
 
 /// Whose statistics are meant.

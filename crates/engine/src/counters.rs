@@ -259,26 +259,19 @@ impl Meter {
     /// written with release ordering, so whoever has seen one of them sees this.
     #[inline]
     pub(crate) fn fall_behind(&self) {
-        if clock::IS_COUNTING {
-            let lag = self.counters.lag(self.writer);
-            lag.store(lag.load(Ordering::Relaxed) | 1, Ordering::Relaxed);
-        }
+        let lag = self.counters.lag(self.writer);
+        lag.store(lag.load(Ordering::Relaxed) | 1, Ordering::Relaxed);
     }
 
     #[inline]
     pub(crate) fn catch_up(&self) {
-        if clock::IS_COUNTING {
-            let lag = self.counters.lag(self.writer);
-            lag.store((lag.load(Ordering::Relaxed) | 1) + 1, Ordering::Release);
-        }
+        let lag = self.counters.lag(self.writer);
+        lag.store((lag.load(Ordering::Relaxed) | 1) + 1, Ordering::Release);
     }
 
     /// Ends the current activity and starts the next. Returns the time.
     #[inline]
     pub(crate) fn switch(&mut self, next: Option<Activity>) -> u64 {
-        if !clock::IS_COUNTING {
-            return 0;
-        }
         let now = clock::now();
         let timers = self.counters.timers(self.writer, self.timers);
         if let Some(activity) = self.current {

@@ -13,13 +13,17 @@ mod tools;
 
 use microtome_os::thread::lock;
 
-use boundary::Served;
+use boundary::EntryPoint;
 
 /// Every function that the driver implements.
-fn served() -> impl Iterator<Item = Served> {
-    [compute::served(), sysman::served(), tools::served()]
-        .into_iter()
-        .flatten()
+fn entry_points() -> impl Iterator<Item = EntryPoint> {
+    [
+        compute::entry_points(),
+        sysman::entry_points(),
+        tools::entry_points(),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// A count for a 32-bit field, which is the most that the field holds if it does not fit.

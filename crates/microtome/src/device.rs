@@ -128,7 +128,7 @@ impl Device {
     pub fn stop(&self) -> Result<()> {
         self.driver.started.store(false, Ordering::Relaxed);
         self.driver.order(Command::Stop(()))?;
-        self.driver.hub.settle_calls();
+        self.driver.hub.wait_for_host_calls();
         Ok(())
     }
 

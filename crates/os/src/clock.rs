@@ -5,9 +5,6 @@ use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// Whether the counters that are always on are built in. Only one benchmark leaves them out.
-pub const IS_COUNTING: bool = !cfg!(feature = "uncounted");
-
 /// The time in ticks, which [`to_nanoseconds`] converts.
 #[inline]
 pub fn now() -> u64 {

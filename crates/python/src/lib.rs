@@ -45,7 +45,10 @@ mod native {
     #[pymodule_init]
     fn initialize(module: &Bound<'_, PyModule>) -> PyResult<()> {
         // Linking that crate makes this library a plugin of ONNX Runtime too.
-        module.add("PROVIDER_NAME", microtome_ort::PROVIDER_NAME.to_string_lossy())?;
+        module.add(
+            "PROVIDER_NAME",
+            microtome_ort::PROVIDER_NAME.to_string_lossy(),
+        )?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

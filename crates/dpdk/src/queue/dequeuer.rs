@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::{Carrier, Context, Delivery, OpState, Ticket};
+use super::{Context, Delivery, DeviceOp, OpState, Ticket};
 use crate::chain::{self, Run};
 use crate::eal::{self, Level};
 use crate::fault::{Fault, Kind};
@@ -16,8 +16,8 @@ const LOG_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct Dequeuer {
     pub receiver: microtome::Dequeuer<OpState>,
     pub tickets: rtrb::Consumer<Ticket>,
-    pub returning: rtrb::Producer<Carrier>,
-    pub burst: Vec<Carrier>,
+    pub returning: rtrb::Producer<DeviceOp>,
+    pub burst: Vec<DeviceOp>,
     pub reporter: Reporter,
 }
 
@@ -31,12 +31,12 @@ impl Dequeuer {
         let chunk = self.tickets.read_chunk(waiting).expect("so many are there");
         let (first, second) = chunk.as_slices();
 
-        // The library keeps its carriers in the order of their tickets. It fails only after a fork.
+        // The library keeps its device ops in the order of their tickets. It fails only after a fork.
         let carried =
             |tickets: &[Ticket]| tickets.iter().filter(|ticket| !ticket.is_refused()).count();
         _ = (self.receiver).dequeue_burst(&mut self.burst, carried(first) + carried(second));
 
-        let mut carriers = self.burst.iter();
+        let mut device_ops = self.burst.iter();
         let mut count = 0;
         for ticket in first.iter().chain(second) {
             // SAFETY: the application leaves an op alone until we give it back.
@@ -44,11 +44,11 @@ impl Dequeuer {
             if ticket.is_refused() {
                 self.reporter.refused(op);
             } else {
-                let Some(carrier) = carriers.next() else {
+                let Some(device_op) = device_ops.next() else {
                     break;
                 };
-                match carrier.result() {
-                    Ok(()) => deliver(carrier, op),
+                match device_op.result() {
+                    Ok(()) => deliver(device_op, op),
                     Err(error) => self.reporter.fail(op, error.into()),
                 }
             }
@@ -59,7 +59,7 @@ impl Dequeuer {
         if count > 0 {
             let slots = self.returning.write_chunk_uninit(self.burst.len());
             slots
-                .expect("every carrier has a slot")
+                .expect("every device_op has a slot")
                 .fill_from_iter(self.burst.drain(..));
             chunk.commit(count);
         }
@@ -77,13 +77,13 @@ impl Dequeuer {
 }
 
 #[inline(always)]
-fn deliver(carrier: &Carrier, op: &mut sys::Op) {
+fn deliver(device_op: &DeviceOp, op: &mut sys::Op) {
     (op.status, op.impl_opaque) = (sys::status::SUCCESS, 0);
 
     let OpState {
         model, delivery, ..
-    } = carrier.user_data();
-    let staged = || &*carrier.outputs().segments()[0];
+    } = device_op.user_data();
+    let staged = || &*device_op.outputs().segments()[0];
     // SAFETY: the op's buffers are valid, and were long enough when it was enqueued.
     let copy = |mut run: Run, offset: usize| unsafe {
         let part = &staged()[offset..][..run.len()];
@@ -95,7 +95,7 @@ fn deliver(carrier: &Carrier, op: &mut sys::Op) {
         Delivery::CopyTo(start) => copy(Run::slice_from_raw_parts(start, staged().len()), 0),
         Delivery::Scatter => {
             // SAFETY: as above.
-            _ = unsafe { chain::runs(op.output, &model.outputs, carrier.rows(), copy) };
+            _ = unsafe { chain::runs(op.output, &model.outputs, device_op.rows(), copy) };
         }
     }
 }

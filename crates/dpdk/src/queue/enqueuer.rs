@@ -1,4 +1,4 @@
-//! The half that checks ops, stages their inputs and sends their carriers.
+//! The half that checks ops, stages their inputs and sends their device ops.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
@@ -7,10 +7,10 @@ use arc_swap::{ArcSwap, Cache};
 use microtome::{Buffer, Buffers, ErrorKind};
 
 use super::staging::Ring;
-use super::{Carrier, Context, Delivery, MAX_RUNS_IN_PLACE, Ticket};
-use crate::chain::{self, MAX_SEGMENTS, Misfit, Run};
+use super::{Context, Delivery, DeviceOp, MAX_RUNS_IN_PLACE, Ticket};
+use crate::chain::{self, ChainError, MAX_SEGMENTS, Run};
 use crate::fault::{Fault, Kind};
-use crate::served::{Catalog, Served, Side};
+use crate::served::{Catalog, ServedModel, Side};
 use crate::sys::{self, Chains};
 
 /// An idle engine is sent a burst in parts of so many ops, and starts on the first while the rest
@@ -20,29 +20,29 @@ const PART: usize = 8;
 pub(super) struct Enqueuer {
     pub sender: microtome::Enqueuer<super::OpState>,
     pub tickets: rtrb::Producer<Ticket>,
-    pub returned: rtrb::Consumer<Carrier>,
-    /// Until the carriers have been collected from there.
-    pub new_carriers: Option<Arc<Mutex<Vec<Carrier>>>>,
-    /// The last one back is the next one out, so that few are in use and those stay in the cache.
-    pub spare: Vec<Carrier>,
-    pub burst: Vec<Carrier>,
+    pub returned: rtrb::Consumer<DeviceOp>,
+    /// Where the control path leaves the device ops. It is `None` once they have been collected.
+    pub new_device_ops: Option<Arc<Mutex<Vec<DeviceOp>>>>,
+    /// The idle device ops. It is a stack, so that few are ever used and those stay in the cache.
+    pub spare: Vec<DeviceOp>,
+    pub burst: Vec<DeviceOp>,
     pub burst_tickets: Vec<Ticket>,
     pub stage: Stage,
     pub catalog: Cache<Arc<ArcSwap<Catalog>>, Arc<Catalog>>,
 }
 
-/// Finds an op's bytes a place that the device can reach.
+/// Copies an op's bytes to memory that the device can reach, unless they lie in such memory.
 pub(super) struct Stage {
     /// For inputs, and for outputs.
     pub rings: [Ring; 2],
     pub context: Arc<Context>,
 }
 
-/// Why an op has no carrier.
+/// Why an op has no device op.
 enum Rejection {
-    /// It may be offered again.
+    /// It is not taken, and the application may enqueue it again.
     NoRoom,
-    /// It is taken, and completes with this. An application would offer it again for ever.
+    /// It is taken, and completes with this fault. If it were left, an application would retry it for ever.
     Refused(Fault),
 }
 
@@ -55,13 +55,13 @@ impl Enqueuer {
         if !self.stage.context.started.load(Ordering::Relaxed) {
             return 0;
         }
-        // A carrier returns before its ticket does, so in this order there is one for each slot.
+        // A device op returns before its ticket does, so in this order there is one for each slot.
         let room = self.tickets.slots();
         let sends_parts = self.reclaim() && self.stage.context.is_cpu;
 
         let catalog = self.catalog.load();
-        if self.new_carriers.is_some() && !catalog.0.is_empty() {
-            collect(&mut self.new_carriers, &mut self.spare);
+        if self.new_device_ops.is_some() && !catalog.0.is_empty() {
+            collect(&mut self.new_device_ops, &mut self.spare);
         }
 
         for &pointer in ops.iter().take(room) {
@@ -72,7 +72,7 @@ impl Enqueuer {
             let model = catalog.get(op.model_id);
             let loaded = match (model, self.spare.last_mut()) {
                 // SAFETY: the caller's promise.
-                (Some(model), Some(carrier)) => unsafe { self.stage.load(carrier, model, op) },
+                (Some(model), Some(device_op)) => unsafe { self.stage.load(device_op, model, op) },
                 (Some(_), None) => Err(Rejection::NoRoom),
                 (None, _) => Err(Rejection::Refused(Kind::UnknownModel.with(0))),
             };
@@ -90,7 +90,7 @@ impl Enqueuer {
             }
             if sends_parts && self.burst.len() == PART && model.is_some_and(|model| model.is_light)
             {
-                // What fails to go now fails again below.
+                // A failure here repeats itself below, and is handled there.
                 _ = self.sender.enqueue_burst(&mut self.burst);
             }
         }
@@ -107,7 +107,7 @@ impl Enqueuer {
             .fill_from_iter(self.burst_tickets.drain(..))
     }
 
-    /// Takes back the carriers that have been dequeued, and the memory that was staged for them.
+    /// Takes back the device ops that have been dequeued, and the memory that was staged for them.
     /// Returns whether all are back.
     #[inline]
     fn reclaim(&mut self) -> bool {
@@ -150,13 +150,16 @@ impl Enqueuer {
     }
 }
 
-/// The lock is free by now, since the carriers are left before any model is in the catalog.
+/// The lock is free by now, since the device ops are left before any model is in the catalog.
 #[cold]
-fn collect(new_carriers: &mut Option<Arc<Mutex<Vec<Carrier>>>>, spare: &mut Vec<Carrier>) {
-    if let Some(Ok(mut carriers)) = new_carriers.as_ref().map(|carriers| carriers.try_lock()) {
-        spare.append(&mut carriers);
+fn collect(new_device_ops: &mut Option<Arc<Mutex<Vec<DeviceOp>>>>, spare: &mut Vec<DeviceOp>) {
+    if let Some(Ok(mut device_ops)) = new_device_ops
+        .as_ref()
+        .map(|device_ops| device_ops.try_lock())
+    {
+        spare.append(&mut device_ops);
     }
-    new_carriers.take_if(|_| !spare.is_empty());
+    new_device_ops.take_if(|_| !spare.is_empty());
 }
 
 /// The inputs or the outputs of an op, which are known to be long enough.
@@ -177,12 +180,12 @@ impl Stage {
             .fetch_add(1, Ordering::Relaxed);
     }
 
-    /// Makes `carrier` stand for `op`.
+    /// Makes `device_op` stand for `op`.
     #[inline(always)]
     unsafe fn load(
         &mut self,
-        carrier: &mut Carrier,
-        model: &Arc<Served>,
+        device_op: &mut DeviceOp,
+        model: &Arc<ServedModel>,
         op: &sys::Op,
     ) -> Result<(), Rejection> {
         if !(1..=model.max_batches).contains(&op.nb_batches) {
@@ -206,16 +209,16 @@ impl Stage {
         // SAFETY: the op's buffers are valid until it is dequeued, and so are the staged runs.
         unsafe {
             staged_input.inspect(|&run| input.copy_to(run));
-            input.point(carrier.inputs_mut(), staged_input);
-            output.point(carrier.outputs_mut(), staged_output);
+            input.point(device_op.inputs_mut(), staged_input);
+            output.point(device_op.outputs_mut(), staged_output);
         }
-        carrier.set_rows(batches);
+        device_op.set_rows(batches);
 
-        if !Arc::ptr_eq(&carrier.user_data().model, model) {
-            carrier.set_plan(&model.plan);
-            carrier.user_data_mut().model = model.clone();
+        if !Arc::ptr_eq(&device_op.user_data().model, model) {
+            device_op.set_plan(&model.plan);
+            device_op.user_data_mut().model = model.clone();
         }
-        let state = carrier.user_data_mut();
+        let state = device_op.user_data_mut();
         state.marks = [input_ring.mark(), output_ring.mark()];
         state.delivery = match (staged_output, output.only_run) {
             (None, _) => Delivery::InPlace,
@@ -246,10 +249,10 @@ impl Stage {
                 in_heap &= heap.contains(run);
             };
             // SAFETY: as above.
-            unsafe { chain::runs(chains, side, batches, count) }.map_err(|misfit| {
-                Rejection::Refused(match misfit {
-                    Misfit::Segments => Kind::Segments.with(MAX_SEGMENTS),
-                    Misfit::TooShort(bytes) => too_short.with(bytes),
+            unsafe { chain::runs(chains, side, batches, count) }.map_err(|error| {
+                Rejection::Refused(match error {
+                    ChainError::Segments => Kind::Segments.with(MAX_SEGMENTS),
+                    ChainError::TooShort(bytes) => too_short.with(bytes),
                 })
             })?;
             in_heap && (1..=MAX_RUNS_IN_PLACE).contains(&runs)
@@ -284,12 +287,12 @@ impl Located<'_> {
         };
         match self.only_run {
             Some(run) => copy(run, 0),
-            // SAFETY: the op's buffers are valid. They have been walked once without a misfit.
+            // SAFETY: the op's buffers are valid. They have been walked once without an error.
             None => _ = unsafe { chain::runs(self.chains, self.side, self.batches, copy) },
         }
     }
 
-    /// Points a carrier's buffers at the staged run, or else at the bytes themselves.
+    /// Points a device op's buffers at the staged run, or else at the bytes themselves.
     #[inline(always)]
     unsafe fn point(&self, buffers: &mut Buffers, staged: Option<Run>) {
         match (staged.or(self.only_run), buffers.segments_mut()) {
@@ -310,7 +313,7 @@ unsafe fn buffer(run: Run) -> Buffer {
     unsafe { Buffer::from_raw_parts(run.cast(), run.len()) }
 }
 
-/// Gives a carrier the one run, or else every run of the chains.
+/// Gives a device op the one run, or else every run of the chains.
 #[inline(never)]
 unsafe fn repack(
     buffers: &mut Buffers,
@@ -327,7 +330,7 @@ unsafe fn repack(
         }
     };
 
-    // SAFETY: the op's buffers are valid until it is dequeued, and have been walked without a misfit.
+    // SAFETY: the op's buffers are valid until it is dequeued, and have been walked without an error.
     unsafe {
         match only {
             Some(run) => keep(run, 0),

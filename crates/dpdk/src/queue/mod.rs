@@ -1,8 +1,10 @@
 //! A DPDK queue pair over one of the library's.
 //!
-//! Each DPDK op is given a library op, a *carrier*, which points at the op's own bytes or at a
-//! staged copy. Tickets keep the DPDK ops in order, among them those that were refused and so have
-//! no carrier. One core may enqueue while another dequeues, and they share only rings.
+//! Each DPDK op is paired with an op of the library's, its *device op*, which points at the DPDK op's
+//! own buffers or at a staged copy. A ring of *tickets*, each the address of a DPDK op, keeps the DPDK
+//! ops in order. That includes the ones that were refused, and so have no device op.
+//!
+//! One core may enqueue while another dequeues. The two halves share nothing but rings.
 
 mod dequeuer;
 mod enqueuer;
@@ -21,7 +23,7 @@ use self::dequeuer::Dequeuer;
 use self::enqueuer::Enqueuer;
 use self::staging::{Mark, Ring, RingSizes};
 use crate::heap::Heap;
-use crate::served::{Catalog, Served};
+use crate::served::{Catalog, ServedModel};
 use crate::sys;
 
 /// The most runs of an op's inputs, or outputs, that are used where they lie. More are copied.
@@ -39,19 +41,19 @@ pub struct Context {
     pub refused_dequeued: AtomicU64,
 }
 
-type Carrier = microtome::Op<OpState>;
+type DeviceOp = microtome::Op<OpState>;
 
-/// What a carrier knows of the op that it carries.
+/// What a device op knows of its DPDK op.
 struct OpState {
-    /// The owner of the carrier's plan. It is what keeps a plan's last drop, which waits for the
-    /// device, off the data path: the device frees a model only when no carrier has it.
-    model: Arc<Served>,
+    /// The model whose plan the device op runs. Dropping a plan waits for the device, which the data
+    /// path must not do. So the control path frees a model, once no device op refers to it here.
+    model: Arc<ServedModel>,
     delivery: Delivery,
     /// The ends of its staged inputs and outputs.
     marks: [Mark; 2],
 }
 
-/// How the outputs get from the carrier to the op.
+/// How the outputs get from the device op to the DPDK op.
 #[derive(Clone, Copy)]
 enum Delivery {
     InPlace,
@@ -64,8 +66,8 @@ unsafe impl Send for Delivery {}
 
 /// The address of an op, whose lowest bit says that it was refused and has its fault already.
 ///
-/// It is one word because copying two that were just written apart waits for every earlier store,
-/// and those are to lines that the engine's core holds.
+/// It is one word for speed. Two words that are written separately and then copied as one defeat store
+/// forwarding. The copy then waits for all earlier stores, which go to cache lines of the engine's core.
 #[derive(Clone, Copy)]
 struct Ticket(*mut sys::Op);
 
@@ -87,15 +89,15 @@ impl Ticket {
 
 /// Keeps what two cores write apart, even with a prefetcher that takes lines in pairs.
 #[repr(align(128))]
-struct Half<T>(UnsafeCell<T>);
+struct CachePadded<T>(UnsafeCell<T>);
 
 pub struct Queue {
-    enqueuer: Half<Enqueuer>,
-    dequeuer: Half<Dequeuer>,
+    enqueuer: CachePadded<Enqueuer>,
+    dequeuer: CachePadded<Dequeuer>,
     depth: usize,
-    /// A carrier needs a plan, so they are made with the first model and left here for the enqueuer.
-    new_carriers: Arc<Mutex<Vec<Carrier>>>,
-    has_carriers: AtomicBool,
+    /// A device op needs a plan, so they are made with the first model and left here for the enqueuer.
+    new_device_ops: Arc<Mutex<Vec<DeviceOp>>>,
+    has_device_ops: AtomicBool,
     /// After the halves, so that the device has let go of the memory when it is freed.
     ring_sizes: [Arc<RingSizes>; 2],
     pub flush: Option<sys::Flush>,
@@ -119,13 +121,13 @@ impl Queue {
         let ring_sizes = [RingSizes::new(device)?, RingSizes::new(device)?];
         let (issued, presented) = rtrb::RingBuffer::new(depth);
         let (returning, returned) = rtrb::RingBuffer::new(depth);
-        let new_carriers = Arc::new(Mutex::default());
+        let new_device_ops = Arc::new(Mutex::default());
 
         let enqueuer = Enqueuer {
             sender,
             tickets: issued,
             returned,
-            new_carriers: Some(new_carriers.clone()),
+            new_device_ops: Some(new_device_ops.clone()),
             spare: Vec::with_capacity(depth),
             burst: Vec::with_capacity(depth),
             burst_tickets: Vec::with_capacity(depth),
@@ -144,18 +146,18 @@ impl Queue {
         };
 
         Ok(Self {
-            enqueuer: Half(enqueuer.into()),
-            dequeuer: Half(dequeuer.into()),
+            enqueuer: CachePadded(enqueuer.into()),
+            dequeuer: CachePadded(dequeuer.into()),
             depth,
-            new_carriers,
-            has_carriers: AtomicBool::new(false),
+            new_device_ops,
+            has_device_ops: AtomicBool::new(false),
             ring_sizes,
             flush: config.cb,
         })
     }
 
     /// Allocates all that a model's ops need. Call it before the model enters the catalog.
-    pub fn make_room(&self, device: &Device, model: &Arc<Served>) -> microtome::Result<()> {
+    pub fn make_room(&self, device: &Device, model: &Arc<ServedModel>) -> microtome::Result<()> {
         for (sizes, side) in self.ring_sizes.iter().zip([&model.inputs, &model.outputs]) {
             sizes.reserve(
                 device,
@@ -166,26 +168,26 @@ impl Queue {
         Ok(())
     }
 
-    /// Makes the carriers, unless there are some. The model must be sure to enter the catalog.
-    pub fn provide_carriers(&self, model: &Arc<Served>) {
-        if self.has_carriers.swap(true, Ordering::Relaxed) {
+    /// Makes the device ops, unless there are some. The model must be sure to enter the catalog.
+    pub fn create_device_ops(&self, model: &Arc<ServedModel>) {
+        if self.has_device_ops.swap(true, Ordering::Relaxed) {
             return;
         }
 
         // SAFETY: an empty buffer has no bytes to be invalid.
         let empty = |_| unsafe { Buffer::from_raw_parts(NonNull::dangling(), 0) };
         let buffers = || Buffers::packed((0..MAX_RUNS_IN_PLACE).map(empty));
-        let carrier = |_| {
+        let device_op = |_| {
             let state = OpState {
                 model: model.clone(),
                 delivery: Delivery::InPlace,
                 marks: Default::default(),
             };
-            Carrier::new(&model.plan, 1, buffers(), buffers(), state)
+            DeviceOp::new(&model.plan, 1, buffers(), buffers(), state)
         };
 
-        let carriers = (0..self.depth).map(carrier).collect();
-        *lock(&self.new_carriers) = carriers;
+        let device_ops = (0..self.depth).map(device_op).collect();
+        *lock(&self.new_device_ops) = device_ops;
     }
 
     /// Takes ops from the front of `ops`, and returns how many.

@@ -19,7 +19,8 @@ const SMALLEST_ORDER: usize = 16;
 /// Beyond this, a queue pair takes fewer large ops than it has descriptors.
 const MAX_WAITING_BYTES: usize = 16 << 20;
 
-/// The memory for each size of ring. Entry `n` has 2^n bytes. Entries are added while the queue pair runs, and never taken away.
+/// The memory for each size of ring. Entry `n` has 2^n bytes. Entries are added while the queue pair
+/// runs, and never taken away.
 pub struct RingSizes([OnceLock<RingMemory>; usize::BITS as usize]);
 
 struct RingMemory {

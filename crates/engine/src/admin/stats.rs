@@ -16,8 +16,8 @@ use crate::data::{ModelCounters, Totals};
 
 const MEMORY_USED: &str = "memory_used_bytes";
 const AVERAGE_LATENCY: &str = "avg_latency_ns";
-const LEAST_LATENCY: &str = "min_latency_ns";
-const MOST_LATENCY: &str = "max_latency_ns";
+const MIN_LATENCY: &str = "min_latency_ns";
+const MAX_LATENCY: &str = "max_latency_ns";
 
 type Readings = Vec<(&'static str, u64)>;
 
@@ -62,16 +62,16 @@ impl ModelStats {
                 AVERAGE_LATENCY,
                 to_nanoseconds(ticks.checked_div(totals.ops - origin.ops).unwrap_or(0)),
             ),
-            (LEAST_LATENCY, to_nanoseconds(totals.least_ticks)),
-            (MOST_LATENCY, to_nanoseconds(totals.most_ticks)),
+            (MIN_LATENCY, to_nanoseconds(totals.min_ticks)),
+            (MAX_LATENCY, to_nanoseconds(totals.max_ticks)),
         ]
     }
 
     fn reset(&mut self, name: &'static str, value: u64) {
         match name {
             AVERAGE_LATENCY => self.average_origin = self.counters.totals(),
-            LEAST_LATENCY => self.counters.reset_least(),
-            MOST_LATENCY => self.counters.reset_most(),
+            MIN_LATENCY => self.counters.reset_min(),
+            MAX_LATENCY => self.counters.reset_max(),
             _ => drop(self.origins.0.insert(name, value)),
         }
     }

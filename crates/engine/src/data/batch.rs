@@ -6,8 +6,6 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use microtome_os::clock::IS_COUNTING;
-
 use super::member::{Member, OFFERED_BYTES, Slice};
 use super::models::LONG_TICKS;
 use super::queue::Pending;
@@ -329,7 +327,7 @@ impl Batch {
     /// Counts the ops that have just completed.
     #[inline(always)]
     pub(super) fn count(&self, queue: &mut Queue, meter: &Meter, computed: u64, now: u64) {
-        let Some(plan) = self.plan.as_ref().filter(|_| IS_COUNTING) else {
+        let Some(plan) = self.plan.as_ref() else {
             return;
         };
 

@@ -15,8 +15,8 @@ pub(crate) struct Totals {
     pub batches: u64,
     pub latency_ticks: u64,
     /// Zero when there has been no op.
-    pub least_ticks: u64,
-    pub most_ticks: u64,
+    pub min_ticks: u64,
+    pub max_ticks: u64,
 }
 
 impl Totals {
@@ -26,8 +26,8 @@ impl Totals {
         self.ops += ops;
         self.failed_ops += failed_ops;
         self.latency_ticks += ops * ticks;
-        self.least_ticks = least(self.least_ticks, ticks);
-        self.most_ticks = self.most_ticks.max(ticks);
+        self.min_ticks = least(self.min_ticks, ticks);
+        self.max_ticks = self.max_ticks.max(ticks);
     }
 
     /// The same ops, with whatever of their latency was neither copying nor computing as waiting.
@@ -72,8 +72,8 @@ struct Line {
     rows: AtomicU64,
     batches: AtomicU64,
     latency_ticks: AtomicU64,
-    least_ticks: AtomicU64,
-    most_ticks: AtomicU64,
+    min_ticks: AtomicU64,
+    max_ticks: AtomicU64,
 }
 
 impl ModelCounters {
@@ -95,12 +95,12 @@ impl ModelCounters {
         add(&line.latency_ticks, batch.latency_ticks);
 
         // Storing only a new extreme leaves a concurrent reset in force.
-        let least_before = line.least_ticks.load(Relaxed);
-        if least(least_before, batch.least_ticks) != least_before {
-            line.least_ticks.store(batch.least_ticks, Relaxed);
+        let least_before = line.min_ticks.load(Relaxed);
+        if least(least_before, batch.min_ticks) != least_before {
+            line.min_ticks.store(batch.min_ticks, Relaxed);
         }
-        if batch.most_ticks > line.most_ticks.load(Relaxed) {
-            line.most_ticks.store(batch.most_ticks, Relaxed);
+        if batch.max_ticks > line.max_ticks.load(Relaxed) {
+            line.max_ticks.store(batch.max_ticks, Relaxed);
         }
     }
 
@@ -115,20 +115,20 @@ impl ModelCounters {
                 latency_ticks: sum
                     .latency_ticks
                     .wrapping_add(line.latency_ticks.load(Relaxed)),
-                least_ticks: least(sum.least_ticks, line.least_ticks.load(Relaxed)),
-                most_ticks: sum.most_ticks.max(line.most_ticks.load(Relaxed)),
+                min_ticks: least(sum.min_ticks, line.min_ticks.load(Relaxed)),
+                max_ticks: sum.max_ticks.max(line.max_ticks.load(Relaxed)),
             })
     }
 
-    pub(crate) fn reset_least(&self) {
+    pub(crate) fn reset_min(&self) {
         self.lines
             .iter()
-            .for_each(|line| line.least_ticks.store(0, Relaxed));
+            .for_each(|line| line.min_ticks.store(0, Relaxed));
     }
 
-    pub(crate) fn reset_most(&self) {
+    pub(crate) fn reset_max(&self) {
         self.lines
             .iter()
-            .for_each(|line| line.most_ticks.store(0, Relaxed));
+            .for_each(|line| line.max_ticks.store(0, Relaxed));
     }
 }

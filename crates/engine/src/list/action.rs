@@ -69,7 +69,7 @@ pub(crate) struct Range {
 }
 
 impl Action {
-    /// A launch takes `spare` for its operands, so that a list can spare itself an allocation.
+    /// A launch keeps its operands in `spare`, a vector that the list reuses so as not to allocate.
     pub(crate) fn check(
         operation: Operation,
         dma: &DmaTable,
@@ -155,7 +155,7 @@ impl Action {
         })
     }
 
-    /// What it reads, then what it writes, but for the words of signals.
+    /// The ranges that it reads, and then those that it writes. The words of signals are left out.
     pub(crate) fn ranges(&self) -> Vec<Range> {
         let range = |access| {
             move |operand: &Operand, bytes| Range {
@@ -246,7 +246,7 @@ impl Node {
             }
     }
 
-    /// Checks that everything which it names exists now.
+    /// Checks that all the memory and plans which it names exist now.
     pub(crate) fn check_reach(
         &self,
         dma: &DmaTable,

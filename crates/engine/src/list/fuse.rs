@@ -105,7 +105,7 @@ fn group(
         .div_ceil(BITS);
     let _charge = budget.charge(2 * nodes.len() * words * 8, "cutting a graph into parts")?;
 
-    // For each command, the cuts up to and with it.
+    // For each command, the cuts that it depends on, itself included.
     let mut sets: Vec<Rc<[u64]>> = Vec::with_capacity(nodes.len());
     let mut known: HashMap<Rc<[u64]>, usize> = HashMap::new();
     let mut groups: Vec<((u32, bool), Vec<usize>)> = Vec::new();

@@ -21,7 +21,7 @@ use zerocopy::IntoBytes;
 
 pub(crate) use self::action::{Action, Node};
 pub(crate) use self::fuse::fuse;
-use self::perform::{SCRATCH_BYTES, State, Workbench};
+use self::perform::{Resources, SCRATCH_BYTES, State};
 use self::space::{Operand, Space, bad_address};
 use self::walk::Walk;
 pub(crate) use self::walk::{Executable, GraphEntry, GraphTable};
@@ -115,7 +115,7 @@ impl List {
         SleepFlag::of_engine(&self.link.doorbells, self.id)
     }
 
-    /// The driver kicks us after a signal of its own, but another thread of ours may signal too.
+    /// The driver rings the doorbell after a signal of its own. A signal from another engine thread rings none.
     pub(crate) fn prepare_to_sleep(&self) {
         if self.current.is_some() {
             self.link.wake_me_on_signal();
@@ -194,7 +194,7 @@ impl List {
                 continue;
             }
 
-            let mut bench = Workbench {
+            let mut resources = Resources {
                 space: space!(self),
                 lanes,
                 scratch: self.scratch.as_mut_bytes(),
@@ -203,11 +203,11 @@ impl List {
                 activity,
                 quiescence,
             };
-            let mut state = self.walk.step(&mut bench, &mut now);
-            while state == State::Going && now < end && !self.link.is_halted() {
-                state = self.walk.step(&mut bench, &mut now);
+            let mut state = self.walk.step(&mut resources, &mut now);
+            while state == State::Running && now < end && !self.link.is_halted() {
+                state = self.walk.step(&mut resources, &mut now);
             }
-            activity = bench.activity;
+            activity = resources.activity;
 
             if self.settle(state) == Turn::InFlight {
                 return Turn::InFlight;
@@ -221,7 +221,7 @@ impl List {
 
     /// Looks at the work in flight, and takes in its results if it has ended.
     pub(crate) fn poll(&mut self, lanes: &mut Lanes, meter: &mut Meter) -> Turn {
-        let mut bench = Workbench {
+        let mut resources = Resources {
             space: space!(self),
             lanes,
             scratch: self.scratch.as_mut_bytes(),
@@ -230,13 +230,13 @@ impl List {
             activity: Some(Activity::Compute),
             quiescence: None,
         };
-        let state = self.walk.step(&mut bench, &mut 0);
+        let state = self.walk.step(&mut resources, &mut 0);
         self.settle(state)
     }
 
     #[inline]
     fn settle(&mut self, state: State) -> Turn {
-        if state == State::Over {
+        if state == State::Done {
             self.finish();
         }
         self.in_flight = state == State::InFlight;

@@ -20,19 +20,19 @@ use crate::quiescence::Quiescence;
 /// The most bytes that one step moves.
 pub(super) const SCRATCH_BYTES: usize = 256 << 10;
 
-/// Reading the clock twice takes longer than copying this, so it counts as part of the computing
-/// unless a query is open.
+/// A copy of up to this size is quicker than two reads of the clock. So it is not timed, and counts
+/// as computing, unless a metric query is open.
 const UNTIMED_BYTES: usize = 2048;
 
 /// What a list works with during its turn.
-pub(super) struct Workbench<'a> {
+pub(super) struct Resources<'a> {
     pub space: Space<'a>,
     pub lanes: &'a mut Lanes,
     /// [`SCRATCH_BYTES`], aligned for every type of a conversion.
     pub scratch: &'a mut [u8],
     pub meter: &'a mut Meter,
     pub collector: &'a mut Collector,
-    /// What the meter was last told, if that is known.
+    /// The activity that `meter` is timing, if that is known.
     pub activity: Option<Activity>,
     /// Present if the thread is quiescent while it computes.
     pub quiescence: Option<&'a Quiescence>,
@@ -41,7 +41,7 @@ pub(super) struct Workbench<'a> {
 /// How far an action has got.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Progress {
-    /// Rows, bytes or elements.
+    /// The rows, bytes or elements that are finished.
     pub done: usize,
     /// Whether the back end is working on the next of them.
     pub in_flight: bool,
@@ -55,16 +55,16 @@ pub(super) struct Progress {
 /// Where a step has left its action.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
-    Over,
+    Done,
     /// It has more steps.
-    Going,
+    Running,
     /// The back end is at work.
     InFlight,
     /// It is over when its [`awaited`](Action::awaited) mark is reached.
     Parked,
 }
 
-type Stepped = Result<State, Completion>;
+type StepResult = Result<State, Completion>;
 
 impl Action {
     pub(super) fn awaited(&self) -> Option<Mark> {
@@ -83,40 +83,40 @@ impl Action {
         &mut self,
         progress: &mut Progress,
         stages: &mut [Stage],
-        bench: &mut Workbench<'_>,
-    ) -> Stepped {
+        resources: &mut Resources<'_>,
+    ) -> StepResult {
         match self {
-            Self::Barrier => Ok(State::Over),
-            Self::Launch(launch) => bench.launch(launch, progress),
-            Self::Recorded(index) => stages[*index].step(progress, bench),
-            Self::Copy { from, to, bytes } => bench.copy(from, to, *bytes, progress),
-            Self::Fill { to, bytes, pattern } => bench.fill(to, *bytes, pattern, progress),
+            Self::Barrier => Ok(State::Done),
+            Self::Launch(launch) => resources.launch(launch, progress),
+            Self::Recorded(index) => stages[*index].step(progress, resources),
+            Self::Copy { from, to, bytes } => resources.copy(from, to, *bytes, progress),
+            Self::Fill { to, bytes, pattern } => resources.fill(to, *bytes, pattern, progress),
             Self::Convert {
                 from,
                 to,
                 count,
                 conversion,
-            } => bench.convert((from, to), *count, *conversion, progress),
-            Self::Wait(mark) => Ok(match bench.space.is_reached(*mark)? {
-                true => State::Over,
+            } => resources.convert((from, to), *count, *conversion, progress),
+            Self::Wait(mark) => Ok(match resources.space.is_reached(*mark)? {
+                true => State::Done,
                 false => State::Parked,
             }),
             &mut Self::Call(Iova(address)) => {
                 let value = CALL_ASKED;
-                bench.space.signal(Mark { address, value })?;
+                resources.space.signal(Mark { address, value })?;
                 Ok(State::Parked)
             }
             Self::Timestamp(to) => {
                 let time = clock::monotonic_nanoseconds().to_le_bytes();
-                bench.space.write(to, 0, &time).map(|()| State::Over)
+                resources.space.write(to, 0, &time).map(|()| State::Done)
             }
             Self::BeginQuery(query) => {
-                bench.collector.begin(query, bench.meter);
-                Ok(State::Over)
+                resources.collector.begin(query, resources.meter);
+                Ok(State::Done)
             }
             Self::EndQuery(query) => {
-                bench.collector.end(query, bench.meter);
-                Ok(State::Over)
+                resources.collector.end(query, resources.meter);
+                Ok(State::Done)
             }
         }
     }
@@ -124,11 +124,11 @@ impl Action {
 
 impl Progress {
     #[inline]
-    fn advance(&mut self, amount: usize, total: usize) -> Stepped {
+    fn advance(&mut self, amount: usize, total: usize) -> StepResult {
         self.done += amount;
         Ok(match self.done == total {
-            true => State::Over,
-            false => State::Going,
+            true => State::Done,
+            false => State::Running,
         })
     }
 }
@@ -150,7 +150,7 @@ pub(super) fn judge(
     }
 }
 
-impl Workbench<'_> {
+impl Resources<'_> {
     #[inline]
     pub(super) fn enter(&mut self, activity: Activity) {
         if self.activity.replace(activity) != Some(activity) {
@@ -168,7 +168,7 @@ impl Workbench<'_> {
 
     /// One batch of a launch.
     #[inline]
-    fn launch(&mut self, launch: &mut Launch, progress: &mut Progress) -> Stepped {
+    fn launch(&mut self, launch: &mut Launch, progress: &mut Progress) -> StepResult {
         let (space, served, first) = (self.space, &*launch.plan, progress.done);
         let (inputs, outputs) = launch.operands.split_at_mut(served.inputs.len());
         let (plan, rows) = (&*served.plan, served.max_rows.min(launch.rows - first));
@@ -237,7 +237,7 @@ impl Workbench<'_> {
         to: &mut Operand,
         total: usize,
         progress: &mut Progress,
-    ) -> Stepped {
+    ) -> StepResult {
         self.enter(Activity::Copy);
         let (space, offset) = (self.space, progress.done);
         let bytes = SCRATCH_BYTES.min(total - offset);
@@ -259,7 +259,7 @@ impl Workbench<'_> {
         total: usize,
         pattern: &[u8; 16],
         progress: &mut Progress,
-    ) -> Stepped {
+    ) -> StepResult {
         self.enter(Activity::Copy);
         let bytes = SCRATCH_BYTES.min(total - progress.done);
         let (repeats, _) = self.scratch.as_chunks_mut();
@@ -276,7 +276,7 @@ impl Workbench<'_> {
         total: usize,
         conversion: Conversion,
         progress: &mut Progress,
-    ) -> Stepped {
+    ) -> StepResult {
         self.enter(Activity::Compute);
         let (source, target) = self.scratch.split_at_mut(SCRATCH_BYTES / 2);
         let (source_size, target_size) = (conversion.source().size(), conversion.target().size());

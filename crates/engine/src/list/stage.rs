@@ -8,7 +8,7 @@ use microtome_abi::ring::Completion;
 use microtome_compiler::{Budget, Error};
 
 use super::action::{self, Action, Launch};
-use super::perform::{Progress, State, Workbench, judge};
+use super::perform::{Progress, Resources, State, judge};
 use super::space::Operand;
 use crate::backend::{Operation, Outcome, Place, Recorder, Recording, Step};
 use crate::counters::Activity;
@@ -93,15 +93,15 @@ impl Stage {
     pub(super) fn step(
         &mut self,
         progress: &mut Progress,
-        bench: &mut Workbench<'_>,
+        resources: &mut Resources<'_>,
     ) -> Result<State, Completion> {
-        let (space, recording) = (bench.space, &mut *self.recording);
+        let (space, recording) = (resources.space, &mut *self.recording);
         if !progress.in_flight {
-            bench.enter(Activity::Copy);
+            resources.enter(Activity::Copy);
             for Transfer { tenant, staging } in &mut self.inputs {
                 space.read(tenant, 0, &mut recording.staging()[staging.clone()])?;
             }
-            bench.enter(Activity::Compute);
+            resources.enter(Activity::Compute);
             recording.submit();
         }
 
@@ -116,12 +116,12 @@ impl Stage {
 
         // A fault spoils the outputs of its own command, and not those of the others.
         if matches!(outcome, Outcome::Done | Outcome::RowsFaulted) {
-            bench.enter(Activity::Copy);
+            resources.enter(Activity::Copy);
             for Transfer { tenant, staging } in &mut self.outputs {
                 space.write(tenant, 0, &recording.staging()[staging.clone()])?;
             }
         }
-        judge(outcome, space, || recording.fault()).map(|()| State::Over)
+        judge(outcome, space, || recording.fault()).map(|()| State::Done)
     }
 }
 

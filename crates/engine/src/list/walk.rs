@@ -9,7 +9,7 @@ use microtome_abi::ring::{Completion, Status};
 use microtome_os::clock;
 
 use super::action::{Action, Launch, Node};
-use super::perform::{Progress, State, Workbench};
+use super::perform::{Progress, Resources, State};
 use super::space::Space;
 use super::stage::Stage;
 use crate::data::{SUCCESS, Totals};
@@ -81,9 +81,9 @@ const ENDED: u32 = u32::MAX;
 pub(super) struct Walk {
     pub nodes: Vec<Node>,
     stages: Vec<Stage>,
-    /// The same graph without stages, or if this has none, with them.
+    /// The graph's other form: one has recorded stages, and the other runs each command by itself.
     twin: Option<Box<Walk>>,
-    /// Those of node `n` are from `first_successor[n]` up to `first_successor[n + 1]`.
+    /// The successors of node `n` are from `first_successor[n]` up to `first_successor[n + 1]`.
     successors: Vec<u32>,
     first_successor: Vec<usize>,
     predecessors: Vec<u32>,
@@ -147,7 +147,7 @@ impl Walk {
         !self.ready.is_empty() || self.parked.is_empty() || self.next_unparked(space).is_some()
     }
 
-    /// The position among the parked of a node whose wait is over, and how that ended.
+    /// Finds a parked node whose wait is over. Gives its position among the parked nodes, and the wait's result.
     fn next_unparked(&self, space: Space<'_>) -> Option<(usize, Result<(), Completion>)> {
         self.parked.iter().enumerate().find_map(|(index, &node)| {
             match space.is_reached(self.nodes[node as usize].action.awaited()?) {
@@ -159,8 +159,8 @@ impl Walk {
 
     /// Takes one step of one node, and says where that leaves the whole walk. It updates `now`.
     #[inline]
-    pub(super) fn step(&mut self, bench: &mut Workbench<'_>, now: &mut u64) -> State {
-        let space = bench.space;
+    pub(super) fn step(&mut self, resources: &mut Resources<'_>, now: &mut u64) -> State {
+        let space = resources.space;
         let Some(&node) = self.ready.last() else {
             return self.unpark(space, *now);
         };
@@ -170,25 +170,29 @@ impl Walk {
         if !progress.in_flight {
             progress.step_began = *now;
         }
-        let copied_before = bench.meter.copy_ticks(*now);
-        let stepped = action.step(progress, &mut self.stages, bench);
+        let copied_before = resources.meter.copy_ticks(*now);
+        let stepped = action.step(progress, &mut self.stages, resources);
         let is_in_flight = stepped == Ok(State::InFlight);
         if !is_in_flight {
             *now = clock::now();
         }
-        progress.copying_ticks += bench.meter.copy_ticks(*now).saturating_sub(copied_before);
+        progress.copying_ticks += resources
+            .meter
+            .copy_ticks(*now)
+            .saturating_sub(copied_before);
         if is_in_flight {
             return State::InFlight;
         }
         progress.busy_ticks += now.saturating_sub(progress.step_began);
-        if stepped == Ok(State::Going) {
-            return State::Going;
+        if stepped == Ok(State::Running) {
+            return State::Running;
         }
 
         self.ready.pop();
         let progress = std::mem::take(progress);
         let ticks = now.saturating_sub(std::mem::replace(&mut self.started, *now));
-        let mut count = |launch: &Launch| count(launch, bench, stepped.is_err(), ticks, &progress);
+        let mut count =
+            |launch: &Launch| count(launch, resources, stepped.is_err(), ticks, &progress);
         match action {
             Action::Launch(launch) => count(launch),
             Action::Recorded(index) => self.stages[*index].launches.iter().for_each(count),
@@ -200,14 +204,14 @@ impl Walk {
         }
 
         match self.ready.is_empty() && self.parked.is_empty() {
-            true => State::Over,
-            false => State::Going,
+            true => State::Done,
+            false => State::Running,
         }
     }
 
     fn unpark(&mut self, space: Space<'_>, now: u64) -> State {
         if self.parked.is_empty() {
-            return State::Over;
+            return State::Done;
         }
         let Some((index, result)) = self.next_unparked(space) else {
             return State::Parked;
@@ -215,7 +219,7 @@ impl Walk {
         let node = self.parked.swap_remove(index);
         self.started = now;
         self.end(node, result, space);
-        State::Going
+        State::Running
     }
 
     #[inline]
@@ -273,7 +277,7 @@ impl Walk {
 #[inline]
 fn count(
     Launch { plan, rows, .. }: &Launch,
-    bench: &mut Workbench<'_>,
+    resources: &mut Resources<'_>,
     failed: bool,
     ticks: u64,
     progress: &Progress,
@@ -287,13 +291,13 @@ fn count(
         ..Totals::default()
     };
     totals.add_ops(1, failed.into(), ticks);
-    plan.counters.add(bench.space.queue, &totals);
+    plan.counters.add(resources.space.queue, &totals);
 
     let copying = progress.copying_ticks;
     let tally = totals.split([copying, progress.busy_ticks.saturating_sub(copying)]);
-    bench.meter.count(plan.counters.slot, &tally);
-    bench.meter.count_latency(plan.counters.slot, ticks, 1);
-    if !bench.collector.is_idle() {
-        bench.collector.count(&tally);
+    resources.meter.count(plan.counters.slot, &tally);
+    resources.meter.count_latency(plan.counters.slot, ticks, 1);
+    if !resources.collector.is_idle() {
+        resources.collector.count(&tally);
     }
 }

@@ -7,7 +7,7 @@ use microtome_os::clock::{self, to_nanoseconds};
 
 use super::activation::Epoch;
 use super::layers::{BatchReadings, LayerTable};
-use super::query::{Collected, Outcome, Spoiled};
+use super::query::{Collected, Invalidation, Outcome};
 use super::{ABSENT, Kind, Query, Totals, os, perf};
 use crate::backend::Lane;
 use crate::counters::{Meter, Tally};
@@ -49,10 +49,10 @@ impl Collector {
         let run = query.restart();
         self.prune();
         let Some(epoch) = query.activation.epoch() else {
-            return query.finish(run, Err(Spoiled::Inactive));
+            return query.finish(run, Err(Invalidation::Inactive));
         };
         if self.0.len() == MAX_OPEN {
-            return query.finish(run, Err(Spoiled::TooMany(MAX_OPEN)));
+            return query.finish(run, Err(Invalidation::TooMany(MAX_OPEN)));
         }
 
         let (usage, counting) = match query.kind {
@@ -83,7 +83,7 @@ impl Collector {
                 let open = self.0.remove(position);
                 query.finish(open.run, open.conclude(now, meter));
             }
-            None => query.finish(query.run(), Err(Spoiled::NotBegun)),
+            None => query.finish(query.run(), Err(Invalidation::NotBegun)),
         }
     }
 
@@ -94,7 +94,7 @@ impl Collector {
             let OpenQuery { query, run, .. } = open;
             let is_active = query.activation.epoch() == Some(open.epoch);
             if !is_active {
-                query.finish(*run, Err(Spoiled::Inactive));
+                query.finish(*run, Err(Invalidation::Inactive));
             }
             is_active && query.run() == *run
         });
@@ -138,7 +138,7 @@ impl Collector {
             let start_ns = to_nanoseconds(submitted.saturating_sub(open.began));
             let added = layers.add((served.model, served.id), &batch, start_ns, &query.budget);
             added
-                .map_err(|error| query.finish(open.run, Err(Spoiled::OverBudget(error))))
+                .map_err(|error| query.finish(open.run, Err(Invalidation::OverBudget(error))))
                 .is_ok()
         });
     }

@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 use super::Definition;
 
 /// No processor has more counters.
-const MOST_SLOTS: usize = 16;
+const MAX_SLOTS: usize = 16;
 
 /// An event that takes a general counter on every processor.
 const FILLER: Event = Event::hardware(perf::PERF_COUNT_HW_BRANCH_MISSES);
@@ -176,9 +176,9 @@ pub(super) fn slots(
 
     let room_beside = |events: &[Event]| {
         let fits = |&count: &usize| {
-            try_events(&[events, &[FILLER; MOST_SLOTS][..count]].concat()).unwrap_or(false)
+            try_events(&[events, &[FILLER; MAX_SLOTS][..count]].concat()).unwrap_or(false)
         };
-        (1..=MOST_SLOTS).take_while(fits).map(|_| 1).sum::<u32>()
+        (1..=MAX_SLOTS).take_while(fits).map(|_| 1).sum::<u32>()
     };
     let capacity = room_beside(&[]);
     Ok((capacity.saturating_sub(room_beside(events)), capacity))

@@ -40,7 +40,7 @@ impl QueryTable {
     }
 }
 
-pub(super) type Outcome = Result<Collected, Spoiled>;
+pub(super) type Outcome = Result<Collected, Invalidation>;
 
 pub(super) enum Collected {
     Whole(Vec<f64>),
@@ -48,7 +48,7 @@ pub(super) enum Collected {
 }
 
 /// Why a query has no records.
-pub(super) enum Spoiled {
+pub(super) enum Invalidation {
     Inactive,
     NotBegun,
     TooMany(usize),
@@ -73,7 +73,7 @@ impl Query {
         })
     }
 
-    /// Forgets the records, and disowns a list that is still collecting. Returns the new run.
+    /// Forgets the records, and any that a list is still collecting. Returns the new run's number.
     pub(crate) fn restart(&self) -> u64 {
         let mut outcome = lock(&self.outcome);
         *outcome = None;
@@ -130,22 +130,22 @@ impl Query {
         }))
     }
 
-    fn explain(&self, spoiled: &Spoiled) -> Failure {
+    fn explain(&self, spoiled: &Invalidation) -> Failure {
         let group = &self.group;
         let (kind, cause) = match spoiled {
-            Spoiled::Inactive => (
+            Invalidation::Inactive => (
                 FailureKind::WrongState,
                 "its group was not active from its beginning to its end".to_owned(),
             ),
-            Spoiled::NotBegun => (
+            Invalidation::NotBegun => (
                 FailureKind::WrongState,
                 "it was ended on a list where it had not begun".to_owned(),
             ),
-            Spoiled::TooMany(most) => (
+            Invalidation::TooMany(most) => (
                 FailureKind::OutOfMemory,
                 format!("{most} queries were open on its list, which is the most"),
             ),
-            Spoiled::OverBudget(error) => (FailureKind::OutOfMemory, error.to_string()),
+            Invalidation::OverBudget(error) => (FailureKind::OutOfMemory, error.to_string()),
         };
         Failure::new(
             kind,

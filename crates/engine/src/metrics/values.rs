@@ -18,7 +18,7 @@ pub(super) const METRICS: &[Definition] = &[
     ),
 ];
 
-/// What some elements are like.
+/// Statistics of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Range {
     elements: u64,

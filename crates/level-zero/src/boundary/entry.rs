@@ -119,14 +119,14 @@ entries!(
 );
 
 /// A function that the driver implements.
-pub struct Served {
+pub struct EntryPoint {
     pub(super) name: &'static str,
     pub(super) table: &'static str,
     pub(super) slot: usize,
     pub(super) address: usize,
 }
 
-impl Served {
+impl EntryPoint {
     pub fn new<Pointer, Signature>(
         name: &'static str,
         function: Function<Pointer>,
@@ -141,11 +141,11 @@ impl Served {
     }
 }
 
-/// Defines a module's `served`, which pairs functions of the API with their implementations.
+/// Defines a module's `entry_points`, which pairs functions of the API with their implementations.
 macro_rules! serve {
     ($($function:ident => $body:expr,)*) => {
-        pub(super) fn served() -> Vec<$crate::boundary::Served> {
-            vec![$($crate::boundary::Served::new(stringify!($function), $function, $body)),*]
+        pub(super) fn entry_points() -> Vec<$crate::boundary::EntryPoint> {
+            vec![$($crate::boundary::EntryPoint::new(stringify!($function), $function, $body)),*]
         }
     };
 }

@@ -139,7 +139,7 @@ static TABLES: LazyLock<BTreeMap<&str, (&Table, Vec<usize>)>> = LazyLock::new(||
         (table.name, (table, slots))
     };
     let mut tables: BTreeMap<_, _> = FAMILIES.into_iter().flatten().map(refusing).collect();
-    for function in crate::served() {
+    for function in crate::entry_points() {
         if let Some((_, slots)) = tables.get_mut(function.table) {
             slots[function.slot] = function.address;
         }
@@ -188,6 +188,6 @@ pub(super) fn handle_header() -> [usize; 4] {
 
 /// A function that the driver implements, for clients whose loader is older than it.
 pub fn function_named(name: &[u8]) -> Option<*mut c_void> {
-    let function = crate::served().find(|function| function.name.as_bytes() == name)?;
+    let function = crate::entry_points().find(|function| function.name.as_bytes() == name)?;
     Some(std::ptr::with_exposed_provenance_mut(function.address))
 }

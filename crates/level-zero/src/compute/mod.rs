@@ -28,26 +28,26 @@ pub use event::Event;
 pub use list::{List, Waits};
 pub use properties::Summary;
 
-use crate::boundary::Served;
+use crate::boundary::EntryPoint;
 
-pub fn served() -> Vec<Served> {
+pub fn entry_points() -> Vec<EntryPoint> {
     let parts = [
-        driver::served(),
-        device::served(),
-        properties::served(),
-        context::served(),
-        module::served(),
-        kernel::served(),
-        memory::served(),
-        event::served(),
-        queue_group::served(),
-        queue::served(),
-        list::served(),
-        append::served(),
-        transfer::served(),
-        fill::served(),
-        launch::served(),
-        graph::served(),
+        driver::entry_points(),
+        device::entry_points(),
+        properties::entry_points(),
+        context::entry_points(),
+        module::entry_points(),
+        kernel::entry_points(),
+        memory::entry_points(),
+        event::entry_points(),
+        queue_group::entry_points(),
+        queue::entry_points(),
+        list::entry_points(),
+        append::entry_points(),
+        transfer::entry_points(),
+        fill::entry_points(),
+        launch::entry_points(),
+        graph::entry_points(),
     ];
     parts.into_iter().flatten().collect()
 }

@@ -11,18 +11,18 @@ mod vf;
 
 pub use pci::split_address;
 
-use crate::boundary::Served;
+use crate::boundary::EntryPoint;
 
-pub fn served() -> Vec<Served> {
+pub fn entry_points() -> Vec<EntryPoint> {
     let parts = [
-        driver::served(),
-        device::served(),
-        pci::served(),
-        processes::served(),
-        reset::served(),
-        memory::served(),
-        engine::served(),
-        vf::served(),
+        driver::entry_points(),
+        device::entry_points(),
+        pci::entry_points(),
+        processes::entry_points(),
+        reset::entry_points(),
+        memory::entry_points(),
+        engine::entry_points(),
+        vf::entry_points(),
     ];
     parts.into_iter().flatten().collect()
 }

@@ -5,14 +5,14 @@ mod query;
 mod report;
 mod streamer;
 
-use crate::boundary::Served;
+use crate::boundary::EntryPoint;
 
-pub fn served() -> Vec<Served> {
+pub fn entry_points() -> Vec<EntryPoint> {
     let parts = [
-        group::served(),
-        query::served(),
-        report::served(),
-        streamer::served(),
+        group::entry_points(),
+        query::entry_points(),
+        report::entry_points(),
+        streamer::entry_points(),
     ];
     parts.into_iter().flatten().collect()
 }

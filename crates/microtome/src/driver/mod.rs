@@ -104,7 +104,7 @@ impl Driver {
 impl Drop for Driver {
     fn drop(&mut self) {
         self.port.close();
-        self.hub.dismiss_calls();
+        self.hub.end_host_calls();
     }
 }
 

@@ -9,11 +9,11 @@ use std::time::Duration;
 use microtome_abi::list::{CALL_ANSWERED, CALL_ASKED, CALL_TAKEN};
 
 use super::Hub;
-use super::words::{Point, Word};
+use super::words::{SyncPoint, Word};
 use crate::{Error, Result, lock};
 
 /// How long the thread outlives its last call, in case another comes.
-const LINGER: Duration = Duration::from_millis(200);
+const IDLE_TIMEOUT: Duration = Duration::from_millis(200);
 
 thread_local!(static IS_CALLER: Cell<bool> = const { Cell::new(false) });
 
@@ -36,11 +36,11 @@ pub(super) struct Calls {
 
 #[derive(Default)]
 struct State {
-    /// Each may be asked for until its point is reached.
-    expected: VecDeque<(Call, Point)>,
+    /// The device may ask for each of these calls until the point beside it is reached.
+    expected: VecDeque<(Call, SyncPoint)>,
     has_thread: bool,
     /// The device has been given back, so no call can come.
-    is_dismissed: bool,
+    is_closed: bool,
 }
 
 enum Job {
@@ -50,8 +50,8 @@ enum Job {
 }
 
 impl Calls {
-    /// Has the thread watch for `calls` until `end`, which the device has yet to be told of.
-    pub(super) fn expect(hub: &Arc<Hub>, calls: &[Call], end: &Point) -> Result<()> {
+    /// Has the thread watch for `calls` until `end` is reached. Call it before the device sees them.
+    pub(super) fn expect(hub: &Arc<Hub>, calls: &[Call], end: &SyncPoint) -> Result<()> {
         let mut state = lock(&hub.calls.state);
         if !state.has_thread {
             let hub = hub.clone();
@@ -66,22 +66,22 @@ impl Calls {
     }
 
     /// Waits until no function is running. One whose command was abandoned may still be.
-    pub(super) fn settle(&self) {
+    pub(super) fn wait_until_idle(&self) {
         if !IS_CALLER.get() {
             drop(lock(&self.running));
         }
     }
 
-    /// Has the thread end without lingering.
-    pub(super) fn dismiss(&self) {
-        lock(&self.state).is_dismissed = true;
+    /// Has the thread end without waiting for further calls.
+    pub(super) fn close(&self) {
+        lock(&self.state).is_closed = true;
         self.added.notify_one();
     }
 
     fn next_job(&self) -> Option<Job> {
         let expected = &mut lock(&self.state).expected;
         let is_due =
-            |(call, end): &(Call, Point)| call.word.load() == CALL_ASKED || end.is_reached();
+            |(call, end): &(Call, SyncPoint)| call.word.load() == CALL_ASKED || end.is_reached();
         let index = expected.iter().position(is_due)?;
         Some(match &expected[index] {
             (_, end) if end.is_reached() => Job::Forget(expected.remove(index)?.0),
@@ -90,10 +90,10 @@ impl Calls {
     }
 
     /// Waits a while for a call to be expected. Returns false if the thread is to end instead.
-    fn linger(&self) -> bool {
+    fn wait_for_next_call(&self) -> bool {
         let state = lock(&self.state);
-        let is_idle = |state: &mut State| state.expected.is_empty() && !state.is_dismissed;
-        let waited = self.added.wait_timeout_while(state, LINGER, is_idle);
+        let is_idle = |state: &mut State| state.expected.is_empty() && !state.is_closed;
+        let waited = self.added.wait_timeout_while(state, IDLE_TIMEOUT, is_idle);
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         state.has_thread = !state.expected.is_empty();
         state.has_thread
@@ -103,7 +103,7 @@ impl Calls {
 fn serve(hub: &Hub) {
     IS_CALLER.set(true);
     let calls = &hub.calls;
-    while calls.linger() {
+    while calls.wait_for_next_call() {
         match hub.wait(None, || calls.next_job()) {
             Ok(Some(Job::Run(Call { function, word }))) => {
                 let _running = lock(&calls.running);

@@ -7,7 +7,7 @@ use crate::{Error, ErrorKind, Result};
 /// A DAG of `T`s, and the lists that add to it.
 pub(super) struct Capture<T> {
     pub state: State,
-    /// Each comes after those that it follows.
+    /// In topological order.
     pub nodes: Vec<Node<T>>,
     /// The primary comes first.
     members: Vec<Member>,
@@ -33,7 +33,7 @@ pub(super) struct Node<T> {
 struct Member {
     list: u64,
     last: Option<usize>,
-    /// Its last work, or else its fork. The primary must come to follow this.
+    /// The node of its last work, or else of its fork. It is joined once the primary list depends on that node.
     to_join: Option<usize>,
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::new_id;
-use super::words::{Point, Word};
+use super::words::{SyncPoint, Word};
 use crate::driver::Driver;
 use crate::{Device, Error, ErrorKind, Result, lock};
 
@@ -45,7 +45,7 @@ enum State {
 #[derive(Clone)]
 pub(super) enum LastSignal {
     Never,
-    At(Point),
+    At(SyncPoint),
     /// It is an edge of a graph, and says nothing outside it.
     InGraph,
 }
@@ -121,10 +121,10 @@ impl Event {
         })
     }
 
-    /// What a wait that starts now is for, unless there is nothing.
-    pub(super) fn point(&self) -> Result<Option<Point>> {
+    /// The point that a wait starting now must reach, or `None` if it need not wait.
+    pub(super) fn point(&self) -> Result<Option<SyncPoint>> {
         match &self.0.state {
-            State::Flag(word) => Ok(Some(Point {
+            State::Flag(word) => Ok(Some(SyncPoint {
                 word: word.clone(),
                 value: SIGNALLED,
             })),

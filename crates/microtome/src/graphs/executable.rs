@@ -14,9 +14,9 @@ use super::calls::Call;
 use super::capture::Node;
 use super::command::Work;
 use super::event::{LastSignal, SIGNALLED};
-use super::feed::{Held, Writer};
 use super::graph::Entry;
-use super::words::{Point, Word, WordPool};
+use super::list_queue::{Held, Writer};
+use super::words::{SyncPoint, Word, WordPool};
 use super::{Command, Event, EventKind, Graph, Memory};
 use crate::driver::{Driver, Region, unexpected_reply};
 use crate::{Error, ErrorKind, Result, lock};
@@ -35,7 +35,7 @@ pub(super) struct Instance {
     id: u32,
     bindings: Bindings,
     /// The end of the last replay on each list that may still have one. Any of them may be dropped.
-    ends: Mutex<Vec<Point>>,
+    ends: Mutex<Vec<SyncPoint>>,
     driver: Arc<Driver>,
 }
 
@@ -139,7 +139,7 @@ impl Instance {
     }
 
     /// A new point for each external counter that one replay signals.
-    pub(super) fn new_signals(&self) -> Result<Vec<(&Event, Point)>> {
+    pub(super) fn new_signals(&self) -> Result<Vec<(&Event, SyncPoint)>> {
         let signalled = self
             .bindings
             .arguments
@@ -150,7 +150,7 @@ impl Instance {
             });
         let with_point = |event| {
             let (word, value) = (self.driver.hub.words.take()?, SIGNALLED);
-            Ok((event, Point { word, value }))
+            Ok((event, SyncPoint { word, value }))
         };
         signalled.map(with_point).collect()
     }
@@ -159,8 +159,8 @@ impl Instance {
     pub(super) fn prepare_replay(
         self: &Arc<Self>,
         writer: &mut Writer<'_>,
-        signals: &[(&Event, Point)],
-        end: &Point,
+        signals: &[(&Event, SyncPoint)],
+        end: &SyncPoint,
     ) -> Operation {
         let mut ends = lock(&self.ends);
         ends.retain(|other| !Arc::ptr_eq(&other.word, &end.word) && !other.is_reached());
@@ -185,7 +185,7 @@ impl Instance {
         let marks: Vec<Mark> = arguments.iter().map(bind).collect();
         for (event, point) in signals {
             event.follow(LastSignal::At(point.clone()));
-            writer.hold(Held::Promise(point.clone()));
+            writer.hold(Held::PendingSignal(point.clone()));
         }
 
         Operation::Replay {
@@ -298,7 +298,8 @@ impl<'a> Translation<'a> {
         })
     }
 
-    /// An internal counter is only edges, and the outside sees only an external one's last signal.
+    /// The mark that a command stores when it signals `event`, if any. An internal counter has become
+    /// edges of the graph, and only the last signal of an external counter is visible outside.
     fn signalled(&mut self, event: &Event, command: usize) -> Option<Mark> {
         if event.0.kind != EventKind::ExternalCounter || self.last_signals[&event.0.id] != command {
             return self.flag(event);

@@ -8,8 +8,8 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use super::calls::Calls;
-use super::feed::Feed;
 use super::graph::OpenGraphs;
+use super::list_queue::ListQueue;
 use super::words::WordPool;
 use crate::driver::Port;
 use crate::{Error, Result, lock};
@@ -19,7 +19,7 @@ pub(crate) struct Hub {
     pub(super) words: Arc<WordPool>,
     pub(super) open_graphs: Mutex<OpenGraphs>,
     pub(super) calls: Calls,
-    feeds: Mutex<Vec<Weak<Feed>>>,
+    queues: Mutex<Vec<Weak<ListQueue>>>,
     /// Whether a thread is asleep on the eventfd.
     has_watcher: Mutex<bool>,
     watcher_woke: Condvar,
@@ -33,38 +33,42 @@ impl Hub {
             port,
             open_graphs: Mutex::default(),
             calls: Calls::default(),
-            feeds: Mutex::default(),
+            queues: Mutex::default(),
             has_watcher: Mutex::default(),
             watcher_woke: Condvar::new(),
             sleepers: AtomicUsize::new(0),
         })
     }
 
-    pub(super) fn add(&self, feed: &Arc<Feed>) {
-        let mut feeds = lock(&self.feeds);
-        feeds.retain(|feed| feed.strong_count() > 0);
-        feeds.push(Arc::downgrade(feed));
-        // Those who sleep have not asked this list for an interrupt.
+    pub(super) fn add(&self, queue: &Arc<ListQueue>) {
+        let mut queues = lock(&self.queues);
+        queues.retain(|queue| queue.strong_count() > 0);
+        queues.push(Arc::downgrade(queue));
+        // Threads that are asleep have not asked the new list for interrupts, and do so once awake.
         self.wake_sleepers();
     }
 
-    /// Lets go of what finished commands still hold, for the sake of users who wait only on events.
+    /// Drops what finished commands still hold. A list does that itself only when it is used, and a
+    /// program that waits on events alone may not use it again.
     pub(crate) fn release_finished(&self) -> Result<()> {
         self.port.check()?;
-        let feeds: Vec<_> = lock(&self.feeds).iter().filter_map(Weak::upgrade).collect();
-        feeds.iter().for_each(|feed| feed.release_finished());
+        let queues: Vec<_> = lock(&self.queues)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect();
+        queues.iter().for_each(|queue| queue.release_finished());
         Ok(())
     }
 
     /// Waits until no host call is running.
-    pub(crate) fn settle_calls(&self) {
-        self.calls.settle();
+    pub(crate) fn wait_for_host_calls(&self) {
+        self.calls.wait_until_idle();
     }
 
-    /// Ends the thread for host calls, which would keep a closed device's memory for a while.
-    pub(crate) fn dismiss_calls(&self) {
+    /// Ends the thread for host calls now. While it waits for more, it keeps the device's memory alive.
+    pub(crate) fn end_host_calls(&self) {
         if self.port.check_process().is_ok() {
-            self.calls.dismiss();
+            self.calls.close();
         }
     }
 
@@ -77,7 +81,7 @@ impl Hub {
     }
 
     pub(super) fn wake_sleepers(&self) {
-        // Orders what they wait for before the look at their count.
+        // Orders the store that sleepers wait for before the load of their count.
         fence(Ordering::SeqCst);
         if self.sleepers.load(Ordering::Relaxed) > 0 {
             self.port.interrupts().raise_lists();
@@ -115,7 +119,7 @@ impl Hub {
 
         let mut has_watcher = lock(&self.has_watcher);
         self.sleepers.fetch_add(1, Ordering::Relaxed);
-        // Orders the count before the last look, and before the look at which lists there are.
+        // Orders the count before the last poll, and before reading which lists there are.
         fence(Ordering::SeqCst);
         flags().for_each(|flag| flag.raise());
 

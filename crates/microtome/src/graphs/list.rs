@@ -11,8 +11,8 @@ use microtome_abi::list::Operation;
 use super::calls::{Call, Calls};
 use super::command::Work;
 use super::event::{LastSignal, SIGNALLED};
-use super::feed::{Feed, Held};
 use super::graph::{OpenGraphs, spread};
+use super::list_queue::{Held, ListQueue};
 use super::{Command, Event, Graph, Memory, new_id, other_device};
 use crate::driver::Driver;
 use crate::{Device, Error, ErrorKind, Result, lock};
@@ -29,7 +29,7 @@ const MAX_DESCRIPTORS: usize = 2 + QueueId::COUNT;
 /// as they are.
 pub struct CommandList {
     id: u64,
-    feed: Arc<Feed>,
+    queue: Arc<ListQueue>,
 }
 
 impl Device {
@@ -38,7 +38,7 @@ impl Device {
     /// Its commands run on one of the device's threads, even where queue pairs are inline.
     pub fn create_list(&self) -> Result<CommandList> {
         Ok(CommandList {
-            feed: Feed::create(&self.driver)?,
+            queue: ListQueue::create(&self.driver)?,
             id: new_id(),
         })
     }
@@ -116,7 +116,7 @@ impl CommandList {
         };
         let signals = instance.map_or(Ok(Vec::new()), |instance| instance.new_signals())?;
 
-        let mut writer = self.feed.writer(points.len() + MAX_DESCRIPTORS)?;
+        let mut writer = self.queue.writer(points.len() + MAX_DESCRIPTORS)?;
         let flag = signal.and_then(Event::flag);
         let is_counted =
             instance.is_some() || !calls.is_empty() || signal.is_some() != flag.is_some();
@@ -177,10 +177,10 @@ impl CommandList {
             let message = "the list is capturing, so there is nothing to wait for";
             return Err(Error::new(ErrorKind::CaptureUnsupported, message));
         }
-        let synchronized = self.feed.synchronize(timeout);
+        let synchronized = self.queue.synchronize(timeout);
         synchronized.inspect_err(|error| {
             if error.kind() != ErrorKind::Forked {
-                self.driver().hub.settle_calls();
+                self.driver().hub.wait_for_host_calls();
             }
         })
     }
@@ -188,7 +188,7 @@ impl CommandList {
     /// Fails as [`Self::synchronize`] does, without waiting. A failure shows here before any event
     /// that its command or a later one signals.
     pub fn check(&self) -> Result<()> {
-        self.feed.check()
+        self.queue.check()
     }
 
     /// Sends the commands that follow into an empty graph, of which this list is the *primary*.
@@ -216,7 +216,7 @@ impl CommandList {
     }
 
     fn driver(&self) -> &Arc<Driver> {
-        &self.feed.driver
+        &self.queue.driver
     }
 
     fn open_graphs(&self) -> Result<std::sync::MutexGuard<'_, OpenGraphs>> {

@@ -7,10 +7,10 @@ mod dot;
 mod drawing;
 mod event;
 mod executable;
-mod feed;
 mod graph;
 mod hub;
 mod list;
+mod list_queue;
 mod memory;
 mod words;
 

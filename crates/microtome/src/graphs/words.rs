@@ -46,7 +46,7 @@ impl WordPool {
     }
 }
 
-/// Whatever has told the device of a word holds it until the device is done with it.
+/// A word of shared memory. Whoever names it in a command keeps it until that command has ended.
 pub(super) struct Word {
     slot: Slot,
     pool: Arc<WordPool>,
@@ -96,14 +96,14 @@ impl Drop for Word {
     }
 }
 
-/// A moment on the device: that at which a word reaches a value.
+/// The moment at which a word reaches a value, like a point on a timeline semaphore.
 #[derive(Clone)]
-pub(super) struct Point {
+pub(super) struct SyncPoint {
     pub word: Arc<Word>,
     pub value: u64,
 }
 
-impl Point {
+impl SyncPoint {
     #[inline]
     pub(super) fn is_reached(&self) -> bool {
         self.word.load() >= self.value

@@ -54,7 +54,7 @@ impl<T> Enqueuer<T> {
 
         // Inline, an op that is alone in the queue waits for nothing but its own caller.
         let may_wait = is_remote || count > 1 || self.ops.slots() < rings.layout.depth();
-        let is_timed = clock::IS_COUNTING && may_wait && !rings.driver.port.is_guest;
+        let is_timed = may_wait && !rings.driver.port.is_guest;
         let now = if is_timed { clock::now() } else { 0 };
 
         let (mut first, mut refused) = (None, 0);

@@ -16,21 +16,22 @@ use zerocopy::{Immutable, IntoBytes};
 
 use super::Command;
 use super::executable::Instance;
-use super::words::{Point, Word};
+use super::words::{SyncPoint, Word};
 use crate::driver::{Driver, Region, unexpected_reply};
 use crate::model::explain;
 use crate::{Error, OpError, Result, lock};
 
-/// Entries of 16 bytes in the circle that holds launches' segments and replays' marks.
+/// The size of the *table*: a ring of 16-byte entries for what does not fit in a descriptor, namely
+/// the segments of a launch and the marks of a replay.
 const TABLE_ENTRIES: usize = 1 << 14;
-/// The most that one command takes of them, with those that it skips at the end of the circle.
-const MOST_ENTRIES: usize = 4 * MAX_SEGMENTS;
+/// The most entries that one command takes, counting those that it skips at the ring's end.
+const MAX_ENTRIES: usize = 4 * MAX_SEGMENTS;
 
-pub(super) struct Feed {
+pub(super) struct ListQueue {
     pub driver: Arc<Driver>,
-    queue: QueueId,
+    id: QueueId,
     layout: Layout,
-    /// Counts the commands that somebody needs to know the end of.
+    /// Rises each time a command ends whose end somebody waits for.
     counter: Arc<Word>,
     state: Mutex<State>,
     region: Region,
@@ -39,11 +40,11 @@ pub(super) struct Feed {
 /// Something that the device may still use.
 pub(super) enum Held {
     Command(Command),
-    /// Not the replay's command, which would also hold its graph and so delay that one's callbacks.
+    /// A replay holds this and not its command, which would keep the graph and delay its drop callbacks.
     Instance(#[expect(dead_code, reason = "only held")] Arc<Instance>),
     Word(#[expect(dead_code, reason = "only held")] Arc<Word>),
     /// A point that others may wait for, and that only this list leads to.
-    Promise(Point),
+    PendingSignal(SyncPoint),
 }
 
 struct State {
@@ -52,20 +53,21 @@ struct State {
     written: usize,
     completed: usize,
     counted: u64,
-    /// Entries of the table that have ever been taken, and as many as before each outstanding descriptor.
+    /// How many entries of the table have ever been taken.
     table_taken: usize,
+    /// For each outstanding descriptor, what `table_taken` was before its command.
     table_marks: VecDeque<usize>,
     /// Each with the number of the descriptor that needs it.
     held: VecDeque<(usize, Held)>,
-    /// The first that has not been reported, and the command that it belongs to.
+    /// The first failure that has not been reported, and a description of its command.
     failure: Option<(Completion, String)>,
     /// A descriptor whose failure was seen before it completed.
     warned: Option<usize>,
 }
 
-impl Feed {
+impl ListQueue {
     pub(super) fn create(driver: &Arc<Driver>) -> Result<Arc<Self>> {
-        let layout = Layout::new(MAX_DEPTH).expect("the most is allowed");
+        let layout = Layout::new(MAX_DEPTH).expect("the maximum depth is valid");
         let table_bytes = TABLE_ENTRIES * Segment::BYTES;
         let region = Region::new(&driver.port, layout.bytes() + table_bytes)?;
         let counter = driver.hub.words.take()?;
@@ -92,9 +94,9 @@ impl Feed {
             failure: None,
             warned: None,
         };
-        let feed = Arc::new(Self {
+        let created = Arc::new(Self {
             driver: driver.clone(),
-            queue,
+            id: queue,
             layout,
             counter,
             state: Mutex::new(state),
@@ -102,8 +104,8 @@ impl Feed {
         });
         driver.port.interrupts().set_list(queue, true);
         driver.port.enable_interrupt(queue)?;
-        driver.hub.add(&feed);
-        Ok(feed)
+        driver.hub.add(&created);
+        Ok(created)
     }
 
     /// Waits until there is room for one command of up to `descriptors` descriptors.
@@ -111,13 +113,13 @@ impl Feed {
         let has_room = |state: &State| {
             let oldest = state.table_marks.front().unwrap_or(&state.table_taken);
             state.written - state.completed + descriptors <= self.layout.depth()
-                && state.table_taken - oldest + MOST_ENTRIES <= TABLE_ENTRIES
+                && state.table_taken - oldest + MAX_ENTRIES <= TABLE_ENTRIES
         };
         loop {
-            let state = self.settled();
+            let state = self.lock_after_releasing();
             if has_room(&state) {
                 return Ok(Writer {
-                    feed: self,
+                    queue: self,
                     table_mark: state.table_taken,
                     state,
                 });
@@ -137,7 +139,7 @@ impl Feed {
             return Ok(false);
         }
 
-        let failure = self.settled().failure.take();
+        let failure = self.lock_after_releasing().failure.take();
         failure.map_or(Ok(true), |failure| Err(self.error(failure)))
     }
 
@@ -181,11 +183,11 @@ impl Feed {
     }
 
     pub(super) fn release_finished(&self) {
-        drop(self.settled());
+        drop(self.lock_after_releasing());
     }
 
-    /// The state, once nothing is held for a command that has ended.
-    fn settled(&self) -> MutexGuard<'_, State> {
+    /// Drops what was held for the commands that have ended, and then locks the state.
+    fn lock_after_releasing(&self) -> MutexGuard<'_, State> {
         loop {
             let mut state = lock(&self.state);
             self.collect(&mut state);
@@ -233,7 +235,7 @@ impl State {
     }
 }
 
-impl Drop for Feed {
+impl Drop for ListQueue {
     fn drop(&mut self) {
         let driver = &self.driver;
         if driver.port.check_process().is_err() {
@@ -241,28 +243,28 @@ impl Drop for Feed {
         }
         let mut registry = lock(&driver.queues);
         // It fails only if the device has gone, and the list with it.
-        let deleted = driver.order(Admin::DeleteQueue(self.queue.number()));
-        driver.port.interrupts().set_list(self.queue, false);
-        registry.live.retain(|&live| live != self.queue);
+        let deleted = driver.order(Admin::DeleteQueue(self.id.number()));
+        driver.port.interrupts().set_list(self.id, false);
+        registry.live.retain(|&live| live != self.id);
         drop(registry);
 
         // Other lists may wait for these. A lost device ends those waits with an error instead.
         if deleted.is_ok() {
             self.counter.store(u64::MAX);
             for (_, held) in &lock(&self.state).held {
-                if let Held::Promise(point) = held {
+                if let Held::PendingSignal(point) = held {
                     point.force();
                 }
             }
             driver.hub.announce();
         }
-        driver.hub.settle_calls();
+        driver.hub.wait_for_host_calls();
     }
 }
 
 /// The right to write one command. Dropping it rings the doorbell.
 pub(super) struct Writer<'a> {
-    feed: &'a Feed,
+    queue: &'a ListQueue,
     state: MutexGuard<'a, State>,
     /// Entries of the table that were taken before this command.
     table_mark: usize,
@@ -276,22 +278,22 @@ impl Writer<'_> {
     }
 
     /// A new point on the list's counter, for a descriptor to signal.
-    pub(super) fn count(&mut self) -> Point {
+    pub(super) fn count(&mut self) -> SyncPoint {
         self.state.counted += 1;
-        Point {
-            word: self.feed.counter.clone(),
+        SyncPoint {
+            word: self.queue.counter.clone(),
             value: self.state.counted,
         }
     }
 
     /// A mark that is always reached.
     pub(super) fn past(&self) -> Mark {
-        self.feed.counter.mark(0)
+        self.queue.counter.mark(0)
     }
 
     /// Makes the descriptors that follow wait for a point.
-    pub(super) fn wait_for(&mut self, point: Point) {
-        if !Arc::ptr_eq(&point.word, &self.feed.counter) {
+    pub(super) fn wait_for(&mut self, point: SyncPoint) {
+        if !Arc::ptr_eq(&point.word, &self.queue.counter) {
             let wait = Operation::Wait(point.mark());
             self.hold(Held::Word(point.word));
             self.write(wait, None);
@@ -308,17 +310,17 @@ impl Writer<'_> {
         if *taken % TABLE_ENTRIES + entries.len() > TABLE_ENTRIES {
             *taken = taken.next_multiple_of(TABLE_ENTRIES);
         }
-        let start = self.feed.layout.bytes() + *taken % TABLE_ENTRIES * Segment::BYTES;
+        let start = self.queue.layout.bytes() + *taken % TABLE_ENTRIES * Segment::BYTES;
         *taken += entries.len();
 
         for (index, entry) in entries.enumerate() {
             (self.part(start + index * Segment::BYTES, Segment::BYTES)).write(entry.as_bytes());
         }
-        self.feed.region.address().offset(start)
+        self.queue.region.address().offset(start)
     }
 
     pub(super) fn write(&mut self, operation: Operation, signal: Option<Mark>) {
-        let (layout, cursor) = (self.feed.layout, self.state.next_descriptor);
+        let (layout, cursor) = (self.queue.layout, self.state.next_descriptor);
         let entry = self.part(layout.descriptor(cursor), Descriptor::BYTES);
         let descriptor = Instruction { operation, signal }.encode();
         descriptor.publish(entry.words(), cursor);
@@ -329,12 +331,12 @@ impl Writer<'_> {
     }
 
     fn part(&self, offset: usize, length: usize) -> Window<'_> {
-        self.feed.region.window().part(offset, length)
+        self.queue.region.window().part(offset, length)
     }
 }
 
 impl Drop for Writer<'_> {
     fn drop(&mut self) {
-        self.feed.driver.port.ring_doorbell(self.feed.queue);
+        self.queue.driver.port.ring_doorbell(self.queue.id);
     }
 }
