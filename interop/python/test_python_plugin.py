@@ -72,7 +72,7 @@ def test_registering_the_plugin_changes_no_other_session(plugin):
     assert onnxruntime.InferenceSession(DIGITS).get_providers() == ["CPUExecutionProvider"]
 
 
-def test_parts_end_at_the_nodes_that_microtome_lacks(plugin, capfd):
+def test_parts_end_at_the_nodes_that_microtome_lacks(plugin, placement, capfd):
     nodes = [
         make_node("Sin", ["x"], ["a"]),
         make_node("Neg", ["a"], ["b"]),
@@ -84,7 +84,7 @@ def test_parts_end_at_the_nodes_that_microtome_lacks(plugin, capfd):
         make_node("Mul", ["f", "b"], ["y"]),
     ]
     source = model(nodes, {"x": IMAGE}, {"y": IMAGE, "d": IMAGE}, REGION)
-    session = plugin(source)
+    session = plugin(source, **placement)
 
     assert assignment(session) == ([["Add", "Tanh"], ["Mul"], ["Neg", "Sin"]], ["MaxRoiPool"] * 2)
     assert_answers_alike(session, source, {"x": PICTURE})
@@ -135,9 +135,9 @@ def branches(then_nodes):
 EITHER_WAY = [{"condition": np.array(way), "x": PICTURE} for way in (True, False)]
 
 
-def test_a_branch_is_taken_whole(plugin):
+def test_a_branch_is_taken_whole(plugin, placement):
     source = branches([make_node("Sin", ["x"], ["then"])])
-    session = plugin(source, DEVICE_ONLY)
+    session = plugin(source, DEVICE_ONLY, **placement)
 
     assert assignment(session) == ([["If"]], [])
     assert_answers_alike(session, source, *EITHER_WAY)

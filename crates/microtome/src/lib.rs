@@ -106,7 +106,7 @@ pub use plan::{Plan, RowTensor};
 pub use planner::{Batches, Batching, OpenAxis, Shapes};
 pub use pool::OpPool;
 pub use queue::{Dequeuer, Enqueuer, QueuePair};
-pub use session::{Answer, AsyncSession, Call, Dispatcher, Session};
+pub use session::{Answer, AsyncSession, Call, Dispatcher, Session, SharedDevice};
 pub use source::ModelSource;
 pub use stats::{Stats, Xstat};
 pub use tensor::Tensor;

@@ -4,6 +4,7 @@ mod caller;
 mod dispatcher;
 mod planner;
 mod queues;
+mod shared;
 mod strings;
 mod values;
 
@@ -16,6 +17,7 @@ use self::caller::Caller;
 pub use self::dispatcher::{Answer, AsyncSession, Call, Dispatcher};
 use self::planner::Planner;
 use self::queues::Queues;
+pub use self::shared::SharedDevice;
 use crate::text::TextStage;
 use crate::{
     Device, DeviceOptions, Error, ErrorKind, Model, ModelInfo, ModelSource, Op, OpError, Plan,
@@ -53,7 +55,7 @@ impl Session {
 
     /// As [`Self::new`], for up to `count` threads that run it at once. More wait their turn.
     pub fn with_queue_pairs(device: Device, source: &ModelSource, count: usize) -> Result<Self> {
-        Self::on(Arc::new(Queues::new(device, count)?), source)
+        SharedDevice::new(device, count)?.load(source)
     }
 
     /// A session for another model, which shares this one's device and queue pairs.

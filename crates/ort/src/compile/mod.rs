@@ -38,7 +38,7 @@ pub fn find_parts(graph: &Graph<'_>, context: &Context) -> Result<Vec<(Nodes, Pa
     let (mut parts, mut refused) = (Vec::new(), Vec::new());
     for group in search.edges.groups(free) {
         match search.load(&group)? {
-            Outcome::Loaded(part) => parts.push((group, part)),
+            Outcome::Loaded(part) => parts.push((group, *part)),
             Outcome::Refused(_) => refused.push(group),
             Outcome::Needless => {}
         }
@@ -46,7 +46,7 @@ pub fn find_parts(graph: &Graph<'_>, context: &Context) -> Result<Vec<(Nodes, Pa
     for group in refused {
         for group in search.edges.groups(search.without_refused_nodes(group)?) {
             match search.load(&group)? {
-                Outcome::Loaded(part) => parts.push((group, part)),
+                Outcome::Loaded(part) => parts.push((group, *part)),
                 Outcome::Refused(why) => context.logger.warn(format_args!(
                     "ONNX Runtime keeps {} nodes: {why}",
                     group.len()
@@ -71,7 +71,7 @@ struct Search<'a> {
 }
 
 enum Outcome {
-    Loaded(Part),
+    Loaded(Box<Part>),
     Refused(String),
     /// Nothing reads what the nodes give.
     Needless,
@@ -104,7 +104,7 @@ impl Search<'_> {
                 )));
             }
         }
-        Ok(Outcome::Loaded(Part { file, session }))
+        Ok(Outcome::Loaded(Box::new(Part { file, session })))
     }
 
     /// Why the device will not load these nodes, which need not form a group.

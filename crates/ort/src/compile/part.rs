@@ -1,7 +1,6 @@
 //! Writes a set of nodes as an ONNX file, and loads it on the device.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use microtome::{ModelSource, Session};
 use microtome_onnx::proto::{self, ValueInfo, field};
@@ -17,7 +16,7 @@ const IR_VERSION: i64 = 4;
 /// A part of a graph that the device has loaded.
 pub struct Part {
     pub file: PartFile,
-    pub session: Arc<Session>,
+    pub session: Session,
 }
 
 /// A part of a graph as a model of its own.

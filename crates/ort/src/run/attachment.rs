@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::sync::{Arc, Mutex, Weak};
 
-use microtome::{Device, DeviceOptions, ErrorKind, ModelSource, Session};
+use microtome::{Device, DeviceOptions, ErrorKind, ModelSource, Session, SharedDevice};
 use microtome_os::thread::lock;
 
 use crate::settings::{Settings, SharingKey};
@@ -14,8 +14,8 @@ const MAX_QUEUE_PAIRS: usize = 16;
 pub struct Attachment {
     options: DeviceOptions,
     key: Option<SharingKey>,
-    /// The models on the device, which is open for as long as one of them is alive.
-    sessions: Mutex<Vec<Weak<Session>>>,
+    /// Opened by the first load.
+    device: Mutex<Option<SharedDevice>>,
 }
 
 impl Attachment {
@@ -30,7 +30,7 @@ impl Attachment {
             let attachment = Arc::new(Self {
                 options: settings.device.clone(),
                 key: settings.sharing_key.clone(),
-                sessions: Mutex::default(),
+                device: Mutex::default(),
             });
             shared.push(Arc::downgrade(&attachment));
             attachment
@@ -38,25 +38,17 @@ impl Attachment {
     }
 
     /// Loads a model, and first opens the device if it is not open or has been lost.
-    pub fn load(&self, source: &ModelSource) -> microtome::Result<Arc<Session>> {
-        let mut sessions = lock(&self.sessions);
-        sessions.retain(|session| session.strong_count() > 0);
-        let sibling = sessions.iter().find_map(Weak::upgrade);
-        let session = match sibling.map(|sibling| sibling.load(source)) {
-            Some(Err(error)) if is_lost(&error) => None,
-            loaded => loaded.transpose()?,
-        };
-        let session = Arc::new(match session {
-            Some(session) => session,
-            None => {
-                sessions.clear();
-                let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-                let queue_pairs = cores.clamp(2, MAX_QUEUE_PAIRS);
-                Session::with_queue_pairs(Device::open(&self.options)?, source, queue_pairs)?
-            }
-        });
-        sessions.push(Arc::downgrade(&session));
-        Ok(session)
+    pub fn load(&self, source: &ModelSource) -> microtome::Result<Session> {
+        let mut device = lock(&self.device);
+        match device.as_ref().map(|device| device.load(source)) {
+            Some(Err(error)) if is_lost(&error) => *device = None,
+            Some(loaded) => return loaded,
+            None => {}
+        }
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let queue_pairs = cores.clamp(2, MAX_QUEUE_PAIRS);
+        let opened = SharedDevice::new(Device::open(&self.options)?, queue_pairs)?;
+        device.insert(opened).load(source)
     }
 }
 

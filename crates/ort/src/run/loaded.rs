@@ -30,7 +30,7 @@ struct State {
 
 /// One load of the part.
 struct Model {
-    session: Arc<Session>,
+    session: Session,
     /// For each input of the session, its position in the file.
     inputs: Vec<usize>,
     /// The positions of the inputs that it holds as weights.
@@ -38,7 +38,7 @@ struct Model {
 }
 
 impl Model {
-    fn new(session: Arc<Session>, file: &PartFile, is_fed: &[bool]) -> Result<Arc<Self>> {
+    fn new(session: Session, file: &PartFile, is_fed: &[bool]) -> Result<Arc<Self>> {
         let names = Vec::from_iter(file.inputs.iter().map(|input| &input.name));
         let inputs = super::positions(session.info().inputs.iter().map(|port| &port.name), &names)?;
         let defaults = (0..is_fed.len()).filter(|&index| !is_fed[index]).collect();
