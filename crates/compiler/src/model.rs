@@ -186,8 +186,7 @@ impl Model {
         self.binding_without(shapes, &[])
     }
 
-    /// The same without the work for the `skipped` outputs, which are then empty. A model in stages
-    /// still computes them.
+    /// The same without the work for the `skipped` outputs, which are then empty.
     pub fn binding_without(&self, shapes: &[Vec<usize>], skipped: &[usize]) -> Result<Binding<'_>> {
         self.check_shapes(shapes)?;
         match self.bind_checked(shapes, skipped) {
@@ -230,7 +229,10 @@ impl Model {
             let declared =
                 |port: &Port| port.shape.as_ref()?.iter().map(Dimension::fixed).collect();
             let ports = self.outputs.iter().enumerate();
-            let outputs = ports.map(|(index, port)| derived(index).or_else(|| declared(port)));
+            let outputs = ports.map(|(index, port)| match skipped.contains(&index) {
+                true => Some(vec![0]),
+                false => derived(index).or_else(|| declared(port)),
+            });
             return Ok(Binding::Staged {
                 outputs: outputs.collect(),
             });
@@ -250,16 +252,16 @@ impl Model {
 
     /// Runs one row of a model whose binding is [`Binding::Staged`]. Each input has its shape and its bytes.
     ///
-    /// `stages` keeps the plans that `device` makes, and serves this model alone.
+    /// `stages` keeps the plans that `device` makes, and serves this model alone. The `skipped` outputs are empty.
     pub fn run(
         &self,
         inputs: Vec<(Vec<usize>, Buffer)>,
-        stages: &Stages,
+        (stages, skipped): (&Stages, &[usize]),
         device: &mut dyn Device,
         cancelled: &AtomicBool,
     ) -> Result<Vec<Constant>> {
-        let outputs =
-            Run::new(self.source(), stages, device, cancelled).model(&self.inputs, inputs)?;
+        let outputs = Run::new(self.source(), (stages, skipped), device, cancelled)
+            .model([&self.inputs, &self.outputs], inputs)?;
         for (port, output) in self.outputs.iter().zip(&outputs) {
             check_type(port, output.tensor_type.element_type)?;
         }

@@ -276,3 +276,25 @@ pub fn slow_loop() -> Vec<u8> {
         .output("y", F32)
         .build()
 }
+
+/// Gives twice the number of `turns`, by a loop, and then their negative.
+pub fn loop_and_negation() -> Vec<u8> {
+    let body = ModelBuilder::new(17)
+        .input("turn", I64, &[])
+        .input("going", Bool, &[])
+        .input("before", I64, &[])
+        .node("Add", &["before", "two"], &["after"], &[])
+        .node("Identity", &["going"], &["still_going"], &[])
+        .output("still_going", Bool)
+        .output("after", I64);
+    let body = [("body", Attribute::graph(body))];
+    ModelBuilder::new(17)
+        .input("turns", I64, &[])
+        .initializer("zero", &[], &[0_i64])
+        .initializer("two", &[], &[2_i64])
+        .node("Loop", &["turns", "", "zero"], &["twice"], &body)
+        .node("Neg", &["turns"], &["negative"], &[])
+        .output("twice", I64)
+        .output("negative", I64)
+        .build()
+}

@@ -1,5 +1,6 @@
 //! Imports one stage of a model that is running: as many steps as one graph can hold.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::feed::{self, Feed};
@@ -45,29 +46,42 @@ enum Remedy {
 }
 
 impl Stage {
-    /// The stage that starts `steps`, given what the `earlier` ones have left in the slots.
-    pub fn import(source: Source, steps: &[Step], earlier: &[Option<Datum>]) -> Result<Self> {
+    /// The stage that starts `steps`, given what the `earlier` ones have left in the slots. It passes
+    /// over the steps at `unneeded` positions.
+    pub fn import(
+        source: Source,
+        (steps, unneeded): (&[Step], &HashSet<usize>),
+        earlier: &[Option<Datum>],
+    ) -> Result<Self> {
         let mut choices = Choices::default();
         'attempts: loop {
             let chosen = choices.clone();
             let mut frame = Frame::new(source, &chosen, earlier)?;
             for (index, step) in steps.iter().enumerate() {
+                if unneeded.contains(&step.position) {
+                    continue;
+                }
                 let Err(error) = frame.run(std::slice::from_ref(step)) else {
                     continue;
                 };
                 match choices.remedy(&frame, step, &error) {
-                    Remedy::Cut => return Self::finish(source, frame, &steps[..index]),
+                    Remedy::Cut => return Self::finish(source, frame, (&steps[..index], unneeded)),
                     Remedy::Retry => continue 'attempts,
                     Remedy::None => return Err(error),
                 }
             }
-            return Self::finish(source, frame, steps);
+            return Self::finish(source, frame, (steps, unneeded));
         }
     }
 
-    fn finish(source: Source, mut frame: Frame, steps: &[Step]) -> Result<Self> {
+    fn finish(
+        source: Source,
+        mut frame: Frame,
+        (steps, unneeded): (&[Step], &HashSet<usize>),
+    ) -> Result<Self> {
         let last = steps.last().map_or(0, |step| step.position);
-        let written = steps.iter().flat_map(|step| step.outputs.iter().flatten());
+        let done = steps.iter().filter(|it| !unneeded.contains(&it.position));
+        let written = done.flat_map(|step| step.outputs.iter().flatten());
         let mut products = Vec::new();
         for &slot in written.filter(|&&slot| source.program.last_reads[slot] > last) {
             let value = frame.read(slot)?;

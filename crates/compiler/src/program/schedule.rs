@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Slot, Step};
+use super::{Program, Slot, Step};
 use crate::error::{Result, bail};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,6 +52,27 @@ pub fn needed_in_order(steps: Vec<Step>, outputs: &[Slot]) -> Result<Vec<Step>> 
         *output = output.filter(|slot| needed.contains(slot));
     }
     Ok(ordered)
+}
+
+impl Program {
+    /// The positions of the steps that only the `skipped` outputs need.
+    pub fn steps_only_for(&self, skipped: &[usize]) -> HashSet<usize> {
+        let mut unneeded = HashSet::new();
+        if skipped.is_empty() {
+            return unneeded;
+        }
+        let mut is_needed = vec![false; self.slots];
+        for (index, output) in self.outputs.iter().enumerate() {
+            is_needed[output.slot] |= !skipped.contains(&index);
+        }
+        for step in self.steps.iter().rev() {
+            match step.outputs.iter().flatten().any(|&slot| is_needed[slot]) {
+                true => step.reads().for_each(|slot| is_needed[slot] = true),
+                false => _ = unneeded.insert(step.position),
+            }
+        }
+        unneeded
+    }
 }
 
 /// Gives each step its position, from `next` on.

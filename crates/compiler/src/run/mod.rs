@@ -9,7 +9,7 @@ mod join;
 mod sequence;
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -49,6 +49,8 @@ pub struct Stages(Mutex<HashMap<usize, Arc<Variants<Prepared>>>>);
 
 struct Prepared {
     stage: Stage,
+    /// The outputs of the model that it does no work for.
+    skipped: Vec<usize>,
     /// Each with the values of the stage's expressions that it is for.
     plans: Variants<(Vec<Option<i64>>, StagePlan), MAX_PLANS>,
 }
@@ -73,6 +75,9 @@ pub(crate) struct Run<'a> {
     stages: &'a Stages,
     device: &'a mut dyn Device,
     cancelled: &'a AtomicBool,
+    /// The outputs that are left empty, and the positions of the steps that only they need.
+    skipped: &'a [usize],
+    unneeded: HashSet<usize>,
     /// Weights are not among these, and a slot is cleared after its last read.
     slots: Vec<Option<Datum>>,
     /// How many turns its `Loop` nodes have taken.
@@ -82,12 +87,14 @@ pub(crate) struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn new(
         source: Source<'a>,
-        stages: &'a Stages,
+        (stages, skipped): (&'a Stages, &'a [usize]),
         device: &'a mut dyn Device,
         cancelled: &'a AtomicBool,
     ) -> Self {
         Self {
             slots: vec![None; source.program.slots],
+            unneeded: source.program.steps_only_for(skipped),
+            skipped,
             source,
             stages,
             device,
@@ -98,7 +105,7 @@ impl<'a> Run<'a> {
 
     pub fn model(
         mut self,
-        ports: &[Port],
+        [ports, outputs]: [&[Port]; 2],
         inputs: Vec<(Vec<usize>, Buffer)>,
     ) -> Result<Vec<Constant>> {
         let program = self.source.program;
@@ -121,7 +128,16 @@ impl<'a> Run<'a> {
                 quoted(&output.name)
             ),
         };
-        program.outputs.iter().map(output).collect()
+        let output = |(index, (boundary, port)): (usize, (_, &Port))| {
+            if !self.skipped.contains(&index) {
+                return output(boundary);
+            }
+            let empty = TensorType::new(port.element_type, [0]);
+            Ok(Tensor::filled(empty, self.source.budget, |_| {})?.elements)
+        };
+        (program.outputs.iter().zip(outputs).enumerate())
+            .map(output)
+            .collect()
     }
 
     fn read(&self, slot: Slot) -> Result<Datum> {
@@ -141,7 +157,10 @@ impl<'a> Run<'a> {
     fn steps(&mut self, mut steps: &[Step]) -> Result<()> {
         while let Some(first) = steps.first() {
             self.check_cancelled()?;
-            let mut count = self.stage(steps);
+            let mut count = match self.unneeded.contains(&first.position) {
+                true => Ok(1),
+                false => self.stage(steps),
+            };
             if count
                 .as_ref()
                 .is_err_and(|error| error.kind() == ErrorKind::OutOfMemory)
@@ -181,6 +200,7 @@ impl<'a> Run<'a> {
         // The host can always do a step that it has done before.
         let admit = |prepared: &Prepared| match prepared.stage.steps {
             0 => Some(Vec::new()),
+            _ if prepared.skipped != self.skipped => None,
             _ => prepared.stage.guard.admit(tensor),
         };
         let variants = self.stages.at(steps[0].position);
@@ -188,7 +208,8 @@ impl<'a> Run<'a> {
             Some(found) => found,
             None => {
                 let prepared = Prepared {
-                    stage: Stage::import(self.source, steps, slots)?,
+                    stage: Stage::import(self.source, (steps, &self.unneeded), slots)?,
+                    skipped: self.skipped.to_vec(),
                     plans: Variants::default(),
                 };
                 let Some(symbols) = admit(&prepared) else {

@@ -65,7 +65,7 @@ pub fn run_in_stages(
         }
         model.run(
             inputs,
-            &stages,
+            (&stages, &[]),
             &mut Reference { runs: 0 },
             &AtomicBool::new(false),
         )

@@ -141,6 +141,7 @@ macro_rules! with_cases {
                 a_count_beyond_the_quota_fails_only_its_own_op_and_says_why
                 a_stop_ends_a_loop_and_the_model_runs_again
                 stopping_a_model_ends_its_loop
+                a_loop_that_no_chosen_output_needs_does_not_run
                 a_long_loop_after_short_ones_gives_its_answer
                 an_abandoned_call_ends_its_loop_and_the_next_call_works
                 a_list_launches_stages_and_a_graph_replays_them_on_new_data

@@ -273,3 +273,17 @@ pub fn unloading_gives_back_what_the_stages_took(options: &DeviceOptions) {
     }
     assert_eq!(memory_used(&device), empty);
 }
+
+pub fn a_loop_that_no_chosen_output_needs_does_not_run(options: &DeviceOptions) {
+    let session = session(options, models::loop_and_negation());
+    let run = |turns: i64, outputs: &[usize]| {
+        let turns = Tensor::new(&[], &[turns]).unwrap();
+        let outputs = session.run_for(outputs, &[turns], || true).unwrap();
+        Vec::from_iter(outputs.iter().map(|it| it.as_slice::<i64>().unwrap()[0]))
+    };
+
+    assert_eq!(run(i64::MAX, &[1]), [-i64::MAX]);
+    assert_eq!(run(3, &[0, 1]), [6, -3]);
+    assert_eq!(run(4, &[0]), [8]);
+    assert_eq!(run(i64::MAX, &[1]), [-i64::MAX]);
+}

@@ -69,6 +69,7 @@ impl Prepared {
                     runtime: runtime.clone(),
                     inputs: inputs.clone(),
                     outputs: rooms(runtime.model.outputs(), outputs, &request.capacities)?,
+                    skipped,
                     has_lengths: !request.capacities.is_empty(),
                     is_padded: !request.is_unpadded,
                 };

@@ -86,6 +86,8 @@ pub(crate) struct StagedPlan {
     pub inputs: Vec<TensorType>,
     /// The room for each output of the model. Without lengths it is the output's very shape.
     pub outputs: Vec<TensorType>,
+    /// The positions of the outputs that are left empty.
+    pub skipped: Vec<usize>,
     /// Whether one more output gives the shapes of the others.
     pub has_lengths: bool,
     /// Whether the room that an output leaves is zeroed. If not, it is left as it was.
@@ -144,7 +146,12 @@ impl StagedLane {
             .flatten()
             .collect::<Result<Vec<_>, _>>()?;
         let cancelled = device.cancelled;
-        let results = model.run(shapes.zip(buffers).collect(), stages, device, cancelled)?;
+        let results = model.run(
+            shapes.zip(buffers).collect(),
+            (stages, &plan.skipped),
+            device,
+            cancelled,
+        )?;
 
         let mut lengths = vec![0; results.len() * LENGTHS_PER_OUTPUT];
         for (index, (result, room)) in results.into_iter().zip(&plan.outputs).enumerate() {
