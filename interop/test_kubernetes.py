@@ -33,7 +33,10 @@ VALUES = {
         ],
     },
     "daemon": {
-        "config": {"share_cores": True, "vf": [{}, {"memory": "256MiB", "max_clients": 2}]},
+        "config": {
+            "share_cores": True,
+            "vf": [{}, {"memory": "256MiB", "max_clients": 2, "users": [7]}],
+        },
         "limits": {"cpu": "500m", "memory": "1Gi"},
     },
 }
@@ -114,6 +117,7 @@ def test_each_vf_is_published_with_its_kind_cores_and_memory(team):
     first, second = team.devices()
 
     assert first["attributes"]["kind"] == {"string": "cpu"}
+    assert first["attributes"]["device"] == {"string": "cpu"}
     assert second["attributes"]["maxClients"] == {"int": 2}
     for device, memory in [(first, "512Mi"), (second, "256Mi")]:
         capacity = {name: each["value"] for name, each in device["capacity"].items()}
@@ -244,12 +248,40 @@ def test_a_claim_chooses_by_class_and_size_and_is_told_what_it_may_not_ask(team)
     team.claim("either", {"requests": [{"name": "vf", "firstAvailable": alternatives}]})
     team.submit("chooser", claim="either", request="vf")
 
-    parameters = {"opaque": {"driver": DRIVER, "parameters": {"memory": "1Gi"}}}
+    parameters = {"opaque": {"driver": DRIVER, "parameters": {"speed": 11}}}
     team.claim("configured", one(numbered(1)) | {"config": [parameters]})
     team.submit("mistaken", claim="configured")
 
     assert team.started("chooser") == "vf2"
-    team.wait_for_event("mistaken", "vf.microtome takes no parameters")
+    team.wait_for_event("mistaken", "unknown field `speed`")
+
+
+def sized(vf, **parameters):
+    return one(numbered(vf)) | {
+        "config": [{"opaque": {"driver": DRIVER, "parameters": parameters}}]
+    }
+
+
+def test_a_vf_has_its_claims_size_for_as_long_as_the_claim_lasts(team):
+    def first_vf():
+        listing = team.operate("list", "--json").stdout
+        return listing and [json.loads(listing)[0][key] for key in ("memory_bytes", "max_clients")]
+
+    team.claim("vast", sized(2, memory="900Ti"))
+    team.submit("greedy", claim="vast")
+    team.claim("small", sized(1, memory="96Mi", maxClients=3))
+    team.submit("modest", claim="small")
+    assert team.started("modest") == "vf1"
+    assert first_vf() == [96 << 20, 3]
+    team.wait_for_event("greedy", "too little")
+
+    # A reload gives the VF the file's size, as a restart does.
+    reload = ["exec", SYSTEM, "daemonset/microtome-daemon", "--", "microtome", "reload"]
+    assert "memory 96 MiB -> 512 MiB" in team.cluster.kubectl(*reload)
+    team.cluster.wait_until("the VF was cut again", lambda: first_vf() == [96 << 20, 3])
+
+    team.kubectl("delete", "pod/modest")
+    team.cluster.wait_until("the VF had its own size", lambda: first_vf() == [512 << 20, 1])
 
 
 def test_a_claim_that_the_kubelet_has_forgotten_is_released(team):

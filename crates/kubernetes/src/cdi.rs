@@ -149,6 +149,7 @@ mod tests {
             claim: "ranking".to_owned(),
             pod: Some("ranker-0".to_owned()),
             vfs: vec![2, 5],
+            cuts: Vec::new(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,10 +15,13 @@ use tokio::sync::{Mutex, watch};
 use tracing::{info, warn};
 
 use crate::daemon::Daemon;
+use crate::sizes::{Cut, Originals, Size};
 use crate::{DRIVER, ask_api, cdi, device};
 
 /// Under the kubelet's own limit of 45 s, so that the pod's events show our reason.
 const DAEMON_LIMIT: Duration = Duration::from_secs(25);
+/// How often the sizes of the VFs that claims have cut are checked.
+const SIZE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A prepared claim. It is stored, so a field that is added must be optional.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +32,8 @@ pub struct Holder {
     /// The oldest of the pods that use it.
     pub pod: Option<String>,
     pub vfs: Vec<u32>,
+    #[serde(default)]
+    pub cuts: Vec<Cut>,
 }
 
 impl Holder {
@@ -69,6 +75,7 @@ pub struct Grant {
     pub request: String,
     pub pool: String,
     pub vf: u32,
+    pub size: Size,
 }
 
 pub struct Claims {
@@ -78,6 +85,7 @@ pub struct Claims {
     /// Held through each change, so that two claims cannot both find a VF free.
     specifications: Mutex<cdi::Folder>,
     holders: watch::Sender<Holders>,
+    originals: Arc<Mutex<Originals>>,
 }
 
 impl Claims {
@@ -100,6 +108,7 @@ impl Claims {
             daemon,
             specifications: Mutex::new(specifications),
             holders: watch::Sender::new(holders),
+            originals: Arc::default(),
         })
     }
 
@@ -112,22 +121,79 @@ impl Claims {
         let status = self.allocated(namespace, name, uid).await?;
         let status = status.context("the claim has been deleted, or is not allocated")?;
         let grants = grants(&status, &self.node)?;
-        let holder = Holder {
+        let mut holder = Holder {
             uid: uid.to_owned(),
             namespace: namespace.to_owned(),
             claim: name.to_owned(),
             pod: oldest_pod(&status),
             vfs: grants.iter().map(|grant| grant.vf).collect(),
+            cuts: Vec::new(),
         };
 
         let specifications = self.specifications.lock().await;
-        let earlier = self.holders.borrow().0.get(uid).map(|it| it.vfs.clone());
-        if earlier.is_some_and(|vfs| vfs != holder.vfs) {
+        let mut earlier = self.holders.borrow().0.get(uid).cloned();
+        if earlier
+            .take_if(|earlier| earlier.vfs != holder.vfs)
+            .is_some()
+        {
             self.release(&specifications, uid).await?;
         }
         self.check_available(&holder).await?;
+        holder.cuts = match earlier {
+            Some(earlier) => earlier.cuts,
+            None => {
+                let sizes = Vec::from_iter(grants.iter().map(|grant| (grant.vf, grant.size)));
+                let cuts = self.resize(move |originals, daemon| originals.cut(daemon, &sizes));
+                cuts.await
+                    .context("cannot cut the VF to the claim's size")?
+            }
+        };
         self.record(&specifications, holder)?;
         Ok(grants)
+    }
+
+    async fn resize<T: Send + 'static>(
+        &self,
+        action: impl FnOnce(&mut Originals, &mut PhysicalFunction) -> microtome::Result<T>
+        + Send
+        + 'static,
+    ) -> Result<T> {
+        let originals = self.originals.clone();
+        let action = move |daemon: &mut _| action(&mut originals.blocking_lock(), daemon);
+        self.daemon.call(DAEMON_LIMIT, action).await
+    }
+
+    /// Keeps each claimed VF at its claim's size, and gives the others their own sizes back.
+    pub async fn keep_sizes(&self) -> Infallible {
+        let mut last_complaint = None;
+        loop {
+            tokio::time::sleep(SIZE_INTERVAL).await;
+            let _specifications = self.specifications.lock().await;
+            let cuts = Vec::from_iter(
+                self.holders
+                    .borrow()
+                    .0
+                    .values()
+                    .flat_map(|it| it.cuts.clone()),
+            );
+            if cuts.is_empty() && self.originals.try_lock().is_ok_and(|it| it.is_empty()) {
+                continue;
+            }
+
+            let renew = self.resize(move |originals, daemon| {
+                originals.restore(daemon);
+                // All are tried, since one that shrinks may make room for another.
+                Vec::from_iter(cuts.iter().map(|cut| cut.renew(daemon)))
+                    .into_iter()
+                    .collect()
+            });
+            let result: Result<()> = renew.await;
+            let complaint = result.err().map(|error| format!("{error:#}"));
+            if let Some(complaint) = complaint.as_ref().filter(|_| complaint != last_complaint) {
+                warn!("cannot keep a VF at its claim's size: {complaint}");
+            }
+            last_complaint = complaint;
+        }
     }
 
     /// Resets the claim's VFs, and forgets it. An unknown claim is no error.
@@ -227,6 +293,15 @@ impl Claims {
             let reset = self.reset(id).await;
             reset.with_context(|| format!("cannot reset VF {id}"))?;
         }
+        if !holder.cuts.is_empty() {
+            self.originals.lock().await.release(holder.cuts.clone());
+            // If the daemon is away, this is tried again with the other sizes.
+            let restore = self.resize(|originals, daemon| {
+                originals.restore(daemon);
+                Ok(())
+            });
+            let _ = restore.await;
+        }
         specifications.remove(uid)?;
         self.holders
             .send_modify(|holders| drop(holders.0.remove(uid)));
@@ -279,12 +354,6 @@ fn grants(status: &ResourceClaimStatus, node: &str) -> Result<Vec<Grant>> {
         return Ok(Vec::new());
     };
 
-    let mut settings = devices.config.iter().flatten().flat_map(|it| &it.opaque);
-    ensure!(
-        settings.all(|setting| setting.driver != DRIVER),
-        "{DRIVER} takes no parameters: remove `config`, and choose a VF with selectors"
-    );
-
     let results = devices.results.iter().flatten();
     let mut grants = Vec::new();
     for result in results.filter(|result| result.driver == DRIVER) {
@@ -299,6 +368,10 @@ fn grants(status: &ResourceClaimStatus, node: &str) -> Result<Vec<Grant>> {
             request: result.request.clone(),
             pool: pool.clone(),
             vf: device::id(name).with_context(|| format!("{name:?} is not the name of a VF"))?,
+            size: Size::of(
+                &result.request,
+                devices.config.as_deref().unwrap_or_default(),
+            )?,
         });
     }
     Ok(grants)
@@ -326,6 +399,7 @@ mod tests {
             claim: "ranking".to_owned(),
             pod: None,
             vfs: vec![1],
+            cuts: Vec::new(),
         }
     }
 
@@ -374,6 +448,7 @@ mod tests {
             request: "main".to_owned(),
             pool: "here".to_owned(),
             vf: 3,
+            size: Size::default(),
         };
         assert_eq!(granted.unwrap(), [expected]);
     }
@@ -382,7 +457,7 @@ mod tests {
     fn what_cannot_be_honoured_is_refused_by_name() {
         let mut admin = result(DRIVER, "here", "vf1");
         admin["adminAccess"] = true.into();
-        let opaque = json!({ "driver": DRIVER, "parameters": { "memory": "1Gi" } });
+        let opaque = json!({ "driver": DRIVER, "parameters": { "speed": 11 } });
 
         for (devices, expected) in [
             (json!({ "results": [admin] }), "no `adminAccess`"),
@@ -395,8 +470,8 @@ mod tests {
                 "not the name of a VF",
             ),
             (
-                json!({ "config": [{ "source": "FromClaim", "opaque": opaque }] }),
-                "no parameters",
+                json!({ "results": [result(DRIVER, "here", "vf1")], "config": [{ "source": "FromClaim", "opaque": opaque }] }),
+                "parameters for vf.microtome are wrong",
             ),
         ] {
             let message = grants_of(devices).unwrap_err().to_string();

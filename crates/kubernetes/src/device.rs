@@ -23,6 +23,15 @@ pub fn describe(vf: &VfInfo) -> Device {
     let kind = if vf.sms.is_some() { "gpu" } else { "cpu" };
     let attributes = [
         ("kind", text(kind)),
+        ("device", text(&vf.device)),
+        ("name", text(vf.name.as_deref().unwrap_or_default())),
+        (
+            "elastic",
+            DeviceAttribute {
+                bool: Some(vf.elastic),
+                ..DeviceAttribute::default()
+            },
+        ),
         ("id", number(vf.id.into())),
         (
             "maxClients",

@@ -10,6 +10,7 @@ mod daemon;
 mod device;
 mod inventory;
 mod kubelet;
+mod sizes;
 mod slices;
 
 use std::path::PathBuf;
@@ -129,6 +130,7 @@ async fn serve(options: Options) -> Result<()> {
         never = inventory::follow(connect(), claims.subscribe(), offer) => match never {},
         never = slices::publish(client, options.node, offered) => match never {},
         never = claims.audit(Duration::from_secs(options.audit_interval)) => match never {},
+        never = claims.keep_sizes() => match never {},
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     }

@@ -63,8 +63,8 @@ securityContext:
 {{- $config := deepCopy .Values.daemon.config }}
 {{- $_ := set $config "default" ($config.default | default dict) }}
 {{- range $config.vf }}
-  {{- if and . (hasKey . "groups") }}
-    {{- $_ := set . "groups" (append .groups $.Values.tenantGroup) }}
+  {{- if and . (or (hasKey . "groups") (hasKey . "users")) }}
+    {{- $_ := set . "groups" (append (.groups | default list) $.Values.tenantGroup) }}
   {{- end }}
 {{- end }}
 {{- $_ := set $config.default "groups" (append ($config.default.groups | default list) .Values.tenantGroup) }}
