@@ -13,7 +13,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("exports", "guest", "host", "oracle", "program")
+pytest.register_assert_rewrite("exports", "guest", "oracle", "program", "served")
 
 from program import ROOT, Program, build  # noqa: E402
 

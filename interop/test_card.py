@@ -3,8 +3,8 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-from host import Host
 from node_cases import Verdict, all_cases, run_case
+from served import serving
 
 VFS = 12
 
@@ -15,8 +15,8 @@ MIN_PASSING = 1105
 def test_no_node_case_is_wrong_or_crashes(executable, package, card, tmp_path):
     cases = all_cases()
 
-    with Host(executable, tmp_path, VFS, ["--device", card, "--vf-memory", "512MiB"]) as host:
-        worker = host.status(1)["worker_pid"]
+    with serving(executable, tmp_path, VFS, ["--device", card, "--vf-memory", "512MiB"]) as host:
+        worker = host.vf(1)["worker_pid"]
 
         def share(vf):
             mine = cases[vf - 1 :: VFS]
@@ -24,7 +24,7 @@ def test_no_node_case_is_wrong_or_crashes(executable, package, card, tmp_path):
 
         with ThreadPoolExecutor(VFS) as pool:
             results = [each for some in pool.map(share, range(1, VFS + 1)) for each in some]
-        assert host.status(1)["worker_pid"] == worker, host.log.read_text()[-2000:]
+        assert host.vf(1)["worker_pid"] == worker, host.log[-2000:]
 
     counted = [each for each in results if each.is_plain and not each.is_expanded]
     passing = sum(each.verdict is Verdict.PASSED for each in counted)

@@ -1,7 +1,6 @@
 """The daemon beside things that only a real system has: lspci, other users, and fork."""
 
 import ctypes
-import json
 import os
 import re
 import shutil
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from program import WATCHDOG_SECONDS
+from served import Served, eventually
 
 OPERATOR, ALICE, BOB, CAROL = 61001, 61002, 61003, 61004
 ANALYSTS = 61100
@@ -42,63 +42,39 @@ if os.fork() == 0:
 """
 
 
-class Daemon:
+class Daemon(Served):
     """`microtome serve` under a user with no privilege, in a folder that others can reach."""
 
     def __init__(self, executable, folder):
-        self.folder = folder
-        self.run_directory = folder / "run"
-        self.program = shutil.copy(executable, folder)
-        self.processes = []
+        super().__init__(shutil.copy(executable, folder), folder)
+        self.environment = {"MICROTOME_RUN_DIR": str(self.run_directory), "PATH": os.defpath}
         os.chown(folder, OPERATOR, OPERATOR)
         folder.chmod(0o755)
 
-    def spawn(self, user, *command, groups=()):
-        process = subprocess.Popen(
-            [str(each) for each in command],
-            user=user,
-            group=user,
-            extra_groups=groups,
-            cwd=self.folder,
-            env={"MICROTOME_RUN_DIR": str(self.run_directory), "PATH": os.defpath},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        self.processes.append(process)
-        return process
+    def as_user(self, user, groups=()):
+        return {"user": user, "group": user, "extra_groups": groups, "cwd": self.folder}
 
     def serve(self, *flags):
-        process = self.spawn(OPERATOR, self.program, "serve", *flags)
-        assert any("ready:" in line for line in process.stderr), "the daemon did not start"
+        self.launch(*flags, **self.as_user(OPERATOR))
 
     def call(self, user, *command, groups=()):
         """The exit status, and all that was printed."""
-        process = self.spawn(user, *command, groups=groups)
+        process = self.spawn(*command, stdout=subprocess.PIPE, **self.as_user(user, groups))
         printed = "".join(process.communicate(timeout=WATCHDOG_SECONDS))
         return process.returncode, printed
 
     def microtome(self, user, *arguments, groups=()):
-        return self.call(user, self.program, *arguments, groups=groups)
-
-    def vfs(self):
-        return json.loads(self.microtome(OPERATOR, "vf", "list", "--json")[1])
+        return self.call(user, self.executable, *arguments, groups=groups)
 
     def wait_for(self, state):
-        deadline = time.monotonic() + WATCHDOG_SECONDS
-        while self.vfs()[0]["state"] != state:
-            assert time.monotonic() < deadline, f"VF 1 never became {state}"
+        eventually(lambda: self.vf(1)["state"] == state, f"VF 1 was {state}")
 
 
 @pytest.fixture
 def daemon(executable):
     assert os.geteuid() == 0, "these tests take on several users, so they need root"
-    with tempfile.TemporaryDirectory() as folder:
-        daemon = Daemon(executable, Path(folder))
+    with tempfile.TemporaryDirectory() as folder, Daemon(executable, Path(folder)) as daemon:
         yield daemon
-        for process in daemon.processes:
-            process.kill()
-            process.communicate()
 
 
 @pytest.fixture
@@ -146,7 +122,8 @@ def test_a_vf_admits_its_owner_and_its_users_and_groups(shared, user, groups, ad
 
 def test_two_users_are_never_one_tenant(shared):
     shutil.copy(Path(__file__).parent.parent / "examples/digits/digits.onnx", shared.folder)
-    shared.spawn(ALICE, shared.program, "bench", "digits.onnx", "--vf", 1, "--seconds", 120)
+    bench = ["bench", "digits.onnx", "--vf", 1, "--seconds", 120]
+    shared.spawn(shared.executable, *bench, **shared.as_user(ALICE))
     shared.wait_for("assigned")
 
     assert "is busy" in shared.microtome(BOB, "selftest", "--vf", 1)[1]
@@ -190,7 +167,7 @@ def test_a_worker_that_is_slow_to_end_holds_up_no_reset(shared):
 def test_a_container_with_only_its_vfs_folder_can_use_the_vf(shared):
     # A mount namespace in which the VF's folder hides the rest of the run directory.
     script = 'mount --bind run/vf1 run && ls run && "$0" selftest --vf run && ! "$0" vf list'
-    status, printed = shared.call(0, "unshare", "--mount", "sh", "-c", script, shared.program)
+    status, printed = shared.call(0, "unshare", "--mount", "sh", "-c", script, shared.executable)
 
     assert status == 0, printed
     assert printed.startswith("vf.sock\n")
@@ -205,3 +182,23 @@ def test_a_dead_tenants_child_does_not_keep_the_vf(shared):
         assert tenant.wait(WATCHDOG_SECONDS) == 0
         shared.wait_for("free")
         assert shared.vfs()[0]["worker_pid"] != worker
+
+
+def test_a_named_vf_stays_its_users_through_a_restart_that_renumbers_it(daemon):
+    def restart(*owners):
+        tables = "".join(f'[[vf]]\nname = "of-{user}"\nusers = [{user}]\n' for user in owners)
+        config = f"share_cores = true\n[default]\ngroups = [{ANALYSTS}]\n{tables}"
+        (daemon.folder / "config.toml").write_text(config)
+        for process in daemon.processes:
+            process.kill()
+            process.wait()
+        daemon.serve("--config", "config.toml")
+
+    for owners in [(ALICE, BOB), (BOB, ALICE)]:
+        restart(*owners)
+        assert daemon.microtome(ALICE, "selftest", "--vf", f"of-{ALICE}")[0] == 0
+        status, printed = daemon.microtome(
+            BOB, "selftest", "--vf", f"of-{ALICE}", groups=[ANALYSTS]
+        )
+        assert status == 1
+        assert "does not admit" in printed

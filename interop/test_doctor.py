@@ -6,8 +6,8 @@ import shlex
 import subprocess
 
 import pytest
-from host import Host
 from program import WATCHDOG_SECONDS
+from served import serving
 
 UUID = "GPU-5c1e2f7a-0000-4000-8000-000000000001"
 
@@ -74,13 +74,8 @@ def test_it_says_when_the_kernels_are_the_slow_ones(machine):
 def test_it_counts_a_daemons_vfs_or_says_how_to_start_one(machine):
     assert "none is running -> run `microtome serve`" in machine.findings("daemon")[0]
 
-    command = [machine.executable, "serve", "--vfs", "2", "--share-cores"]
-    with subprocess.Popen(command, env=machine.environment, stderr=subprocess.PIPE) as daemon:
-        try:
-            assert any(b"ready:" in line for line in daemon.stderr)
-            assert machine.findings("daemon") == ["ok daemon 2 VFs, 2 free"]
-        finally:
-            daemon.terminate()
+    with serving(machine.executable, machine.folder, vfs=2):
+        assert machine.findings("daemon") == ["ok daemon 2 VFs, 2 free"]
 
 
 TRAINING = f"{UUID}, 4242, /opt/train, v2/python"
@@ -111,7 +106,7 @@ def test_it_says_what_stands_between_microtome_and_a_card(machine, changes, proc
 
 
 def test_it_sees_a_real_card_its_libraries_and_who_holds_it(machine, card, tmp_path):
-    with Host(machine.executable, tmp_path, vfs=1, flags=["--device", card]):
+    with serving(machine.executable, tmp_path, vfs=1, flags=["--device", card]):
         findings = {
             subject: machine.findings(subject, **os.environ)
             for subject in ["GPU 0", "NVRTC", "cuBLASLt", "cuDNN"]

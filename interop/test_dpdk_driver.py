@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 import pytest
 from dpdk import VERSIONS, Eal, compile_c, models
-from host import Host
 from oracle import Oracle
 from program import Program
+from served import serving
 
 SOURCES = Path(__file__).parent / "dpdk"
 CASES = sorted(SOURCES.glob("test_*.c"))
@@ -88,7 +88,7 @@ def build_cases(version, folder):
 @pytest.mark.parametrize("way", ["inline", "thread", "vf"])
 @pytest.mark.parametrize("version", VERSIONS)
 def test_the_cases_in_c(executable, data, tmp_path, version, way):
-    with Host(executable, tmp_path, vfs=1) if way == "vf" else nullcontext() as host:
+    with serving(executable, tmp_path, vfs=1) if way == "vf" else nullcontext() as host:
         result = Eal(executable, host and host.environment).run(
             build_cases(version, data),
             data,

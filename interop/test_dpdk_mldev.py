@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 from dpdk import VERSIONS, Eal, models, peer
-from host import Host
 from oracle import Oracle
+from served import serving
 
 # The devargs, and the core of each lcore: the main one, one that enqueues and one that dequeues.
 WAYS = {
@@ -68,7 +68,7 @@ def mldev(request, executable, tmp_path, version, way):
     if not way.endswith("vf"):
         yield lambda *arguments, **settings: run(Eal(executable), *arguments, **settings)
         return
-    with Host(executable, tmp_path, vfs=1, flags=["--device", device]) as host:
+    with serving(executable, tmp_path, vfs=1, flags=["--device", device]) as host:
         eal = Eal(executable, host.environment)
         yield lambda *arguments, **settings: run(eal, *arguments, **settings)
 

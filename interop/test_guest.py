@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from guest import Guest
-from host import Host, wait_until
 from oracle import assert_same, exact
 from program import ROOT
+from served import eventually, serving
 
 DIGITS = ROOT / "examples" / "digits"
 
@@ -32,7 +32,7 @@ SHARED_VF, OTHER_VF = 1, 2
 
 @pytest.fixture(scope="module")
 def host(executable, tmp_path_factory):
-    with Host(executable, tmp_path_factory.mktemp("host"), vfs=2) as host:
+    with serving(executable, tmp_path_factory.mktemp("host"), vfs=2) as host:
         yield host
 
 
@@ -86,7 +86,7 @@ def start_bench(guest):
         assert not bench_has_ended(guest), guest.run("cat /tmp/bench.errors")
         return interrupts(guest, FIRST_QUEUE) > 0
 
-    wait_until(has_been_interrupted, "the tenant gets an interrupt")
+    eventually(has_been_interrupted, "the tenant gets an interrupt")
 
 
 @contextmanager
@@ -96,11 +96,11 @@ def endless_bench(guest):
         yield
     finally:
         guest.call("killall -KILL microtome")
-        wait_until(lambda: bench_has_ended(guest), "the tenant has gone")
+        eventually(lambda: bench_has_ended(guest), "the tenant has gone")
 
 
 def bench_failure(guest):
-    wait_until(lambda: bench_has_ended(guest), "the tenant notices")
+    eventually(lambda: bench_has_ended(guest), "the tenant notices")
     assert guest.run("cat /tmp/bench.status") == b"1\n"
     return guest.run("cat /tmp/bench.errors").decode()
 
@@ -128,16 +128,16 @@ def test_msix_wakes_a_tenant_that_sleeps_in_the_guest(guest):
     with endless_bench(guest):
         # It sleeps with no time limit, so only a tenant that woke can ask for a further interrupt.
         seen = interrupts(guest, FIRST_QUEUE)
-        wait_until(lambda: interrupts(guest, FIRST_QUEUE) >= seen + 2, "more interrupts arrive")
+        eventually(lambda: interrupts(guest, FIRST_QUEUE) >= seen + 2, "more interrupts arrive")
 
 
 def test_a_second_program_is_refused_until_the_first_is_killed(host, guest, assert_classifies):
     with endless_bench(guest):
         assert "is busy" in refusal(guest, RUN)
-        assert host.status(SHARED_VF)["memory_used_bytes"] > 0
+        assert host.vf(SHARED_VF)["memory_used_bytes"] > 0
 
     # The killed program said no goodbye: the guest's kernel reset the function.
-    assert host.status(SHARED_VF)["memory_used_bytes"] == 0
+    assert host.vf(SHARED_VF)["memory_used_bytes"] == 0
     assert_classifies(guest)
 
 
@@ -183,17 +183,17 @@ def test_a_user_needs_the_group_file_and_lockable_memory(guest):
 
 
 def test_a_vf_is_assigned_from_boot_to_power_off(executable, host, tmp_path, assert_classifies):
-    assert host.status(OTHER_VF)["state"] == "free"
+    assert host.vf(OTHER_VF)["state"] == "free"
 
     with Guest(executable, host.socket(OTHER_VF), tmp_path) as guest:
-        assert host.status(OTHER_VF)["state"] == "assigned"
+        assert host.vf(OTHER_VF)["state"] == "assigned"
 
         guest.run(BIND)
         assert_classifies(guest)
-        assert host.status(OTHER_VF)["state"] == "assigned"
+        assert host.vf(OTHER_VF)["state"] == "assigned"
 
         guest.power_off()
-        wait_until(lambda: host.status(OTHER_VF)["state"] == "free", "the VF is free")
+        eventually(lambda: host.vf(OTHER_VF)["state"] == "free", "the VF is free")
 
 
 def test_a_migrated_guest_loses_its_ops_and_can_open_the_vf_that_it_finds(
@@ -205,7 +205,7 @@ def test_a_migrated_guest_loses_its_ops_and_can_open_the_vf_that_it_finds(
 
         # The guest that stays with its VF has lost nothing.
         seen = interrupts(guest, FIRST_QUEUE)
-        wait_until(lambda: interrupts(guest, FIRST_QUEUE) >= seen + 2, "its ops go on")
+        eventually(lambda: interrupts(guest, FIRST_QUEUE) >= seen + 2, "its ops go on")
         assert not bench_has_ended(guest)
 
     with Guest(executable, host.socket(OTHER_VF), tmp_path, state) as moved:
@@ -216,7 +216,7 @@ def test_a_migrated_guest_loses_its_ops_and_can_open_the_vf_that_it_finds(
 # Last, because QEMU does not reconnect.
 def test_the_death_of_the_worker_fails_the_ops_of_a_guest(host, guest):
     start_bench(guest)
-    os.kill(host.status(SHARED_VF)["worker_pid"], signal.SIGKILL)
+    os.kill(host.vf(SHARED_VF)["worker_pid"], signal.SIGKILL)
 
     # The tenant speaks at once, but its kernel spends a minute on the device before it can exit.
-    wait_until(lambda: b"lost" in guest.run("cat /tmp/bench.errors"), "the tenant notices")
+    eventually(lambda: b"lost" in guest.run("cat /tmp/bench.errors"), "the tenant notices")

@@ -150,13 +150,9 @@ def test_a_killed_worker_is_counted_and_a_tenant_that_leaves_is_not(served):
         text = request(served.port, "/metrics")[1]
         return re.findall(r"^microtome_vf_worker_deaths_total\S+ (\d+)$", text, re.M)
 
-    def vfs():
-        listing = served.spawn(served.executable, "vf", "list", "--json", stdout=subprocess.PIPE)
-        return json.loads(listing.communicate()[0])
-
     assert served.tenant(1, "model", seconds=0.01).wait() == 0
-    eventually(lambda: vfs()[0]["state"] == "free")
-    os.kill(vfs()[1]["worker_pid"], signal.SIGKILL)
+    eventually(lambda: served.vf(1)["state"] == "free")
+    os.kill(served.vf(2)["worker_pid"], signal.SIGKILL)
 
     eventually(lambda: deaths() == ["0", "1"])
     eventually(lambda: request(served.port, "/healthz") == (200, "ok\n"))

@@ -7,8 +7,8 @@ import socket
 import subprocess
 
 import pytest
-from host import wait_until
 from program import ROOT
+from served import eventually
 
 # Turns a hang into a failure. Emulation on a busy machine is slow, so it is generous.
 WATCHDOG_SECONDS = 120
@@ -49,7 +49,7 @@ class Guest:
         try:
             self._ask_qemu("qmp_capabilities")
             if self.state:
-                wait_until(lambda: self._ask_qemu("query-status")["running"], "the guest goes on")
+                eventually(lambda: self._ask_qemu("query-status")["running"], "the guest goes on")
             else:
                 self._answer("booting")
         except BaseException:
@@ -86,8 +86,8 @@ class Guest:
             assert migration["status"] != "failed", migration
             return migration["status"] == "completed"
 
-        wait_until(is_saved, "the guest is saved")
-        wait_until(lambda: self._ask_qemu("query-status")["status"] == "postmigrate", "it rests")
+        eventually(is_saved, "the guest is saved")
+        eventually(lambda: self._ask_qemu("query-status")["status"] == "postmigrate", "it rests")
         self._ask_qemu("cont")
 
     def power_off(self):

@@ -6,7 +6,7 @@ from program import ROOT
 pytest.register_assert_rewrite("level_zero.rig", "level_zero.sample")
 
 from . import models  # noqa: E402
-from .rig import CLIENTS, LOADER, LOADER_MODES, Client, Daemon, output_of, peer  # noqa: E402
+from .rig import CLIENTS, LOADER, LOADER_MODES, Client, output_of, peer, two_vfs  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -60,5 +60,5 @@ def client(mode, built, driver, loader, tmp_path):
 @pytest.fixture
 def daemon(executable, tmp_path):
     """A daemon in the run directory of `client`."""
-    with Daemon(executable, tmp_path / "run") as running:
+    with two_vfs(executable, tmp_path) as running:
         yield running

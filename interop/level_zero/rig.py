@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from program import ROOT, WATCHDOG_SECONDS
+from served import serving
 
 CLIENTS = Path(__file__).parent / "clients"
 
@@ -70,35 +71,6 @@ class Client:
         return json.loads(self.run(name, *arguments, **settings))
 
 
-class Daemon:
-    """`microtome serve` with two VFs, for the length of a `with`."""
-
-    def __init__(self, executable, run_directory, *flags):
-        self.executable = executable
-        self.environment = {"MICROTOME_RUN_DIR": str(run_directory)}
-        self.flags = ["--vfs", "2", "--share-cores", "--vf-memory", str(VF_MEMORY), *flags]
-        self.processes = []
-
-    def __enter__(self):
-        log = self.spawn("serve", *self.flags).stderr
-        assert any("ready:" in line for line in log), "the daemon did not start"
-        return self
-
-    def __exit__(self, *_):
-        for process in reversed(self.processes):
-            process.kill()
-            process.communicate()
-
-    def spawn(self, *arguments):
-        process = subprocess.Popen(
-            [self.executable, *map(str, arguments)],
-            env=self.environment,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        self.processes.append(process)
-        return process
-
-    def vfs(self):
-        return json.loads(output_of(self.executable, "vf", "list", "--json", env=self.environment))
+def two_vfs(executable, folder, *flags):
+    """A daemon whose run directory is in `folder`, for the length of a `with`."""
+    return serving(executable, folder, 2, ["--vf-memory", VF_MEMORY, *flags])

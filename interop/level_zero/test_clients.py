@@ -6,11 +6,10 @@ from xml.etree import ElementTree
 import numpy as np
 import onnx
 import pytest
-from host import Host
 from oracle import Oracle, close
 
 from .models import DIGITS, ODD_INPUT, ODD_KERNEL
-from .rig import CLIENTS, LOADER_MODES, VF_MEMORY, Daemon, output_of
+from .rig import CLIENTS, LOADER_MODES, output_of, two_vfs
 from .sample import collect_every_group
 
 everywhere = pytest.mark.parametrize(
@@ -26,16 +25,14 @@ CASES = [
 
 @pytest.fixture(scope="module")
 def vf(executable, tmp_path_factory):
-    run_directory = tmp_path_factory.mktemp("daemon") / "run"
-    with Daemon(executable, run_directory):
-        yield run_directory / "vf1"
+    with two_vfs(executable, tmp_path_factory.mktemp("daemon")) as served:
+        yield served.run_directory / "vf1"
 
 
 @pytest.fixture(scope="module")
 def gpu_vf(executable, card, tmp_path_factory):
-    flags = ["--device", card, "--vf-memory", str(VF_MEMORY)]
-    with Host(executable, tmp_path_factory.mktemp("daemon"), 2, flags) as host:
-        yield host.socket(1)
+    with two_vfs(executable, tmp_path_factory.mktemp("daemon"), "--device", card) as served:
+        yield served.socket(1)
 
 
 @pytest.fixture

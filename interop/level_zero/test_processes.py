@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from program import WATCHDOG_SECONDS
 
-from .rig import Daemon
+from .rig import two_vfs
 
 MIB = 1 << 20
 
@@ -15,7 +15,7 @@ def daemon(executable, tmp_path):
     """Two processes may share its second VF."""
     config = tmp_path / "config.toml"
     config.write_text("[[vf]]\n[[vf]]\nmax_clients = 2\n")
-    with Daemon(executable, tmp_path / "run", "--config", config) as running:
+    with two_vfs(executable, tmp_path, "--config", config) as running:
         yield running
 
 

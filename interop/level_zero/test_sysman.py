@@ -9,7 +9,7 @@ import pytest
 from program import WATCHDOG_SECONDS
 
 from .models import DIGITS
-from .rig import VF_MEMORY, Daemon, output_of, peer
+from .rig import VF_MEMORY, output_of, peer, two_vfs
 
 # zes_vf_info_util_exp_flag_t
 NOTHING, HOST_MEMORY, DEVICE_MEMORY, ENGINES = 1, 2, 4, 8
@@ -23,7 +23,9 @@ REGISTER_BYTES = 16 << 10
 @pytest.fixture
 def busy_daemon(daemon):
     """Its second VF has a tenant that never rests."""
-    daemon.spawn("bench", DIGITS, "--vf", 2, "--batch", 256, "--seconds", WATCHDOG_SECONDS)
+    daemon.spawn(
+        daemon.executable, "bench", DIGITS, "--vf", 2, "--batch", 256, "--seconds", WATCHDOG_SECONDS
+    )
 
     deadline = time.monotonic() + WATCHDOG_SECONDS
     while daemon.vfs()[1]["active_ns"] == 0:
@@ -74,7 +76,7 @@ def test_the_physical_function_is_as_busy_as_its_vfs_together(client, busy_daemo
 def test_an_operator_sees_the_physical_function_with_its_own_ids(client, executable, tmp_path):
     config = tmp_path / "config.toml"
     config.write_text("[pci]\nvendor = 0x1234\ndevice = 0x5678\n")
-    with Daemon(executable, tmp_path / "run", "--config", config):
+    with two_vfs(executable, tmp_path, "--config", config):
         seen = client.json("describe_first_device")
 
     assert (seen["model"], seen["vendor"], seen["device"]) == ("PF cpu", 0x1234, 0x5678)

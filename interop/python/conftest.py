@@ -20,9 +20,8 @@ def surroundings(monkeypatch, tmp_path):
 
 @pytest.fixture
 def daemon(executable, tmp_path, surroundings):
-    daemon = Daemon(executable, tmp_path)
-    yield daemon
-    daemon.stop()
+    with Daemon(executable, tmp_path) as daemon:
+        yield daemon
 
 
 @pytest.fixture

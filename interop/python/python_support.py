@@ -1,6 +1,5 @@
 """Models, a daemon and further interpreters for the tests of the Python package."""
 
-import json
 import os
 import re
 import subprocess
@@ -13,7 +12,7 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 from oracle import close
 from program import ROOT, WATCHDOG_SECONDS
-from served import eventually
+from served import Served
 
 DIGITS = ROOT / "examples/digits/digits.onnx"
 PLUGIN = "MicrotomeExecutionProvider"
@@ -150,32 +149,17 @@ def assert_same_results(actual, expected):
         close(found, wanted, "")
 
 
-class Daemon:
-    """`microtome serve` with one VF, in the run directory that the environment names."""
-
-    def __init__(self, executable, folder):
-        self.executable = executable
-        self.config = folder / "daemon.toml"
-        self.log = folder / "daemon.log"
-        self.process = None
+class Daemon(Served):
+    """One VF, in the run directory that the tests' environment names."""
 
     def start(self, *flags, max_clients=1):
-        self.config.write_text(f'[[vf]]\nmemory = "512MiB"\nmax_clients = {max_clients}\n')
-        with self.log.open("w") as log:
-            command = [self.executable, "serve", "--config", self.config, *flags]
-            self.process = subprocess.Popen(command, stderr=log)
-        eventually(lambda: "ready:" in self.log.read_text() or self.process.poll() is not None)
-        assert self.process.poll() is None, self.log.read_text()
-
-    def command(self, *arguments):
-        return subprocess.check_output([self.executable, *arguments], timeout=WATCHDOG_SECONDS)
-
-    def vf(self):
-        return json.loads(self.command("vf", "list", "--json"))[0]
+        config = self.folder / "daemon.toml"
+        config.write_text(f'[[vf]]\nmemory = "512MiB"\nmax_clients = {max_clients}\n')
+        self.process = self.launch("--config", config, *flags)
 
     def ops(self):
         """How many ops each model has had, as a daemon that serves its metrics counts them."""
-        address = re.search(r"http://127\.0\.0\.1:\d+/metrics", self.log.read_text())[0]
+        address = re.search(r"http://127\.0\.0\.1:\d+/metrics", self.log)[0]
         with urllib.request.urlopen(address, timeout=WATCHDOG_SECONDS) as response:
             series = re.findall(
                 r'microtome_ops_total{.*model="(.*)"} (\d+)', response.read().decode()
@@ -183,9 +167,8 @@ class Daemon:
         return {name: int(count) for name, count in series}
 
     def stop(self):
-        if self.process:
-            self.process.terminate()
-            self.process.wait(WATCHDOG_SECONDS)
+        self.process.terminate()
+        self.process.wait(WATCHDOG_SECONDS)
 
 
 class Interpreter:

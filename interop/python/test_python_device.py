@@ -9,12 +9,12 @@ from program import WATCHDOG_SECONDS
 from python_support import (
     assert_same_results,
     count_to,
-    eventually,
     identity,
     lookup,
     scale,
     sum_and_difference,
 )
+from served import eventually
 
 TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)
 

@@ -15,7 +15,7 @@ use tracing::warn;
 pub(crate) struct Connections<S> {
     /// What they are to, for the log.
     name: &'static str,
-    most: usize,
+    limit: usize,
     open: Vec<(Weak<Connection<S>>, JoinHandle<()>)>,
     /// Whether the log has been told of the present crowd.
     has_warned: bool,
@@ -38,10 +38,10 @@ enum State {
 }
 
 impl<S: AsFd + Send + Sync + 'static> Connections<S> {
-    pub(crate) fn new(name: &'static str, most: usize) -> Self {
+    pub(crate) fn new(name: &'static str, limit: usize) -> Self {
         Self {
             name,
-            most,
+            limit,
             open: Vec::new(),
             has_warned: false,
         }
@@ -71,17 +71,17 @@ impl<S: AsFd + Send + Sync + 'static> Connections<S> {
 
     fn make_room(&mut self) -> bool {
         self.open.retain(|(_, thread)| !thread.is_finished());
-        if self.open.len() < self.most {
-            self.has_warned &= self.open.len() > self.most / 2;
+        if self.open.len() < self.limit {
+            self.has_warned &= self.open.len() > self.limit / 2;
             return true;
         }
         if !std::mem::replace(&mut self.has_warned, true) {
-            let Self { name, most, .. } = self;
-            warn!("{name} has {most} connections, which is the most: the least active are closed");
+            let Self { name, limit, .. } = self;
+            warn!("{name} has {limit} connections, which is the most: the least active are closed");
         }
 
         let connection = |index: usize| self.open[index].0.upgrade();
-        let weakest = (0..self.most).min_by_key(|&index| connection(index).map(|it| *it.state()));
+        let weakest = (0..self.limit).min_by_key(|&index| connection(index).map(|it| *it.state()));
         let Some(index) = weakest.filter(|&index| connection(index).is_none_or(|it| it.dismiss()))
         else {
             return false;
