@@ -51,11 +51,19 @@ impl CpuBackend {
         self
     }
 
+    /// Lets layers round their factors to `bfloat16`, which they do if these kernels multiply it.
+    #[must_use]
+    pub fn bfloat16(mut self, is_allowed: bool) -> Self {
+        self.options.bfloat16 = is_allowed && self.options.set.has_bfloat16();
+        self
+    }
+
     fn on(set: InstructionSet) -> Self {
         let options = Options {
             set,
             team: Team::ALONE,
             winograd: true,
+            bfloat16: false,
         };
         Self { options }
     }
@@ -85,7 +93,8 @@ impl Default for CpuBackend {
 
 impl Backend for CpuBackend {
     fn name(&self) -> String {
-        format!("cpu ({})", self.options.set.name())
+        let precision = if self.options.bfloat16 { ", bf16" } else { "" };
+        format!("cpu ({}{precision})", self.options.set.name())
     }
 
     fn lanes(&self) -> usize {
@@ -102,6 +111,8 @@ impl Backend for CpuBackend {
         let team = self.options.team.at_most(budget.limit() / QUOTA_PER_THREAD);
         let options = Options {
             team,
+            // Rounded factors save more than the method does, and would lose more in it.
+            winograd: self.options.winograd && !self.options.bfloat16,
             ..self.options
         };
         Box::new(CpuProgram::new(options, budget))

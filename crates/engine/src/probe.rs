@@ -77,6 +77,9 @@ impl Layer {
     /// A fused chain may be as long as the file, and nobody reads more names than this.
     pub const MAX_ORIGINS: usize = 16;
 
+    /// Marks the name of a launch that runs in the compiler's evaluator.
+    pub const GENERIC: &str = "(generic)";
+
     /// The launch that computes `nodes`, given in the graph's order, and writes the last one's output.
     pub fn new(kernel: impl Into<String>, graph: &Graph, nodes: &[&Node]) -> Self {
         let mut layer = Self {

@@ -2,8 +2,8 @@
 
 use std::arch::x86_64::__cpuid_count;
 
-/// In `edx` of leaf 7: the tile registers, and their products of bytes.
-const FEATURES: u32 = 0b11 << 24;
+/// In `edx` of leaf 7: the tile registers, and their products of bytes and of `bfloat16`.
+const FEATURES: u32 = 0b11 << 24 | 1 << 22;
 
 const ARCH_REQ_XCOMP_PERM: libc::c_long = 0x1023;
 const XFEATURE_XTILEDATA: libc::c_long = 18;

@@ -35,6 +35,21 @@ fn prefetch_line(line: *const u8, exclusive: bool) {
     }
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
+#[inline]
+fn prefetch_line(line: *const u8, exclusive: bool) {
+    use std::arch::asm;
+
+    // SAFETY: a prefetch never faults and changes nothing that a program can see.
+    unsafe {
+        if exclusive {
+            asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        } else {
+            asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+    }
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 #[inline]
 fn prefetch_line(_line: *const u8, _exclusive: bool) {}

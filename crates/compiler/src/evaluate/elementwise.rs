@@ -14,9 +14,10 @@ pub(super) fn unary<T: Number>(run: &Run, function: Unary, output: &mut [u8]) {
 }
 
 pub(super) fn rare<T: Number>(run: &Run, function: Function, output: &mut [u8]) {
-    let function = match function {
+    let function: fn(f64) -> f64 = match function {
         Function::Acos => libm::acos,
-        Function::Acosh => libm::acosh,
+        // `libm` gives numbers for some that are far below the domain.
+        Function::Acosh => |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) },
         Function::Asin => libm::asin,
         Function::Asinh => libm::asinh,
         Function::Atan => libm::atan,

@@ -115,6 +115,9 @@ pub struct Recurrent {
     pub input_bias: Constant,
     /// `Rb`: `F32 [G * H]`.
     pub hidden_bias: Constant,
+    /// `F32 [G * H]` for `W` and for `R`, if they were quantized: each weight is a whole multiple of
+    /// its row's scale. A back end may then round each vector that they multiply to 16 bits.
+    pub scales: Option<[Constant; 2]>,
     /// `f`, `g` and `h` of the equations, as many as the cell uses.
     pub activations: Vec<Unary>,
     /// If given, the argument of `f` and of `g` is first clipped to `-clip..=clip`.

@@ -1,6 +1,7 @@
 //! Operators that read or write single elements by position.
 
 use super::prelude::*;
+use crate::ir::Node;
 
 pub const OPERATORS: &[Operator] = &[
     Operator::new("GatherElements", 2, gather_elements).with(&["axis"]),
@@ -44,14 +45,9 @@ fn origins(graph: &mut Emitter, shape: &[Length], strides: &[Length]) -> Result<
     Ok(sum)
 }
 
-/// The shapes of `data` and of `indices`, which may be no longer than it except along `axis`.
-fn fitting_shapes(
-    graph: &Emitter,
-    data: ValueId,
-    indices: ValueId,
-    axis: usize,
-) -> Result<[Vec<Length>; 2]> {
-    let (from, shape) = (graph.shape(data), graph.shape(indices));
+/// Fails unless `indices` are no longer than a tensor of shape `from`, except along `axis`.
+fn check_fit(graph: &Emitter, from: &[Length], indices: ValueId, axis: usize) -> Result<()> {
+    let shape = graph.shape(indices);
     let fits = from.len() == shape.len()
         && (0..from.len()).all(|other| other == axis || graph.at_most(&shape[other], &from[other]));
     ensure!(
@@ -59,16 +55,37 @@ fn fitting_shapes(
         InvalidShape,
         "indices of shape {shape:?} do not fit a tensor of {from:?}"
     );
-    Ok([from, shape])
+    Ok(())
 }
 
-/// For each of `indices`, where in `data` the element lies that has its coordinates, except along `axis`.
-fn locate(graph: &mut Emitter, data: ValueId, indices: ValueId, axis: usize) -> Result<ValueId> {
-    let [from, shape] = fitting_shapes(graph, data, indices, axis)?;
-    let mut strides = strides_of(&from);
+/// `indices` without the axes after `axis`, if they only repeat along those.
+///
+/// PyTorch's `gather` and `scatter` take an index for each element, so a model that moves whole rows
+/// expands its indices.
+fn unexpanded(graph: &mut Emitter, indices: ValueId, axis: usize) -> Result<Option<ValueId>> {
+    let Some(Node {
+        op: Op::View(view),
+        inputs,
+        ..
+    }) = graph.producer(indices).cloned()
+    else {
+        return Ok(None);
+    };
+    let (strides, later) = view.strides.split_at(axis + 1);
+    if later.is_empty() || !later.iter().all(|stride| stride.is(0)) {
+        return Ok(None);
+    }
+    let shape = graph.shape(indices);
+    (graph.view(inputs[0], view.offset.clone(), &shape[..=axis], strides)).map(Some)
+}
+
+/// For each of `indices`, where in a tensor of shape `from` the element lies that has its coordinates,
+/// except along `axis`.
+fn locate(graph: &mut Emitter, from: &[Length], indices: ValueId, axis: usize) -> Result<ValueId> {
+    let mut strides = strides_of(from);
     let along = offsets(graph, indices, &from[axis], &strides[axis])?;
     strides[axis] = 0.into();
-    let across = origins(graph, &shape, &strides)?;
+    let across = origins(graph, &graph.shape(indices), &strides)?;
     graph.binary(Binary::Add, along, across)
 }
 
@@ -76,13 +93,18 @@ fn locate(graph: &mut Emitter, data: ValueId, indices: ValueId, axis: usize) -> 
 pub fn take_along(
     graph: &mut Emitter,
     data: ValueId,
-    indices: ValueId,
+    mut indices: ValueId,
     axis: usize,
 ) -> Result<ValueId> {
-    let [from, shape] = fitting_shapes(graph, data, indices, axis)?;
-    let mut reached = shape.clone();
+    let (from, mut reached) = (graph.shape(data), graph.shape(indices));
+    check_fit(graph, &from, indices, axis)?;
     reached[axis] = from[axis].clone();
     let data = graph.view(data, 0, &reached, &strides_of(&from))?;
+    if let Some(rows) = unexpanded(graph, indices, axis)? {
+        let mut shape = graph.shape(rows);
+        shape.resize(from.len(), 1.into());
+        indices = graph.reshape(rows, &shape)?;
+    }
     gather_along(graph, data, indices, axis)
 }
 
@@ -248,10 +270,19 @@ pub fn scatter_along(
     axis: usize,
     combine: Option<Binary>,
 ) -> Result<ValueId> {
-    let positions = locate(graph, data, indices, axis)?;
-    let flat = graph.flatten(data)?;
-    let y = scatter(graph, [flat, positions, updates], combine)?;
-    graph.reshape(y, &graph.shape(data))
+    let from = graph.shape(data);
+    check_fit(graph, &from, indices, axis)?;
+    let (indices, addressed) = match unexpanded(graph, indices, axis)? {
+        Some(rows) if graph.same_shape(&graph.shape(indices)[axis + 1..], &from[axis + 1..]) => {
+            (rows, axis + 1)
+        }
+        _ => (indices, from.len()),
+    };
+    let (addressed, row) = from.split_at(addressed);
+    let positions = locate(graph, addressed, indices, axis)?;
+    let table = graph.reshape(data, &[&[addressed.iter().product()], row].concat())?;
+    let y = scatter(graph, [table, positions, updates], combine)?;
+    graph.reshape(y, &from)
 }
 
 fn scatter_elements(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {

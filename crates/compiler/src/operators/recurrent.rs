@@ -23,6 +23,8 @@ const BIASES: usize = 3;
 const LENGTHS: usize = 4;
 const INITIAL_STATE: usize = 5;
 const PEEPHOLES: usize = 7;
+/// No file has this one and the next. `DynamicQuantizeLSTM` adds them for the rows of W and R.
+const SCALES: usize = 8;
 
 fn gru(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let linear_before_reset = call.attributes.int_or("linear_before_reset", 0)? != 0;
@@ -283,6 +285,11 @@ impl<'a> Layer<'a> {
             },
             None => self.cell.clone(),
         };
+        let mut scales_at = |index| {
+            let scales = |input| self.weights(graph, input, direction, &[rows], "scales");
+            call.optional(index).map(scales).transpose()
+        };
+        let scales = scales_at(SCALES)?.zip(scales_at(SCALES + 1)?);
         let clip = call.attributes.float("clip")?;
         ensure!(
             clip.is_none_or(|clip| clip > 0.0),
@@ -308,6 +315,7 @@ impl<'a> Layer<'a> {
             hidden_weights,
             input_bias: graph.known(input_bias)?,
             hidden_bias: graph.known(hidden_bias)?,
+            scales: scales.map(Into::into),
             activations: activations.to_vec(),
             clip,
             reverse,

@@ -17,6 +17,7 @@ pub mod norm;
 pub mod pool;
 pub mod reduce;
 pub mod resize;
+pub mod sliding;
 pub mod stack;
 pub mod top;
 pub mod walk;

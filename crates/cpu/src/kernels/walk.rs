@@ -18,7 +18,7 @@ pub struct Walk {
 
 /// Where an operand has the elements of a [`Walk`]. Distances are in elements.
 pub struct Strides {
-    first: usize,
+    pub first: usize,
     /// One for each axis of the lines.
     lines: Vec<isize>,
     /// From one column to the next.

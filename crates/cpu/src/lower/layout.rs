@@ -71,6 +71,14 @@ impl Layout {
         })
     }
 
+    /// Where the element with this index lies.
+    pub fn place(&self, index: usize) -> usize {
+        let digit = |((extent, stride), weight): (Axis, usize)| {
+            (index / weight % extent).cast_signed() * stride
+        };
+        (self.offset).strict_add_signed(self.weighted().map(digit).sum())
+    }
+
     /// Where the elements lie that `view` selects from this tensor, if strides can say that.
     pub fn through(&self, view: &Self) -> Option<Self> {
         if self.is_dense() {

@@ -36,6 +36,8 @@ pub struct Options {
     pub set: InstructionSet,
     pub team: Team,
     pub winograd: bool,
+    /// Whether layers round their factors to `bfloat16`.
+    pub bfloat16: bool,
 }
 
 /// What the rows of a plan are.

@@ -12,12 +12,14 @@ use super::{Avx2, Vectors, Word};
 
 const WIDE_LANES: usize = 16;
 
-/// Proof that this CPU has all that [`Avx2`] needs, AVX-512 F, VL, BW and DQ, and perhaps VNNI.
+/// Proof that this CPU has all that [`Avx2`] needs, AVX-512 F, VL, BW and DQ, and perhaps VNNI
+/// and then BF16.
 #[derive(Clone, Copy)]
-pub struct Avx512<const VNNI: bool = false> {
+pub struct Avx512<const VNNI: bool = false, const BF16: bool = false> {
     avx2: Avx2,
     isa: Avx512Isa,
     offers_vnni: bool,
+    offers_bf16: bool,
     offers_amx: bool,
 }
 
@@ -42,6 +44,7 @@ impl Avx512 {
             avx2,
             isa: Avx512Isa::new()?,
             offers_vnni: is_x86_feature_detected!("avx512vnni"),
+            offers_bf16: is_x86_feature_detected!("avx512bf16"),
             offers_amx: has_all && microtome_os::request_amx(),
         })
     }
@@ -49,12 +52,24 @@ impl Avx512 {
     /// For products of integers.
     #[inline(always)]
     pub fn vnni(self) -> Option<Avx512<true>> {
-        self.offers_vnni.then_some(Avx512 {
+        self.offers_vnni.then(|| self.extended())
+    }
+
+    /// For products of `bfloat16`.
+    #[inline(always)]
+    pub fn bf16(self) -> Option<Avx512<true, true>> {
+        (self.offers_vnni && self.offers_bf16).then(|| self.extended())
+    }
+
+    #[inline(always)]
+    fn extended<const BF16: bool>(self) -> Avx512<true, BF16> {
+        Avx512 {
             avx2: self.avx2,
             isa: self.isa,
-            offers_vnni: true,
+            offers_vnni: self.offers_vnni,
+            offers_bf16: self.offers_bf16,
             offers_amx: self.offers_amx,
-        })
+        }
     }
 
     #[inline(always)]
@@ -72,7 +87,7 @@ impl Avx512 {
     }
 }
 
-impl<const VNNI: bool> Avx512<VNNI> {
+impl<const VNNI: bool, const BF16: bool> Avx512<VNNI, BF16> {
     /// As [`super::Simd::vectorize`].
     #[inline(always)]
     pub fn vectorize<R>(self, work: impl FnOnce() -> R) -> R {
@@ -90,9 +105,18 @@ impl<const VNNI: bool> Avx512<VNNI> {
             work()
         }
 
+        #[target_feature(enable = "avx2,fma,f16c,bmi1,bmi2,popcnt")]
+        #[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq,avx512vnni,avx512bf16")]
+        #[inline(never)]
+        fn enabled_with_bf16<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+
         // SAFETY: `detect` found each of these features.
         unsafe {
-            if VNNI {
+            if const { BF16 } {
+                enabled_with_bf16(work)
+            } else if const { VNNI } {
                 enabled_with_vnni(work)
             } else {
                 enabled(work)
@@ -133,7 +157,7 @@ fn mask(lanes: usize) -> u16 {
     !(u32::MAX << lanes) as u16
 }
 
-impl<const VNNI: bool> Vectors for Avx512<VNNI> {
+impl<const VNNI: bool, const BF16: bool> Vectors for Avx512<VNNI, BF16> {
     type Simd = Avx2;
     type Vector = __m512;
 
@@ -283,6 +307,13 @@ impl<const VNNI: bool> Vectors for Avx512<VNNI> {
         } else {
             self.add_integers(sums, on_integers!(_mm512_madd_epi16(left, right)))
         }
+    }
+
+    #[inline(always)]
+    fn add_dot_bfloats(self, left: __m512, right: __m512, sums: __m512) -> __m512 {
+        assert!(BF16);
+        let pairs = std::mem::transmute::<__m512, __m512bh>;
+        registers!(_mm512_dpbf16_ps(sums, pairs(left), pairs(right)))
     }
 
     #[inline(always)]

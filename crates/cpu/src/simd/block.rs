@@ -116,7 +116,11 @@ pub fn least(a: f32, b: f32) -> f32 {
 }
 
 #[inline(always)]
-fn by_halves(simd: impl Simd, function: &impl SimdUnaryOp<f32>, lanes: Lanes<f32>) -> Lanes<f32> {
+pub(super) fn by_halves(
+    simd: impl Simd,
+    function: &impl SimdUnaryOp<f32>,
+    lanes: Lanes<f32>,
+) -> Lanes<f32> {
     let [low, high]: [[f32; LANES]; 2] = transmute!(lanes);
     let low = simd.float_lanes(simd.apply(function, simd.floats(low)));
     let high = simd.float_lanes(simd.apply(function, simd.floats(high)));

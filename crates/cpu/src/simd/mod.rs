@@ -5,6 +5,8 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 pub mod block;
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
 mod portable;
 mod vectors;
 
@@ -28,6 +30,9 @@ pub const ROUNDER: f32 = 12_582_912.0;
 pub trait Simd: Copy + Sync {
     type Floats: Copy;
     type Integers: Copy;
+
+    /// Whether [`Self::dot_quads`] is exact for all bytes.
+    const HAS_EXACT_QUADS: bool = false;
 
     /// Calls `work` in a function of its own that is compiled for this instruction set.
     ///
@@ -99,6 +104,17 @@ pub trait Simd: Copy + Sync {
     /// The low byte of each lane.
     fn low_bytes(self, vector: Self::Integers) -> [u8; LANES];
 
+    /// Adds [`Self::dot_quads`] to the sums.
+    #[inline(always)]
+    fn add_dot_quads(
+        self,
+        unsigned: Self::Integers,
+        signed: Self::Integers,
+        sums: Self::Integers,
+    ) -> Self::Integers {
+        self.add_integers(sums, self.dot_quads(unsigned, signed))
+    }
+
     /// The first [`LANES`] values, or all of them if there are fewer.
     #[inline(always)]
     fn load(self, values: &[f32]) -> Self::Floats {
@@ -130,6 +146,8 @@ pub enum InstructionSet {
     Portable(Portable),
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2, Option<Avx512>),
+    #[cfg(target_arch = "aarch64")]
+    Neon(neon::Neon),
 }
 
 impl InstructionSet {
@@ -137,11 +155,13 @@ impl InstructionSet {
 
     /// The fastest one that this CPU has.
     pub fn best() -> Self {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = Avx2::detect() {
-            return Self::Avx2(avx2, Avx512::detect(avx2));
+        cfg_select! {
+            target_arch = "x86_64" => {
+                Avx2::detect().map_or(Self::PORTABLE, |avx2| Self::Avx2(avx2, Avx512::detect(avx2)))
+            }
+            target_arch = "aarch64" => Self::Neon(neon::Neon::detect()),
+            _ => Self::PORTABLE,
         }
-        Self::PORTABLE
     }
 
     /// The next one down.
@@ -151,6 +171,8 @@ impl InstructionSet {
             Self::Avx2(avx2, Some(wide)) => Some(Self::Avx2(avx2, wide.lesser())),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_, None) => Some(Self::PORTABLE),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(neon) => Some(neon.lesser().map_or(Self::PORTABLE, Self::Neon)),
             Self::Portable(_) => None,
         }
     }
@@ -165,6 +187,17 @@ impl InstructionSet {
         match self {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_, Some(wide)) => wide.vnni().is_some(),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether it multiplies `bfloat16`.
+    pub fn has_bfloat16(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_, Some(wide)) => wide.amx().is_some() || wide.bf16().is_some(),
             _ => false,
         }
     }
@@ -184,12 +217,33 @@ impl InstructionSet {
             Self::Avx2(_, Some(wide)) if wide.amx().is_some() => "amx",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_, Some(wide)) => wide.vnni().map_or("avx512", |_| "avx512vnni"),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(neon) => neon.name(),
         }
     }
 }
 
 /// Compiles an expression once for each instruction set, and evaluates it for the given one.
+///
+/// With `integers` in front, it uses the dot products of bytes that vectors of eight lanes have.
 macro_rules! dispatch {
+    (integers, $set:expr, |$simd:ident| $work:expr) => {
+        match $set {
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::InstructionSet::Neon(neon)
+                if let Some($simd) = neon.with::<{ $crate::simd::neon::dots::MIXED }>() =>
+            {
+                $work
+            }
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::InstructionSet::Neon(neon)
+                if let Some($simd) = neon.with::<{ $crate::simd::neon::dots::SIGNED }>() =>
+            {
+                $work
+            }
+            set => $crate::simd::dispatch!(set, |$simd| $work),
+        }
+    };
     ($set:expr, |$simd:ident| $work:expr) => {
         match $set {
             $crate::simd::InstructionSet::Portable($simd) => $crate::simd::Simd::vectorize(
@@ -199,6 +253,12 @@ macro_rules! dispatch {
             ),
             #[cfg(target_arch = "x86_64")]
             $crate::simd::InstructionSet::Avx2($simd, _) => $crate::simd::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $work,
+            ),
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::InstructionSet::Neon($simd) => $crate::simd::Simd::vectorize(
                 $simd,
                 #[inline(always)]
                 || $work,

@@ -82,6 +82,11 @@ pub trait Vectors: Copy + Sync {
         sums: Self::Vector,
     ) -> Self::Vector;
 
+    /// Adds the dot product of two pairs of `bfloat16` to each sum.
+    fn add_dot_bfloats(self, _: Self::Vector, _: Self::Vector, _: Self::Vector) -> Self::Vector {
+        unreachable!("these vectors have no bfloat16")
+    }
+
     #[inline(always)]
     fn zero(self) -> Self::Vector {
         self.splat([0; 4])
@@ -114,6 +119,7 @@ impl<S: Simd> Vectors for Narrow<S> {
     type Vector = S::Floats;
 
     const LANES: usize = LANES;
+    const HAS_VNNI: bool = S::HAS_EXACT_QUADS;
 
     #[inline(always)]
     fn simd(self) -> S {
@@ -264,11 +270,11 @@ impl<S: Simd> Vectors for Narrow<S> {
 
     #[inline(always)]
     fn add_dot_quads(self, unsigned: S::Floats, signed: S::Floats, sums: S::Floats) -> S::Floats {
-        self.add_integers(sums, on_integers!(self.0, dot_quads(unsigned, signed)))
+        on_integers!(self.0, add_dot_quads(unsigned, signed, sums))
     }
 }
 
-/// As `dispatch`, for an expression over the longest [`Vectors`]. With `integers` they use VNNI.
+/// As `dispatch`, for an expression over the longest [`Vectors`]. With `integers` they use VNNI, or Arm's dot products.
 macro_rules! dispatch_vectors {
     ($set:expr, |$vectors:ident| $work:expr) => {
         match $set {
@@ -293,6 +299,13 @@ macro_rules! dispatch_vectors {
                     #[inline(always)]
                     || $work,
                 )
+            }
+            #[cfg(target_arch = "aarch64")]
+            set @ $crate::simd::InstructionSet::Neon(_) => {
+                $crate::simd::dispatch!(integers, set, |simd| {
+                    let $vectors = $crate::simd::Narrow(simd);
+                    $work
+                })
             }
             set => $crate::simd::dispatch_vectors!(set, |$vectors| $work),
         }

@@ -164,10 +164,18 @@ impl Chain {
 
 impl Step for Program {
     fn run(&self, batch: Batch<'_>) {
-        let bound = self.bind(batch.set, batch.rows, |index| batch.inputs.all(index));
-        let lines = 0..batch.rows * self.walk.lines;
-        fill(self, &bound, batch.team, lines, batch.output);
+        let operand = |index| batch.inputs.all(index);
+        if !self.run_flat(batch.set, batch.rows, operand, batch.output) {
+            run_in_tiles(self, batch);
+        }
     }
+}
+
+#[inline(never)]
+fn run_in_tiles(program: &Program, batch: Batch<'_>) {
+    let bound = program.bind(batch.set, batch.rows, |index| batch.inputs.all(index));
+    let lines = 0..batch.rows * program.walk.lines;
+    fill(program, &bound, batch.team, lines, batch.output);
 }
 
 /// Computes whole lines. In an epilogue, `values` holds their sums beforehand.

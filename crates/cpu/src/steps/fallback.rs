@@ -3,6 +3,7 @@
 use microtome_compiler::Error;
 use microtome_compiler::evaluate::{Evaluator, Stop};
 use microtome_compiler::ir::Node;
+use microtome_engine::probe::Layer;
 
 use crate::batch::{Batch, Step};
 use crate::lower::{Draft, Lowering, Order};
@@ -14,7 +15,7 @@ pub fn lower(lowering: &mut Lowering, node: &Node) -> Result<(), Error> {
         evaluator,
         row_bytes: lowering.graph.tensor_type(node.output).bytes(),
     };
-    let description = format!("{} (generic)", node.op.name());
+    let description = format!("{} {}", node.op.name(), Layer::GENERIC);
     let draft = Draft::new(step, description, lowering.read_inputs(node));
     lowering.write(
         draft.with_scratch(scratch_bytes),

@@ -3,11 +3,13 @@
 mod attention;
 mod elementwise;
 mod fallback;
+mod fold;
 mod forest;
 mod fourier;
 mod gather_elements;
 mod grid_sample;
 mod layer;
+mod lookup;
 mod matmul;
 mod movement;
 mod normalize;
@@ -21,6 +23,7 @@ mod scan;
 mod scatter;
 mod standardize;
 mod top;
+mod wide_matmul;
 
 use microtome_compiler::Error;
 use microtome_compiler::group::Kind;
@@ -70,9 +73,13 @@ pub fn lower(lowering: &mut Lowering, node: &Node) -> Result<(), Error> {
         Op::Copy(view) => movement::copy(lowering, node, view),
         Op::Concat { axis } => movement::concat(lowering, node, *axis),
         Op::Gather { axis } => movement::gather(lowering, node, *axis),
+        Op::Lookup { keys, strict } => lookup::lower(lowering, node, keys, *strict)?,
         Op::Scatter { combine } => scatter::lower(lowering, node, *combine),
         Op::Softmax { axis, log } => reduce::softmax(lowering, node, *axis, *log),
-        Op::Reduce { reduction, axis } => reduce::reduce(lowering, node, *reduction, *axis),
+        Op::Reduce { reduction, axis } => match reduce::reduce(lowering, node, *reduction, *axis) {
+            Lowered::Done => Lowered::Done,
+            Lowered::Declined => fold::lower(lowering, node, *reduction, *axis),
+        },
         Op::Standardize { epsilon } => standardize::lower(lowering, node, *epsilon)?,
         Op::GatherElements { axis } => gather_elements::lower(lowering, node, *axis),
         Op::TopK { axis, largest } => top::lower(lowering, node, *axis, *largest),
@@ -83,7 +90,10 @@ pub fn lower(lowering: &mut Lowering, node: &Node) -> Result<(), Error> {
         Op::RoiAlign(align) => roi_align::lower(lowering, node, align),
         Op::RmsNorm { epsilon } => normalize::lower(lowering, node, *epsilon)?,
         Op::Attention(op) => attention::lower(lowering, node, op),
-        Op::MatMul => matmul::lower(lowering, node),
+        Op::MatMul => match matmul::lower(lowering, node) {
+            Lowered::Done => Lowered::Done,
+            Lowered::Declined => wide_matmul::lower(lowering, node),
+        },
         _ => Lowered::Declined,
     };
     if let Lowered::Declined = lowered {

@@ -53,18 +53,22 @@ pub struct Copies(pub Vec<StridedCopy>);
 impl Step for Copies {
     fn run(&self, batch: Batch<'_>) {
         let (set, rows, inputs) = (batch.set, batch.rows, &batch.inputs);
-        let cycles: usize = self.0.iter().map(StridedCopy::cycles).sum();
-        let (output, parts) = (Shared::from(batch.output), batch.team.parts(rows * cycles));
-        let part = |part: usize| {
+        let cycles: usize = self.0.iter().map(|copy| copy.cycles).sum();
+        let parts = batch.team.parts(rows * cycles);
+        if parts == 1 {
+            for (index, copy) in self.0.iter().enumerate() {
+                copy.run_whole(set, inputs.all(index), batch.output, rows);
+            }
+            return;
+        }
+
+        let output = Shared::from(batch.output);
+        batch.team.each(parts, |part| {
             for (index, copy) in self.0.iter().enumerate() {
                 // SAFETY: no two copies, and no two parts of one, write the same element.
                 unsafe { copy.run(set, (inputs.all(index), &output), rows, (part, parts)) };
             }
-        };
-        match parts {
-            1 => part(0),
-            _ => batch.team.each(parts, part),
-        }
+        });
     }
 }
 

@@ -1,14 +1,15 @@
 //! Resizing floats along one axis, in the layout that they have.
 
 use microtome_compiler::Error;
-use microtome_compiler::ir::{self, Node, Stretch};
+use microtome_compiler::group::Kind;
+use microtome_compiler::ir::{self, Node, Op, Stretch, ValueId};
 use microtome_convert::ElementType;
 
 use super::Lowered;
 use crate::batch::{Batch, Step};
 use crate::buffer::{Buffer, view_mut};
 use crate::kernels::resize::{Table, Tap, find_taps};
-use crate::lower::{Draft, Lowering, Order};
+use crate::lower::{Around, Draft, Lowering, Order};
 
 pub(super) fn lower(
     lowering: &mut Lowering,
@@ -25,7 +26,11 @@ pub(super) fn lower(
         return Ok(Lowered::Declined);
     }
 
-    let around = lowering.around(x, tensor.around(resize.axis));
+    // Where the result must end up row-major, the transpose is cheaper before the tensor grows.
+    let around = match to > from && becomes_output(lowering, node.output) {
+        true => Around::dense(tensor.around(resize.axis)),
+        false => lowering.around(x, tensor.around(resize.axis)),
+    };
     let mut step = Resize {
         resize: *resize,
         sizes: around.sizes,
@@ -50,6 +55,19 @@ pub(super) fn lower(
     let draft = Draft::new(step, "resize", inputs).with_scratch(scratch_bytes);
     lowering.write_as(draft, node.output, around.resized(to));
     Ok(Lowered::Done)
+}
+
+/// Whether `value` leaves the model after only steps that keep its layout.
+fn becomes_output(lowering: &Lowering, mut value: ValueId) -> bool {
+    while let Some(node) = lowering.sole_reader(value) {
+        let keeps_layout = matches!(Kind::of(&node.op), Kind::Alias | Kind::Map)
+            || matches!(node.op, Op::Resize(_) | Op::Softmax { .. });
+        if !keeps_layout {
+            return false;
+        }
+        value = node.output;
+    }
+    lowering.graph.outputs().contains(&value)
 }
 
 struct Resize {

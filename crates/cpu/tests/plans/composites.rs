@@ -252,3 +252,20 @@ fn a_transform_has_the_same_bits_alone_and_beside_others() {
         finish(network, &outputs).check();
     }
 }
+
+#[test]
+fn an_output_is_transposed_before_it_is_enlarged() {
+    let mut network = Network::new(1);
+    let x = network.input(&[1, 3, 7, 9]);
+    let scales = network.constant(&[4], &[1_f32, 1.0, 4.0, 4.0]);
+    let y = network.convolution(&x, &[10, 3, 3, 3], &[]);
+    let y = network.node("Resize", &[&y, "", &scales], &[("mode", "linear".into())]);
+    let y = network.node("Sigmoid", &[&y], &[]);
+
+    let mut case = network.finish(&[&y]);
+    assert_eq!(
+        case.kernels(),
+        ["convolution", "transpose", "resize", "resize", "sigmoid"]
+    );
+    case.check();
+}

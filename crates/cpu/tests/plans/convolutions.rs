@@ -198,3 +198,21 @@ fn dilated_filters_read_their_input_in_place_however_much_of_them_overhangs_it()
         network.finish(&[&y]).check();
     }
 }
+
+#[test]
+fn depthwise_filters_of_any_width_slide_along_lines_of_any_length() {
+    for (seed, channels) in (0..8).zip([5, 16, 41, 24].into_iter().cycle()) {
+        let mut network = Network::new(seed);
+        let RandomConvolution {
+            input,
+            weights,
+            attributes,
+        } = RandomConvolution::depthwise(&mut network.random, channels);
+        let x = network.input(&input);
+        // The first layer makes the image channels-last.
+        let x = network.convolution(&x, &[input[1], input[1], 1, 1], &[]);
+        let y = network.convolution(&x, &weights, &attributes);
+        let y = network.node("Relu", &[&y], &[]);
+        network.finish(&[&y]).check();
+    }
+}

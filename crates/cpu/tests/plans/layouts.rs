@@ -254,9 +254,10 @@ fn pools_match_with_any_axes_channels_and_windows() {
 
 #[test]
 fn scattered_updates_keep_their_order_and_a_bad_position_faults_its_row() {
-    for reduction in ["none", "add"] {
+    let reductions = ["none", "add", "mul", "min", "max"].map(|it| [(it, 1), (it, 2100)]);
+    for &(reduction, width) in reductions.as_flattened() {
         let mut network = Network::new(5);
-        let (data, updates) = (network.input(&[40, 2100]), network.input(&[3, 2100]));
+        let (data, updates) = (network.input(&[40, width]), network.input(&[3, width]));
         let positions = network.typed_input(ElementType::I64, &[3, 1]);
         let y = network.node(
             "ScatterND",
@@ -287,5 +288,34 @@ fn a_few_series_are_woven_together_and_taken_apart() {
         let [woven, apart] = [planes, pixels]
             .map(|x| network.node("Transpose", &[&x], &[("perm", [0, 2, 1].into())]));
         network.finish(&[&woven, &apart]).exact().check();
+    }
+}
+
+#[test]
+fn products_and_reductions_of_other_types_take_each_line_in_order() {
+    use ElementType::{F32, F64, I32, I64};
+
+    for (axis, shape) in [(0, [5, 2, 700]), (1, [3, 9, 4]), (2, [90, 3, 7])] {
+        for element_type in [F32, F64, I32, I64] {
+            let mut network = Network::new(7);
+            let (x, axes) = (network.input(&shape), list(&mut network, &[axis]));
+            let x = network.node(
+                "Cast",
+                &[&x],
+                &[("to", i64::from(element_type.to_onnx()).into())],
+            );
+            let folds = ["ReduceProd", "ReduceSum", "ReduceMin", "ReduceMax"]
+                .map(|it| (network.node(it, &[&x, &axes], &[]), element_type));
+            let positions = ["ArgMin", "ArgMax"]
+                .map(|it| (network.node(it, &[&x], &[("axis", axis.into())]), I64));
+
+            let outputs = folds
+                .iter()
+                .chain(&positions)
+                .map(|(name, own)| (&**name, *own));
+            let mut case = network.finish_typed(&Vec::from_iter(outputs));
+            assert!(case.kernels().iter().all(|it| !it.contains("generic")));
+            case.check_with(|random, tensor| floats(tensor, || random.f32() * 8.0 - 4.0));
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod allocator;
 mod attention;
+mod bfloats;
 mod composites;
 mod convolutions;
 mod layers;

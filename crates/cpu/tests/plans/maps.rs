@@ -1,5 +1,7 @@
 //! Sets of maps, alone and after a layer.
 
+use std::f32::consts::FRAC_PI_2;
+
 use microtome_convert::ElementType::{self, *};
 use zerocopy::IntoBytes;
 
@@ -240,5 +242,89 @@ fn operands_that_change_every_few_elements_match_in_a_large_tensor() {
         let operands: [&[usize]; 4] = [&[c], &[b, 1], &[a, 1, c], &[a, b, 1]];
         let y = random_maps(&mut network, x, &operands, 4);
         network.finish(&[&y]).check();
+    }
+}
+
+#[test]
+fn a_few_elements_have_the_bits_that_they_have_in_a_batch() {
+    for (seed, length) in (0..12).zip([1, 2, 3, 17].into_iter().cycle()) {
+        let mut network = Network::new(seed);
+        let x = network.input(&[length]);
+        let y = random_maps(&mut network, x.clone(), &[&[], &[length]], 6);
+        let y = network.node("Concat", &[&y, &x], &[("axis", 0.into())]);
+        network.finish(&[&y]).check();
+    }
+}
+
+#[test]
+fn the_inverse_and_hyperbolic_functions_are_right_to_the_last_places() {
+    for operator in "Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan".split(' ') {
+        let mut network = Network::new(8);
+        let x = network.input(&[100]);
+        let y = network.node(operator, &[&x], &[]);
+        // A large factor makes the tolerance relative for small results too.
+        let factor = network.constant(&[], &[2_f32.powi(40)]);
+        let y = network.node("Mul", &[&y, &factor], &[]);
+
+        let mut case = network.finish(&[&y]);
+        assert_no_evaluator(&case);
+        case.tolerance = 2e-7;
+        let edges = [
+            f32::NAN,
+            f32::INFINITY,
+            0.0,
+            1.0,
+            1.000_000_1,
+            0.999_999_94,
+            FRAC_PI_2,
+            3e38,
+        ];
+        case.check_with(|random, tensor| {
+            floats(tensor, || {
+                let size = match random.u8(..4) {
+                    0 => edges[random.usize(..edges.len())],
+                    1 => random.f32() * 10_f32.powi(random.i32(-9..9)),
+                    _ => random.f32() * 2.0,
+                };
+                if random.bool() { size } else { -size }
+            })
+        });
+    }
+}
+
+#[test]
+fn doubles_have_the_functions_of_classical_models() {
+    for operator in "Abs Neg Relu Sqrt Floor Exp Log Tanh Sigmoid".split(' ') {
+        let mut network = Network::new(9);
+        let x = network.input(&[21]);
+        let [wide, narrow] = [F64, F32].map(|it| [("to", i64::from(it.to_onnx()).into())]);
+        let y = network.node("Cast", &[&x], &wide);
+        let y = network.node(operator, &[&y], &[]);
+        let y = network.node("Cast", &[&y], &narrow);
+
+        let mut case = network.finish(&[&y]).exact();
+        assert_no_evaluator(&case);
+        case.check();
+    }
+}
+
+#[test]
+fn a_shift_by_too_much_moves_every_bit_out() {
+    for direction in ["LEFT", "RIGHT"] {
+        let mut network = Network::new(10);
+        let [x, counts] = [(); 2].map(|()| network.typed_input(U8, &[21]));
+        let y = network.node(
+            "BitShift",
+            &[&x, &counts],
+            &[("direction", direction.into())],
+        );
+
+        let mut case = network.finish_typed(&[(&y, U8)]);
+        assert_no_evaluator(&case);
+        case.check_with(|random, tensor| {
+            (0..tensor.bytes())
+                .map(|_| random.u8(..) >> random.u8(..8))
+                .collect()
+        });
     }
 }

@@ -69,7 +69,7 @@ fn layer(
     let y = network.node("QuantizeLinear", &[&y, &scale, &zero], &[]);
     let case = network.finish_typed(&[(&y, element_type)]);
     assert!(
-        case.kernels()[0].starts_with("quantized"),
+        case.kernels().iter().any(|it| it.starts_with("quantized")),
         "{:?}",
         case.kernels()
     );
@@ -207,5 +207,21 @@ fn dynamic_quantization_keeps_an_image_where_it_lies_and_equals_its_decompositio
             offset + spread * case.random.f32()
         });
         assert_eq!(run_graph(&spelled, &[&input]), run_graph(&whole, &[&input]));
+    }
+}
+
+#[test]
+fn depthwise_filters_slide_over_bytes_of_either_sign() {
+    for seed in 0..8 {
+        let RandomConvolution {
+            mut input,
+            weights,
+            attributes,
+        } = RandomConvolution::depthwise(&mut fastrand::Rng::with_seed(seed), 48);
+        // So large an input is made channels-last beforehand.
+        input[0] = 9000_usize.div_ceil(input[1..].iter().product());
+        layer(seed, "Conv", &input, &weights, &attributes)
+            .exact()
+            .check();
     }
 }

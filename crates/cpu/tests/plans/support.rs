@@ -113,6 +113,7 @@ impl Network {
             model,
             random: self.random,
             tolerance: 5e-5,
+            bfloat16: false,
         }
     }
 
@@ -143,6 +144,8 @@ pub struct Case {
     pub random: fastrand::Rng,
     /// For floats: relative to the expected value, or to 1 if that is more.
     pub tolerance: f32,
+    /// Whether the back end may round to `bfloat16`.
+    pub bfloat16: bool,
 }
 
 impl Case {
@@ -197,7 +200,7 @@ impl Case {
             |row: &Row| run_graph(&graph, &row.iter().map(Vec::as_slice).collect::<Vec<_>>());
         let expected: Vec<_> = rows.iter().map(reference).collect();
 
-        for backend in CpuBackend::all() {
+        for backend in CpuBackend::all().map(|it| it.bfloat16(self.bfloat16)) {
             let plan = prepare(&backend, self.graph());
             let context = format!("{} running {:#?}", backend.name(), plan.kernels());
             let mut lane = dirty_lane(&backend, plan.lane_bytes());
@@ -350,6 +353,24 @@ pub struct RandomConvolution {
 }
 
 impl RandomConvolution {
+    /// One with a filter for each channel of an image.
+    pub fn depthwise(random: &mut fastrand::Rng, channels: usize) -> Self {
+        let kernel = [random.usize(1..4), random.usize(2..9)];
+        let pads = [0, 1, 0, 1].map(|axis| random.usize(..kernel[axis]));
+        Self {
+            input: vec![2, channels, 3, kernel[1] + random.usize(5..20)],
+            weights: vec![channels, 1, kernel[0], kernel[1]],
+            attributes: vec![
+                ("group", (channels as i64).into()),
+                (
+                    "strides",
+                    signed(&[(); 2].map(|()| random.usize(1..3))).into(),
+                ),
+                ("pads", signed(&pads).into()),
+            ],
+        }
+    }
+
     pub fn new(random: &mut fastrand::Rng) -> Self {
         let (groups, channels, filters) = match random.u8(..4) {
             0 => (random.usize(2..20), 1, random.usize(0..3).max(1)),

@@ -132,3 +132,50 @@ fn an_input_can_be_an_output_or_be_empty() {
 
     network.finish(&[&y, &nothing]).exact().check();
 }
+
+#[test]
+fn matrices_of_integers_and_of_doubles_are_multiplied_as_they_broadcast() {
+    for element_type in [ElementType::I32, ElementType::F64] {
+        for [left, right] in [
+            [[2, 1, 7, 5], [1, 3, 5, 3]],
+            [[2, 1, 9, 30], [2, 2, 30, 37]],
+        ] {
+            let mut network = Network::new(4);
+            let [wide, narrow] =
+                [element_type, ElementType::F32].map(|it| [("to", i64::from(it.to_onnx()).into())]);
+            let [a, b] = [left, right].map(|shape| {
+                let x = network.input(&shape);
+                network.node("Cast", &[&x], &wide)
+            });
+            let y = network.node("MatMul", &[&a, &b], &[]);
+            let y = network.node("Cast", &[&y], &narrow);
+
+            let mut case = network.finish(&[&y]);
+            assert!(case.kernels().contains(&"matmul".to_owned()));
+            case.check();
+        }
+    }
+}
+
+#[test]
+fn categories_are_looked_up_and_an_unknown_one_may_fault_its_row() {
+    for zeros in [0, 1] {
+        let mut network = Network::new(5);
+        let x = network.input(&[3]);
+        let attributes = [
+            ("cats_int64s", [7_i64, -2, 3].into()),
+            ("zeros", zeros.into()),
+        ];
+        let y = network.node("ai.onnx.ml.OneHotEncoder", &[&x], &attributes);
+        let attributes = [
+            ("keys_floats", [f32::NAN, 3.0, 0.5].into()),
+            ("values_floats", [1.0_f32, 2.0, 4.0].into()),
+        ];
+        let z = network.node("ai.onnx.ml.LabelEncoder", &[&x], &attributes);
+
+        let mut case = network.finish(&[&y, &z]).exact();
+        assert!(case.kernels().contains(&"lookup".to_owned()));
+        let values = [7.0, -2.0, 3.0, 7.0, -2.0, 3.0, 0.5, f32::NAN];
+        case.check_with(|random, tensor| floats(tensor, || values[random.usize(..values.len())]));
+    }
+}

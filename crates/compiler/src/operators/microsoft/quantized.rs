@@ -237,11 +237,11 @@ fn dynamic_matmul(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     )?])
 }
 
-/// The weights are dequantized, and the activations stay floats.
+/// The weights are dequantized, and their scales let a back end find the integers again.
 fn lstm(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let mut inputs: Vec<_> = (0..8).map(|index| call.optional(index)).collect();
     for (weights, scale) in [(1, 8), (2, 10)] {
-        let [directions, _, _] = axes(graph, call.input(weights)?, "weight tensor")?;
+        let [directions, _, rows] = axes(graph, call.input(weights)?, "weight tensor")?;
         let mut y = graph.cast(call.input(weights)?, ElementType::F32)?;
         for (function, input) in [(Binary::Sub, scale + 1), (Binary::Mul, scale)] {
             // Each direction has one, or one for each column.
@@ -249,6 +249,10 @@ fn lstm(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
             let columns = graph.shape(parameter).get(1).cloned().unwrap_or(1.into());
             let parameter = graph.reshape(parameter, &shape![&directions, 1, columns])?;
             y = graph.binary(function, y, parameter)?;
+            if input == scale {
+                let scales = graph.expand(parameter, &shape![&directions, 1, &rows])?;
+                inputs.push(Some(graph.reshape(scales, &[&directions, &rows])?));
+            }
         }
         inputs[weights] = Some(graph.transpose(y, &[0, 2, 1])?);
     }

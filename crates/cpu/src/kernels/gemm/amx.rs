@@ -1,4 +1,4 @@
-//! Products of bytes in the tile registers of AMX, for which Rust has no stable intrinsics.
+//! Products of bytes or of `bfloat16` in the tile registers of AMX, for which Rust has no stable intrinsics.
 //!
 //! Registers 0 to 3 hold the sums of 32 rows by one panel, 4 and 5 the input, and 6 and 7 the weights.
 //! A panel's lines are already what a register wants, and the input is copied to suit.
@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 
 use zerocopy::FromZeros;
 
-use super::{Epilogue, PANEL, Product, Quads, WORD};
+use super::{Arithmetic, Epilogue, PANEL, Product, WORD};
 use crate::buffer::LINE;
 use crate::simd::Amx;
 
@@ -20,7 +20,7 @@ const SIDE: usize = 16;
 const ROWS: usize = 2 * SIDE;
 
 /// With fewer rows, most of a register would idle.
-const MIN_ROWS: usize = 6;
+pub const MIN_ROWS: usize = 6;
 
 /// Palette 1, with eight registers of the full size.
 #[repr(C, align(64))]
@@ -48,12 +48,17 @@ pub fn scratch_bytes(depth: usize) -> usize {
 
 impl Product<'_> {
     pub(super) fn suits_tiles(&self) -> bool {
-        self.rows >= MIN_ROWS && self.weights.depth() >= SIDE && self.weights.pitch() == PANEL
+        self.weights.depth() >= SIDE && self.weights.pitch() == PANEL
     }
 
-    /// As [`Self::run_whole`] for [`Quads`], if it [`Self::suits_tiles`].
-    pub(super) fn run_in_tiles(&self, amx: Amx, scratch: &mut [u8], epilogue: &mut impl Epilogue) {
-        self.check::<Quads>(epilogue);
+    /// As [`Self::run_whole`] for words of four bytes or two `bfloat16`, if it [`Self::suits_tiles`].
+    pub(super) fn run_in_tiles<A: Arithmetic>(
+        &self,
+        amx: Amx,
+        scratch: &mut [u8],
+        epilogue: &mut impl Epilogue,
+    ) {
+        self.check::<A>(epilogue);
         let (weights, depth) = (self.weights, self.weights.depth());
         assert!(self.suits_tiles() && scratch.len() >= scratch_bytes(depth));
         let (mut sums, pitch) = (<[[__m512; 2]; ROWS]>::new_zeroed(), pitch(depth));
@@ -73,7 +78,7 @@ impl Product<'_> {
                 let (input, columns) = ((scratch.as_ptr(), pitch), column..weights.columns());
                 // SAFETY: the registers are configured, the scratch has every row, and the product is checked.
                 unsafe {
-                    multiply(input, panel.as_flattened(), height > SIDE, &mut sums);
+                    multiply::<A>(input, panel.as_flattened(), height > SIDE, &mut sums);
                     epilogue.store_rows(
                         amx.vectors(),
                         (sums[..height].as_flattened(), 2),
@@ -109,7 +114,7 @@ impl Product<'_> {
 /// The registers must be configured, and `input` must have [`ROWS`] rows as deep as the panel, which
 /// has at least [`SIDE`] lines.
 #[inline(always)]
-unsafe fn multiply(
+unsafe fn multiply<A: Arithmetic>(
     (input, pitch): (*const u8, usize),
     panel: &[u8],
     is_tall: bool,
@@ -130,27 +135,35 @@ unsafe fn multiply(
             options(nostack, nomem)
         );
         for (offset, line) in (odd > 0).then_some((0, 0)).into_iter().chain(whole) {
-            asm!(
-                "tileloadd tmm4, [{input} + {pitch}]",
-                "tileloaddt1 tmm6, [{weights} + {stride}]",
-                "tdpbusd tmm0, tmm4, tmm6",
-                "tileloaddt1 tmm7, [{weights} + {stride} + 64]",
-                "tdpbusd tmm1, tmm4, tmm7",
-                input = in(reg) input.add(offset),
-                pitch = in(reg) pitch,
-                weights = in(reg) panel.as_ptr().add(line * STRIDE),
-                stride = in(reg) STRIDE,
-                options(nostack, readonly),
-            );
-            if is_tall {
-                asm!(
-                    "tileloadd tmm5, [{input} + {pitch}]",
-                    "tdpbusd tmm2, tmm5, tmm6",
-                    "tdpbusd tmm3, tmm5, tmm7",
-                    input = in(reg) input.add(SIDE * pitch + offset),
-                    pitch = in(reg) pitch,
-                    options(nostack, readonly),
-                );
+            macro_rules! step {
+                ($dot:literal) => {{
+                    asm!(
+                        "tileloadd tmm4, [{input} + {pitch}]",
+                        "tileloaddt1 tmm6, [{weights} + {stride}]",
+                        concat!($dot, " tmm0, tmm4, tmm6"),
+                        "tileloaddt1 tmm7, [{weights} + {stride} + 64]",
+                        concat!($dot, " tmm1, tmm4, tmm7"),
+                        input = in(reg) input.add(offset),
+                        pitch = in(reg) pitch,
+                        weights = in(reg) panel.as_ptr().add(line * STRIDE),
+                        stride = in(reg) STRIDE,
+                        options(nostack, readonly),
+                    );
+                    if is_tall {
+                        asm!(
+                            "tileloadd tmm5, [{input} + {pitch}]",
+                            concat!($dot, " tmm2, tmm5, tmm6"),
+                            concat!($dot, " tmm3, tmm5, tmm7"),
+                            input = in(reg) input.add(SIDE * pitch + offset),
+                            pitch = in(reg) pitch,
+                            options(nostack, readonly),
+                        );
+                    }
+                }};
+            }
+            match A::ELEMENTS {
+                WORD => step!("tdpbusd"),
+                _ => step!("tdpbf16ps"),
             }
         }
 

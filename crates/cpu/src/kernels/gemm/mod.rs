@@ -1,4 +1,4 @@
-//! Matrix multiplication by packed weights, for floats and for 8-bit integers.
+//! Matrix multiplication by packed weights, for floats, `bfloat16` and 8-bit integers.
 //!
 //! The left matrix is never built: [`Patches`] says where its rows lie in the input, which makes a
 //! convolution the same product as a dense layer. Every sum starts at zero and runs through the
@@ -7,6 +7,8 @@
 #[cfg(target_arch = "x86_64")]
 mod amx;
 mod arithmetic;
+#[cfg(target_arch = "x86_64")]
+mod bfloats;
 mod epilogue;
 mod layout;
 mod patches;
@@ -61,13 +63,19 @@ pub fn work(rows: usize, columns: usize, depth: usize) -> Work {
     }
 }
 
-/// What [`Product::run_quads`] needs for rows of `depth` words.
+/// What [`Product::run_quads`] and [`Product::run_bfloats`] need for rows of `depth` words.
 #[allow(unused_variables, reason = "only AMX needs any")]
-pub fn quads_scratch_bytes(depth: usize) -> usize {
+pub fn tile_scratch_bytes(depth: usize) -> usize {
     cfg_select! {
         target_arch = "x86_64" => amx::scratch_bytes(depth),
         _ => 0,
     }
+}
+
+/// Whether weights with so many columns, and words in each, may be `bfloat16`. They then fill a
+/// register of AMX.
+pub fn suits_bfloats(columns: usize, depth: usize) -> bool {
+    columns > WIDE_COLUMNS && depth >= WIDE_COLUMNS
 }
 
 /// One product of some rows of the input with the weights.
@@ -139,11 +147,17 @@ impl Product<'_> {
         #[cfg(target_arch = "x86_64")]
         if let InstructionSet::Avx2(_, Some(wide)) = set
             && let Some(amx) = wide.amx()
+            && self.rows >= amx::MIN_ROWS
             && self.suits_tiles()
         {
-            return self.run_in_tiles(amx, scratch, epilogue);
+            return self.run_in_tiles::<Quads>(amx, scratch, epilogue);
         }
         self.run_whole::<Quads, E>(set, epilogue);
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    pub fn run_bfloats(&self, _: InstructionSet, _: &mut [u8], _: &mut impl Epilogue) {
+        unreachable!("this processor has no bfloat16");
     }
 
     #[inline(always)]
@@ -188,18 +202,26 @@ impl Product<'_> {
             return;
         }
 
+        macro_rules! in_strips {
+            ($simd:ident) => {
+                while goes_on(&columns) {
+                    // SAFETY: the caller's promises.
+                    columns.start += unsafe {
+                        self.strips::<_, A, E>($simd, epilogue, rows.clone(), columns.clone())
+                    };
+                }
+            };
+        }
+        if const { A::ELEMENTS == WORD } {
+            return dispatch!(integers, set, |simd| in_strips!(simd));
+        }
         dispatch!(set, |simd| {
             if const { A::ELEMENTS == 1 } && self.weights.skips_zeros() {
                 // SAFETY: the caller's promises.
                 columns.start +=
                     unsafe { sparse::run(simd, self, epilogue, rows.clone(), columns.clone()) };
             }
-            while goes_on(&columns) {
-                // SAFETY: the caller's promises.
-                columns.start += unsafe {
-                    self.strips::<_, A, E>(simd, epilogue, rows.clone(), columns.clone())
-                };
-            }
+            in_strips!(simd);
         });
     }
 }

@@ -4,7 +4,7 @@ use microtome_compiler::ir::Op;
 use microtome_convert::ElementType;
 
 use super::{
-    Aligned, Instruction, MAX_BLOCK, MAX_INPUTS, MAX_OPERANDS, Operand, Place, Program,
+    Aligned, Flat, Instruction, MAX_BLOCK, MAX_INPUTS, MAX_OPERANDS, Operand, Place, Program,
     REGISTER_BYTES, TRANSPOSED_COLUMNS, stages,
 };
 use crate::buffer::LINE;
@@ -120,7 +120,7 @@ impl Builder {
         } else {
             block
         };
-        Program {
+        let mut program = Program {
             walk,
             operands,
             numbers: self.numbers,
@@ -130,7 +130,10 @@ impl Builder {
             register_bytes: (block * widest).next_multiple_of(LINE),
             output_size,
             cycles: cycles + FETCH_CYCLES,
-        }
+            flat: None,
+        };
+        program.flat = Flat::new(&program);
+        program
     }
 
     /// Lets results that are not needed together share a register, and returns how many are left.

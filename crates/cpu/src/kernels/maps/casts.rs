@@ -118,7 +118,7 @@ fn truncate(value: f32) -> i32 {
 
 /// The bits of the nearest `bf16`, with ties to even.
 #[inline(always)]
-fn brain_float(value: f32) -> u16 {
+pub fn brain_float(value: f32) -> u16 {
     const QUIET: u32 = 1 << 22;
     let bits = value.to_bits();
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));

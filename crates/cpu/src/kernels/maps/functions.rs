@@ -8,7 +8,7 @@ use microtome_compiler::ir::{Binary, Bits, Comparison, Op, Unary};
 use microtome_convert::ElementType::{self, F32, F64, I8, I16, I32, I64, U8, U16};
 
 use super::pass::{Function, scalars, vectors};
-use super::{casts, precise};
+use super::{casts, precise, rare};
 use crate::kernels::math;
 use crate::simd::block::Blocks;
 
@@ -32,7 +32,7 @@ impl Stage {
         }
     }
 
-    fn costing(self, cycles: usize) -> Self {
+    pub(super) fn costing(self, cycles: usize) -> Self {
         Self { cycles, ..self }
     }
 }
@@ -47,7 +47,9 @@ pub fn stages(op: &Op, [from, to]: [ElementType; 2], number: Option<f32>) -> Opt
     let stage = match *op {
         Op::Cast => return casts::stages(from, to),
         Op::Unary(function) if from == F32 => unary(function),
+        Op::Unary(function) if from == F64 => of_doubles(function)?,
         Op::Unary(function) => Stage::new(signs(function, from)?, to),
+        Op::Function(function) if from == F32 => rare::stage(function),
         Op::Binary(Binary::Pow) if from == F32 => power(number),
         Op::Binary(Binary::Div) if from == F32 => {
             Stage::new(arithmetic(Binary::Div, F32)?, to).costing(10)
@@ -122,7 +124,28 @@ fn clamp(value: f32, low: f32, high: f32) -> f32 {
     if high < value { high } else { value }
 }
 
-/// The functions of one element that take every numeric type.
+/// The functions of `f64` that classical models use.
+fn of_doubles(function: Unary) -> Option<Stage> {
+    macro_rules! plain {
+        ($cycles:literal, |$x:ident| $body:expr) => {
+            Stage::new(scalars!(rare |_| ($x: f64) -> f64 { $body }), F64).costing($cycles)
+        };
+    }
+    Some(match function {
+        Unary::Abs => plain!(8, |x| x.abs()),
+        Unary::Neg => plain!(8, |x| -x),
+        Unary::Relu => plain!(8, |x| if x < 0.0 { 0.0 } else { x }),
+        Unary::Sqrt => plain!(60, |x| x.sqrt()),
+        Unary::Floor => plain!(100, |x| x.floor()),
+        Unary::Exp => plain!(300, |x| x.exp()),
+        Unary::Log => plain!(300, |x| x.ln()),
+        Unary::Tanh => plain!(600, |x| x.tanh()),
+        Unary::Sigmoid => plain!(400, |x| 1.0 / (1.0 + (-x).exp())),
+        _ => return None,
+    })
+}
+
+/// The functions of one element that integers have.
 fn signs(function: Unary, element_type: ElementType) -> Option<Function> {
     macro_rules! integers {
         ($type:ty) => {
@@ -198,10 +221,20 @@ fn arithmetic(function: Binary, element_type: ElementType) -> Option<Function> {
 }
 
 fn bits(function: Bits) -> Option<Function> {
+    fn count(bits: u64) -> u32 {
+        u32::try_from(bits).unwrap_or(u32::MAX)
+    }
     Some(match function {
         Bits::And => scalars!(rare |_| (a: i64, b: i64) -> i64 { a & b }),
         Bits::Or => scalars!(rare |_| (a: i64, b: i64) -> i64 { a | b }),
         Bits::Xor => scalars!(rare |_| (a: i64, b: i64) -> i64 { a ^ b }),
+        Bits::ShiftLeft => scalars!(rare |_| (a: i64, b: u64) -> i64 { a.unbounded_shl(count(b)) }),
+        Bits::ShiftRight => {
+            scalars!(rare |_| (a: i64, b: u64) -> i64 { a.unbounded_shr(count(b)) })
+        }
+        Bits::UnsignedShiftRight => {
+            scalars!(rare |_| (a: u64, b: u64) -> u64 { a.unbounded_shr(count(b)) })
+        }
         _ => return None,
     })
 }

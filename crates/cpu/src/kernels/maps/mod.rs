@@ -7,15 +7,19 @@
 
 mod build;
 mod casts;
+mod flat;
 mod functions;
 mod pass;
 mod precise;
+mod rare;
 
 use std::mem::MaybeUninit;
 
 use microtome_compiler::ir::Unary;
 
 pub use build::{Builder, Term};
+pub use casts::brain_float;
+use flat::Flat;
 use functions::unary;
 pub use functions::{Stage, stages};
 use pass::{MAX_INPUTS, Pass};
@@ -82,6 +86,7 @@ pub struct Program {
     pub output_size: usize,
     /// For sixteen elements, roughly.
     cycles: usize,
+    flat: Option<Flat>,
 }
 
 impl Program {

@@ -8,6 +8,9 @@ use crate::simd::block::{Blocks, Lanes, WIDTH};
 /// The most inputs of a function.
 pub const MAX_INPUTS: usize = 3;
 
+/// Fewer elements take less time one by one than as part of a vector.
+pub const MIN_VECTOR: usize = 3;
+
 /// The arguments of a [`Function`].
 ///
 /// The columns of each matrix are adjacent, or in an input they may be no distance apart. Such an
@@ -76,6 +79,28 @@ impl Pass {
             }
         }
     }
+
+    /// As [`Self::run`], an element at a time.
+    ///
+    /// # Safety
+    /// As for a [`Function`].
+    #[inline(always)]
+    pub unsafe fn each<A: Plain, B: Plain, C: Plain, O: Plain>(
+        &self,
+        function: impl Fn(A, B, C) -> O,
+    ) {
+        let ([a, b, c], output) = (self.inputs, self.output);
+        for line in 0..self.lines {
+            for column in 0..self.columns {
+                let at = |matrix: Matrix| matrix.at(line, column).start;
+                // SAFETY: the caller vouches for the elements.
+                unsafe {
+                    let (a, b, c) = (at(a).cast::<A>(), at(b).cast::<B>(), at(c).cast::<C>());
+                    (at(output).cast::<O>()).write(function(a.read(), b.read(), c.read()));
+                }
+            }
+        }
+    }
 }
 
 /// A [`Function`] from an expression over whole [`Lanes`], given the parameters and the inputs.
@@ -124,12 +149,34 @@ pub fn inlined<A, B, C, O, F: Fn(Lanes<A>, Lanes<B>, Lanes<C>) -> Lanes<O>>(func
 /// As [`vectors`], from an expression over one element of each input.
 macro_rules! scalars {
     ($($rare:ident)? |$parameters:pat_param| ($($input:ident: $type:ty),*) -> $output:ty { $body:expr }) => {
-        $crate::kernels::maps::pass::vectors!($($rare)? |simd, $parameters| ($($input: $type),*) -> $output {
-            $crate::simd::block::each_lane!(|lane| {
-                $(let $input = $input[lane];)*
-                $body
-            })
-        })
+        (|set, pass| {
+            if pass.columns < scalars!(@limit $($rare)?) {
+                let $parameters = pass.parameters;
+                let function = scalars!(@closure ($($input: $type),*) -> $output { $body });
+                // SAFETY: what the caller of a `Function` promises.
+                return unsafe { pass.each(function) };
+            }
+            let function = $crate::kernels::maps::pass::vectors!($($rare)? |simd, $parameters| ($($input: $type),*) -> $output {
+                $crate::simd::block::each_lane!(|lane| {
+                    $(let $input = $input[lane];)*
+                    $body
+                })
+            });
+            // SAFETY: as above.
+            unsafe { function(set, pass) }
+        }) as $crate::kernels::maps::pass::Function
+    };
+    (@limit) => { $crate::kernels::maps::pass::MIN_VECTOR };
+    // Portable instructions have no cheap way to read part of a vector.
+    (@limit rare) => { $crate::simd::block::WIDTH };
+    (@closure ($a:ident: $A:ty) -> $O:ty { $body:expr }) => {
+        |$a: $A, (): (), (): ()| -> $O { $body }
+    };
+    (@closure ($a:ident: $A:ty, $b:ident: $B:ty) -> $O:ty { $body:expr }) => {
+        |$a: $A, $b: $B, (): ()| -> $O { $body }
+    };
+    (@closure ($a:ident: $A:ty, $b:ident: $B:ty, $c:ident: $C:ty) -> $O:ty { $body:expr }) => {
+        |$a: $A, $b: $B, $c: $C| -> $O { $body }
     };
 }
 pub(super) use scalars;

@@ -9,15 +9,16 @@ use std::f64::consts::{FRAC_1_PI, FRAC_1_SQRT_2, LN_2, LOG2_E, PI};
 use crate::simd::block::{Lanes, each_lane};
 
 /// Doubles near 1.5 * 2⁵² are one apart, so adding it rounds to an integer in the low bits.
-const SHIFT: f64 = 6_755_399_441_055_744.0;
+pub const SHIFT: f64 = 6_755_399_441_055_744.0;
 
 const MANTISSA_BITS: u32 = f64::MANTISSA_DIGITS - 1;
 
-/// `sin(x + phase * pi)`, where the phase is 0 or one half.
+/// Beyond this, the error in pi would show.
+pub const MAX_ANGLE: f32 = 1e6;
+
+/// `sin(x)`, within a right angle of zero.
 #[inline(always)]
-pub fn sine(x: Lanes<f32>, phase: f32) -> Lanes<f32> {
-    /// Beyond this, the error in pi would show.
-    const MAX_ANGLE: f32 = 1e6;
+pub fn sine_series(x: f64) -> f64 {
     const TERMS: [f64; 7] = {
         let (mut terms, mut index) = ([1.0; 7], 1);
         while index < terms.len() {
@@ -26,12 +27,17 @@ pub fn sine(x: Lanes<f32>, phase: f32) -> Lanes<f32> {
         }
         terms
     };
+    x * polynomial(x * x, TERMS)
+}
 
+/// `sin(x + phase * pi)`, where the phase is 0 or one half.
+#[inline(always)]
+pub fn sine(x: Lanes<f32>, phase: f32) -> Lanes<f32> {
     let mut results: Lanes<f32> = each_lane!(|lane| {
         let (x, phase) = (f64::from(x[lane]), f64::from(phase));
         let half_turns = x * FRAC_1_PI + phase + SHIFT;
         let rest = x - (half_turns - SHIFT - phase) * PI;
-        let sine = rest * polynomial(rest * rest, TERMS);
+        let sine = sine_series(rest);
         f64::from_bits(sine.to_bits() ^ half_turns.to_bits() << 63) as f32
     });
     let misses = each_lane!(|lane| u32::from(x[lane].abs() >= MAX_ANGLE));
@@ -65,13 +71,13 @@ pub fn power(x: Lanes<f32>, y: Lanes<f32>) -> Lanes<f32> {
 }
 
 #[inline(always)]
-fn any(flags: Lanes<u32>) -> bool {
+pub fn any(flags: Lanes<u32>) -> bool {
     flags.iter().fold(0, |any, flag| any | flag) != 0
 }
 
 #[cold]
 #[inline(never)]
-fn patched(lanes: Lanes<f32>, misses: Lanes<u32>, right: &dyn Fn(usize) -> f32) -> Lanes<f32> {
+pub fn patched(lanes: Lanes<f32>, misses: Lanes<u32>, right: &dyn Fn(usize) -> f32) -> Lanes<f32> {
     each_lane!(|lane| if misses[lane] == 0 {
         lanes[lane]
     } else {
@@ -81,7 +87,7 @@ fn patched(lanes: Lanes<f32>, misses: Lanes<u32>, right: &dyn Fn(usize) -> f32) 
 
 /// For a positive, normal `x`.
 #[inline(always)]
-fn log2(x: f64) -> f64 {
+pub fn log2(x: f64) -> f64 {
     const TERMS: [f64; 7] = [1.0, 1. / 3., 1. / 5., 1. / 7., 1. / 9., 1. / 11., 1. / 13.];
     const BIAS: u64 = 1023;
 
@@ -98,7 +104,7 @@ fn log2(x: f64) -> f64 {
 
 /// Right wherever the result matters to an `f32`.
 #[inline(always)]
-fn exp2(x: f64) -> f64 {
+pub fn exp2(x: f64) -> f64 {
     const LIMIT: f64 = 200.0;
     const TERMS: [f64; 10] = {
         let (mut terms, mut index) = ([1.0; 10], 1);
@@ -118,7 +124,7 @@ fn exp2(x: f64) -> f64 {
 
 /// The even and the odd terms are summed apart, which halves the wait for the result.
 #[inline(always)]
-fn polynomial<const COUNT: usize>(x: f64, terms: [f64; COUNT]) -> f64 {
+pub fn polynomial<const COUNT: usize>(x: f64, terms: [f64; COUNT]) -> f64 {
     let mut sums = [0.0; 2];
     for index in (0..COUNT).rev() {
         let sum = &mut sums[index % 2];

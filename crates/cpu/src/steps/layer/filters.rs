@@ -4,16 +4,21 @@ use std::sync::Arc;
 
 use microtome_compiler::ir::{BlockWeights, Constant, QuantizedWeights};
 use microtome_compiler::{Budget, Charge, Error};
+use microtome_convert::bf16;
 use zerocopy::transmute;
 
 use super::geometry::Geometry;
 use crate::buffer::{Buffer, view};
-use crate::kernels::gemm::{PANEL, Packed, Quads, WIDE_COLUMNS, WORD};
+use crate::kernels::gemm::{PANEL, Packed, Quads, WIDE_COLUMNS, WORD, suits_bfloats};
+use crate::kernels::maps::brain_float;
 use crate::kernels::narrow::{BlocksSource, Half, NarrowWeights};
 use crate::lower::{Layout, Lowering};
 
 /// Fewer weights stay in the cache as floats, where widening them would only cost time.
 const MIN_HALVED_WEIGHTS: usize = 64 << 10;
+
+/// A dense layer with fewer weights stays `f32`, as it is in a [`LoneRow`](crate::lone_row::LoneRow).
+const MIN_BFLOAT_WEIGHTS: usize = 32 << 10;
 
 /// A layer's weights as the graph has them.
 #[derive(Clone, Copy)]
@@ -46,6 +51,8 @@ pub enum Kind {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Floats,
+    /// Floats that are rounded to `bfloat16`.
+    Bfloats,
     /// Bytes. The input is made unsigned, and the zero points are taken off the sums.
     Quads,
     /// `i16`, less their zero points.
@@ -59,7 +66,7 @@ impl Format {
     pub fn element_size(self) -> usize {
         match self {
             Self::Quads | Self::Singles => 1,
-            Self::Pairs => 2,
+            Self::Pairs | Self::Bfloats => 2,
             Self::Floats => WORD,
         }
     }
@@ -110,6 +117,7 @@ impl Filters {
             geometry,
             places,
             has_vnni: lowering.options.set.has_vnni(),
+            may_round: lowering.options.bfloat16,
             budget: lowering.budget.clone(),
         };
         let ids = |constants: &[Option<&Constant>]| {
@@ -122,7 +130,7 @@ impl Filters {
                 let filters = lowering
                     .weights
                     .share(ids(&[Some(weights), bias]), recipe, pack)?;
-                if packing.places.kind != Kind::Phases {
+                if packing.places.kind != Kind::Phases && filters.format == Format::Floats {
                     packing.entrust(weights, filters.clone());
                 }
                 Ok(filters)
@@ -159,17 +167,9 @@ struct Packing {
     geometry: Geometry,
     places: Places,
     has_vnni: bool,
+    /// Whether floats may become `bfloat16`.
+    may_round: bool,
     budget: Budget,
-}
-
-/// Where a layout has the element with this index.
-fn place(layout: &Layout, index: usize) -> usize {
-    let digit = |((extent, stride), weight): ((usize, isize), usize)| {
-        (index / weight % extent).cast_signed() * stride
-    };
-    layout
-        .offset
-        .strict_add_signed(layout.weighted().map(digit).sum())
 }
 
 impl Packing {
@@ -183,7 +183,7 @@ impl Packing {
         original.entrust(move |bytes| {
             let (words, _) = bytes.as_chunks_mut();
             for depth in 0..size {
-                let place = place(&self.places.elements, depth) * down;
+                let place = self.places.elements.place(depth) * down;
                 for filter in 0..self.geometry.filters {
                     words[filter * across + place] = match &filters.matrices {
                         Matrices::Groups(groups) => {
@@ -198,7 +198,7 @@ impl Packing {
 
     fn table(&self, layout: &Layout) -> Result<Buffer<usize>, Error> {
         Buffer::from_fn(layout.elements(), &self.budget, "packing", |index| {
-            place(layout, index)
+            layout.place(index)
         })
     }
 
@@ -210,6 +210,21 @@ impl Packing {
         let lines = weights.transposed();
         let source = lines.as_ref().unwrap_or(weights).passing()?;
         let (values, (words, _)) = (view::<f32>(source.bytes()), source.bytes().as_chunks());
+        if self.rounds(values) {
+            let starts = self.table(&self.places.filters)?;
+            let weight = |filter: usize, depth: usize| match lines {
+                Some(_) => values[places[depth] * columns + filter],
+                None => values[starts[filter] + places[depth]],
+            };
+            let groups = self.pack(Format::Bfloats, |filter, word| {
+                transmute!([0, 1].map(|half| brain_float(weight(filter, 2 * word + half))))
+            })?;
+            return Ok(Filters {
+                format: Format::Bfloats,
+                ..self.of_floats(Matrices::Groups(groups), bias)?
+            });
+        }
+
         let may_halve = self.places.kind == Kind::Dense && values.len() >= MIN_HALVED_WEIGHTS;
 
         if let Some(half) = may_halve.then(|| Half::holding(values)).flatten() {
@@ -250,6 +265,22 @@ impl Packing {
                 && is_finite(),
             ..self.of_floats(Matrices::Groups(groups), bias)?
         })
+    }
+
+    /// Whether these weights become `bfloat16`. A run must be whole words, since zero times what
+    /// overhangs it may be NaN.
+    fn rounds(&self, weights: &[f32]) -> bool {
+        let pays = match self.places.kind {
+            Kind::Dense => weights.len() >= MIN_BFLOAT_WEIGHTS,
+            Kind::Convolution => !self.geometry.is_depthwise(),
+            Kind::Phases => false,
+        };
+        let stays_finite = |weight: &f32| weight.abs() <= bf16::MAX.to_f32();
+        self.may_round
+            && pays
+            && self.geometry.run_length().is_multiple_of(2)
+            && suits_bfloats(self.columns(), self.depth(Format::Bfloats))
+            && weights.iter().fold(true, |all, it| all & stays_finite(it))
     }
 
     fn blocks(&self, layer: &BlockWeights) -> Result<Filters, Error> {
@@ -400,7 +431,7 @@ impl Packing {
             |depth| {
                 std::array::from_fn(|part| match depth % words * COUNT + part {
                     element if element < run => {
-                        place(&self.places.elements, depth / words * run + element)
+                        self.places.elements.place(depth / words * run + element)
                     }
                     _ => usize::MAX,
                 })

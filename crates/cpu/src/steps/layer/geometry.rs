@@ -2,6 +2,7 @@
 
 use microtome_compiler::ir::Window;
 
+use crate::kernels::pool::Slide;
 use crate::simd::LANES;
 
 /// How filters slide along one axis. Whatever lies outside the input is padding.
@@ -125,6 +126,26 @@ impl Geometry {
     #[inline]
     pub fn is_depthwise(&self) -> bool {
         self.groups > 1 && self.groups == self.channels && self.filters < LANES * self.groups
+    }
+
+    /// Its windows down and across, if those are all it has.
+    pub fn slides(&self) -> Option<[Slide; 2]> {
+        let slide = |axis: Axis| {
+            let window = Window {
+                kernel: axis.kernel,
+                stride: axis.stride,
+                dilation: axis.dilation,
+                pad_before: usize::try_from(-axis.origin).ok()?,
+                pad_after: 0,
+            };
+            Some(Slide {
+                window,
+                input: axis.input,
+                output: axis.output,
+            })
+        };
+        let [planes, down, across] = self.axes;
+        (planes.is_plain() && planes.input == 1).then_some([slide(down)?, slide(across)?])
     }
 
     /// The pixels under a filter that are adjacent in memory, and so are read as one run.

@@ -14,10 +14,12 @@ use super::stage::{Form, Images, Stage};
 use crate::buffer::{LINE, view, view_mut};
 use crate::kernels::depthwise::depthwise;
 use crate::kernels::gemm::{
-    self, Addend, Float, FloatOutput, IntegerOutput, IntegerTarget, Pairs, Panels, Patches,
-    Product, STRIP, WORD,
+    self, Addend, Arithmetic, Epilogue, Float, FloatOutput, IntegerOutput, IntegerTarget, Pairs,
+    Panels, Patches, Product, STRIP, WORD,
 };
 use crate::kernels::grid::{Cycles, Work};
+use crate::kernels::pool::Slide;
+use crate::kernels::sliding::Sliding;
 use crate::kernels::walk::Tile;
 use crate::simd::{InstructionSet, dispatch_vectors};
 use crate::team::{Shared, Team};
@@ -49,6 +51,8 @@ pub struct Context<'a> {
 
 pub struct Pass {
     stage: Stage,
+    /// The windows of a depthwise layer that needs no stage, and the flip of its bytes.
+    sliding: Option<([Slide; 2], u8)>,
     filters: Arc<Filters>,
     finish: Finish,
     /// For one image.
@@ -127,13 +131,22 @@ impl Pass {
         let kernel_bytes = match &filters.matrices {
             Matrices::Narrow(weights) => weights.scratch_bytes(rows),
             Matrices::Groups(groups) if filters.format == Format::Quads => {
-                (rows * WORD).next_multiple_of(LINE) + gemm::quads_scratch_bytes(groups[0].depth())
+                (rows * WORD).next_multiple_of(LINE) + gemm::tile_scratch_bytes(groups[0].depth())
+            }
+            Matrices::Groups(groups) if filters.format == Format::Bfloats => {
+                gemm::tile_scratch_bytes(groups[0].depth())
             }
             Matrices::Groups(_) => 0,
         };
+        let is_readable = geometry.is_depthwise() && group[0] == 1 && !form.is_planar;
+        let is_float = filters.format == Format::Floats;
+        let slides = (geometry.slides())
+            .filter(|&slides| is_readable && Sliding::suits(slides, columns, is_float));
+        let stage_bytes = slides.map_or_else(|| stage.scratch_bytes(rows, images), |_| 0);
         let lines = |bytes: usize| bytes.div_ceil(LINE).saturating_mul(LINE);
         Self {
-            scratch: [stage.scratch_bytes(rows, images), kernel_bytes].map(lines),
+            scratch: [stage_bytes, kernel_bytes].map(lines),
+            sliding: slides.map(|slides| (slides, form.flip)),
             max_tile_sums: (rows * tile_columns).max(TILE_SUMS[0].min(rows * columns)),
             stage,
             filters,
@@ -187,9 +200,12 @@ impl Pass {
 
             let channels = self.channels(&columns);
             let first_channel = channels.start;
-            let (input, patches) =
-                self.stage
-                    .patches(context.set, images, [lines.clone(), channels], staged);
+            let (input, patches) = match self.sliding {
+                Some(_) => (images.bytes, Patches::matrix(0, 0)),
+                None => {
+                    (self.stage).patches(context.set, images, [lines.clone(), channels], staged)
+                }
+            };
             if let Matrices::Narrow(weights) = &self.filters.matrices {
                 weights.prepare(
                     context.set,
@@ -305,29 +321,33 @@ impl Sums<'_> {
     fn multiply(&mut self, offset: usize, weights: Panels, first: usize, target: &mut Target) {
         let (Context { set, cancelled, .. }, pass) = (self.context, self.pass);
         let (filters, rows) = (&*pass.filters, self.tile.lines.len());
-        let (skipped, is_depthwise) = (
-            first - self.tile.columns.start,
-            pass.geometry().is_depthwise(),
-        );
-        let patches = match is_depthwise {
-            true => &self.patches.with_run(self.patches.run() - offset / WORD),
-            false => self.patches,
-        };
+        let skipped = first - self.tile.columns.start;
         let product = Product {
             input: &self.input[offset..],
-            patches,
+            patches: self.patches,
             rows,
             weights,
             cancelled,
+        };
+
+        let tile = Depthwise {
+            pass,
+            set,
+            input: self.input,
+            zero_point: self.zero_point,
+            pixels: self.tile.lines.clone(),
         };
 
         let (scales, kind) = match pass.finish {
             Finish::Integer { ref scales, target } => (scales.elements(), target),
             Finish::Float { bounds } => {
                 let mut output = target.floats(filters, [first, skipped], bounds);
-                return match is_depthwise {
-                    true => depthwise::<Float, _>(set, product, &mut output),
-                    false => product.run_whole::<Float, _>(set, &mut output),
+                return match filters.format {
+                    Format::Bfloats => product.run_bfloats(set, self.scratch, &mut output),
+                    _ if pass.geometry().is_depthwise() => {
+                        tile.run::<Float>(product, first, &mut output);
+                    }
+                    _ => product.run_whole::<Float, _>(set, &mut output),
                 };
             }
         };
@@ -359,10 +379,40 @@ impl Sums<'_> {
             target: kind,
         };
         match filters.format {
-            Format::Singles => depthwise::<Pairs, _>(set, product, &mut output),
+            Format::Singles => tile.run::<Pairs>(product, first, &mut output),
             Format::Quads => product.run_quads(set, scratch, &mut output),
             _ => product.run_whole::<Pairs, _>(set, &mut output),
         }
+    }
+}
+
+/// A tile of a depthwise layer.
+struct Depthwise<'a> {
+    pass: &'a Pass,
+    set: InstructionSet,
+    input: &'a [u8],
+    zero_point: u8,
+    pixels: Range<usize>,
+}
+
+impl Depthwise<'_> {
+    /// Computes the filters from `first` on, which are those of `product`.
+    #[inline(always)]
+    fn run<A: Arithmetic>(self, product: Product, first: usize, output: &mut impl Epilogue) {
+        let Some((slides, flip)) = self.pass.sliding else {
+            let skipped = (self.input.len() - product.input.len()) / WORD;
+            let patches = &product.patches.with_run(product.patches.run() - skipped);
+            return depthwise::<A, _>(self.set, Product { patches, ..product }, output);
+        };
+        let sliding = Sliding {
+            slides,
+            input: self.input,
+            channels: [self.pass.geometry().channels, first],
+            bytes: [flip, self.zero_point],
+            weights: product.weights,
+            cancelled: product.cancelled,
+        };
+        sliding.run::<A, _>(self.set, self.pixels, output);
     }
 }
 

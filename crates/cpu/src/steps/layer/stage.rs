@@ -7,6 +7,7 @@ use super::filters::{Filters, Format};
 use super::geometry::{Axis, Geometry};
 use crate::buffer::{LINE, Plain, view, view_mut};
 use crate::kernels::gemm::{Mask, Patches, WIDE_COLUMNS, WORD};
+use crate::kernels::maps::brain_float;
 use crate::simd::{InstructionSet, dispatch_vectors};
 
 /// With shorter runs, asking whether each tap lies over the padding costs more than a padded copy.
@@ -392,6 +393,7 @@ impl Stage {
         let sides = (input, target);
         dispatch_vectors!(set, |_vectors| match self.format {
             Format::Floats => self.convert(sides, part, slot, 0.0, |value: f32| value),
+            Format::Bfloats => self.convert(sides, part, slot, 0, brain_float),
             Format::Quads | Format::Singles =>
                 self.convert(sides, part, slot, zero_point, |byte: u8| byte ^ flip),
             Format::Pairs => self.convert(sides, part, slot, 0, centred),

@@ -1,27 +1,29 @@
-//! LSTM, GRU and simple recurrent layers with their usual activations.
+//! LSTM, GRU and simple recurrent layers.
 //!
 //! The sequences of all rows advance together, so each step is one matrix product. The inputs of
 //! several steps are projected at once, as many as keep their sums in the cache. Threads each take
 //! some of the sequences or, if there are few and the weights are large, some of each product.
 
+mod projection;
+mod unusual;
+
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use microtome_compiler::ir::{self, Constant, Node, Unary};
-use microtome_compiler::{Budget, Error, Fault};
+use microtome_compiler::{Error, Fault};
 use zerocopy::IntoBytes;
 
+use self::projection::{Cores, Projection, Source, Sums};
+use self::unusual::Unusual;
 use super::Lowered;
 use crate::batch::{Batch, Inputs, Step};
-use crate::buffer::{Buffer, view_mut};
+use crate::buffer::view_mut;
 use crate::kernels::cells;
-use crate::kernels::gemm::{
-    Addend, Float, FloatOutput, Packed, Patches, Product, WORD, WORDS_PER_CYCLE,
-};
-use crate::kernels::maps;
+use crate::kernels::gemm::{WORD, WORDS_PER_CYCLE};
 use crate::lower::{Draft, Lowering, Order};
-use crate::simd::{InstructionSet, LANES, dispatch};
+use crate::simd::{LANES, dispatch};
 use crate::team::{Shared, Team, cut};
 
 /// The most rows in a product: sequences that advance together, times steps projected at once.
@@ -32,23 +34,32 @@ pub(super) fn lower(
     node: &Node,
     layer: &ir::Recurrent,
 ) -> Result<Lowered, Error> {
-    let cell = match (&layer.cell, &layer.activations[..], layer.clip) {
-        (ir::Cell::Lstm { peepholes: None }, [Unary::Sigmoid, Unary::Tanh, Unary::Tanh], None) => {
-            Some(Cell::Lstm)
-        }
-        (
-            &ir::Cell::Gru {
+    let (cell, peepholes) = match layer.cell {
+        ir::Cell::Simple => (Cell::Simple, None),
+        ir::Cell::Gru {
+            linear_before_reset,
+        } => (
+            Cell::Gru {
                 linear_before_reset,
             },
-            [Unary::Sigmoid, Unary::Tanh],
             None,
-        ) => Some(Cell::Gru {
-            linear_before_reset,
-        }),
-        (ir::Cell::Simple, &[function], None) => Some(Cell::Simple(function)),
-        _ => None,
+        ),
+        ir::Cell::Lstm { ref peepholes } => (Cell::Lstm, peepholes.as_ref()),
     };
-    let (Some(cell), &[steps, sequences, features]) = (cell, lowering.shape(node.inputs[0])) else {
+    let is_usual = matches!(
+        (&layer.activations[..], layer.clip, peepholes),
+        (
+            [Unary::Sigmoid, Unary::Tanh] | [Unary::Sigmoid, Unary::Tanh, Unary::Tanh],
+            None,
+            None
+        )
+    );
+    let unusual = Unusual {
+        activations: layer.activations.clone(),
+        clip: layer.clip,
+        peepholes: peepholes.map(Constant::settle).transpose()?,
+    };
+    let &[steps, sequences, features] = lowering.shape(node.inputs[0]) else {
         return Ok(Lowered::Declined);
     };
 
@@ -67,28 +78,37 @@ pub(super) fn lower(
     let (budget, gates) = (lowering.budget, layer.cell.gates());
     let units = layer.hidden_weights.shape()[1];
     let width = units.next_multiple_of(LANES);
-    let mut projection = |weights: &Constant, bias: &Constant, gates: Range<usize>| {
+    let set = lowering.options.set;
+    let mut projection = |source: Source, gates: Range<usize>| {
+        let constants = [source.weights, source.bias]
+            .into_iter()
+            .chain(source.scales);
         let (sources, recipe) = (
-            vec![weights.id(), bias.id()],
+            constants.map(Constant::id).collect(),
             vec![units, gates.start, gates.end],
         );
         lowering.weights.share(sources, recipe, || {
-            Projection::new(weights, bias, units, gates, budget)
+            Projection::new(source, (units, gates), set, budget)
         })
     };
-    let (weights, bias) = (&layer.hidden_weights, &layer.hidden_bias);
+    let [input, hidden] = [
+        (0, &layer.input_weights, &layer.input_bias),
+        (1, &layer.hidden_weights, &layer.hidden_bias),
+    ]
+    .map(|(index, weights, bias)| Source {
+        weights,
+        bias,
+        scales: layer.scales.as_ref().map(|scales| &scales[index]),
+    });
     let is_gru = matches!(cell, Cell::Gru { .. });
 
     let step = Recurrent {
         starts_at_rest,
         cell,
-        input: projection(&layer.input_weights, &layer.input_bias, 0..gates)?,
-        hidden: projection(weights, bias, 0..if is_gru { 2 } else { gates })?,
-        candidate: is_gru
-            .then(|| projection(weights, bias, 2..3))
-            .transpose()?,
-        input_rows: Patches::matrix(features * WORD, features),
-        hidden_rows: Patches::matrix(width * WORD, units),
+        unusual: (!is_usual).then_some(unusual),
+        input: projection(input, 0..gates)?,
+        hidden: projection(hidden, 0..if is_gru { 2 } else { gates })?,
+        candidate: is_gru.then(|| projection(hidden, 2..3)).transpose()?,
         steps,
         sequences,
         features,
@@ -98,10 +118,15 @@ pub(super) fn lower(
         reverse: layer.reverse,
         kept_steps: if layer.keep_sequence { steps } else { 0 },
     };
-    let scratch_bytes = BLOCK * ((gates + 3) * width + features) * WORD;
+    let projections = [&step.input, &step.hidden]
+        .into_iter()
+        .chain(&step.candidate);
+    let product_bytes = projections.map(|it| it.scratch_bytes(BLOCK)).max();
+    let scratch_bytes =
+        BLOCK * ((gates + 3) * width + features) * WORD + product_bytes.unwrap_or(0);
     let scratch_bytes = lowering.options.team.scratch_bytes(scratch_bytes);
     let name = match cell {
-        Cell::Simple(_) => "rnn",
+        Cell::Simple => "rnn",
         Cell::Gru { .. } => "gru",
         Cell::Lstm => "lstm",
     };
@@ -112,70 +137,19 @@ pub(super) fn lower(
 
 #[derive(Clone, Copy)]
 enum Cell {
-    Simple(Unary),
+    Simple,
     Gru { linear_before_reset: bool },
     Lstm,
 }
 
-/// The weights and bias of some gates, each padded to whole vectors.
-struct Projection {
-    weights: Packed,
-    bias: Buffer<f32>,
-}
-
-impl Projection {
-    fn new(
-        weights: &Constant,
-        bias: &Constant,
-        units: usize,
-        gates: Range<usize>,
-        budget: &Budget,
-    ) -> Result<Self, Error> {
-        let (depth, width) = (weights.shape()[1], units.next_multiple_of(LANES));
-        let weights = weights.passing()?;
-        let (weights, bias) = (weights.elements::<f32>(), bias.elements::<f32>());
-        let source = |column: usize| {
-            (column % width < units)
-                .then(|| (gates.start + column / width) * units + column % width)
-        };
-
-        let columns = gates.len() * width;
-        Ok(Self {
-            weights: Packed::new(columns, depth, budget, |column, index| {
-                source(column)
-                    .map_or(0.0, |unit| weights[unit * depth + index])
-                    .to_ne_bytes()
-            })?,
-            bias: Buffer::from_fn(columns, budget, "a bias", |column| {
-                source(column).map_or(0.0, |unit| bias[unit])
-            })?,
-        })
-    }
-
-    fn output<'a>(
-        &'a self,
-        values: &'a mut [f32],
-        stride: usize,
-        addend: Addend<'a>,
-    ) -> FloatOutput<'a> {
-        FloatOutput {
-            values: values.into(),
-            stride,
-            bias: &self.bias,
-            addend,
-            bounds: None,
-        }
-    }
-}
-
 struct Recurrent {
     cell: Cell,
+    /// Absent for an LSTM or a GRU with the usual equations.
+    unusual: Option<Unusual>,
     input: Arc<Projection>,
     hidden: Arc<Projection>,
     /// A GRU's last gate, which meets the reset gate before it joins the sums.
     candidate: Option<Arc<Projection>>,
-    input_rows: Patches<'static>,
-    hidden_rows: Patches<'static>,
     steps: usize,
     /// In each row.
     sequences: usize,
@@ -203,17 +177,17 @@ struct State<'a> {
     hidden: &'a mut [f32],
     cell: &'a mut [f32],
     spare: &'a mut [f32],
+    /// For the projections.
+    scratch: &'a mut [u8],
 }
 
 /// What a block of sequences runs with.
 #[derive(Clone, Copy)]
 struct Run<'a> {
-    set: InstructionSet,
-    /// The threads that share each product.
-    team: Team,
+    /// Its team shares each product.
+    cores: Cores<'a>,
     inputs: Inputs<'a>,
     output: &'a Shared<'a, f32>,
-    cancelled: &'a AtomicBool,
 }
 
 impl Step for Recurrent {
@@ -252,11 +226,13 @@ impl Step for Recurrent {
 
         let output = &Shared::from(view_mut(batch.output));
         let run = Run {
-            set,
-            team: steps,
+            cores: Cores {
+                set,
+                team: steps,
+                cancelled,
+            },
             inputs,
             output,
-            cancelled,
         };
         blocks.each_with(parts, batch.scratch, |part, scratch| {
             let (mut block, own) = ([Sequence::default(); BLOCK], cut(count, 1, parts, part));
@@ -301,21 +277,21 @@ impl Recurrent {
     /// No other thread may write the outputs of these sequences.
     unsafe fn run_block(&self, run: Run, block: &[Sequence], scratch: &mut [u8]) {
         let Run {
-            set,
-            team,
+            cores,
             inputs,
             output,
-            cancelled,
         } = run;
         let (width, stride) = (self.width, self.input.bias.len());
         let (hidden, scratch) = view_mut::<f32>(scratch).split_at_mut(BLOCK * width);
         let (cell, scratch) = scratch.split_at_mut(BLOCK * width);
         let (spare, scratch) = scratch.split_at_mut(BLOCK * width);
-        let (sums, staged) = scratch.split_at_mut(BLOCK * stride);
+        let (sums, scratch) = scratch.split_at_mut(BLOCK * stride);
+        let (staged, scratch) = scratch.split_at_mut(BLOCK * self.features);
         let mut state = State {
             hidden,
             cell,
             spare,
+            scratch: scratch.as_mut_bytes(),
         };
 
         let write = |slice: usize, vectors: &[f32], time: &dyn Fn(&Sequence) -> usize| {
@@ -356,24 +332,18 @@ impl Recurrent {
                 }
             }
             let rows = steps.len() * block.len();
-            let product = Product {
-                input: staged.as_bytes(),
-                patches: &self.input_rows,
-                rows,
-                weights: self.input.weights.panels(),
-                cancelled,
+            let target = Sums {
+                values: sums,
+                stride,
+                adds: false,
             };
-            product.run::<Float, _>(
-                set,
-                team,
-                &mut self.input.output(sums, stride, Addend::None),
-            );
+            (self.input).apply(cores, (staged, self.features), rows, target, state.scratch);
 
             for (step, sums) in steps.zip(sums.chunks_mut(block.len() * stride)) {
-                if cancelled.load(Ordering::Relaxed) {
+                if cores.cancelled.load(Ordering::Relaxed) {
                     return;
                 }
-                self.advance(run, block, step, sums, &mut state);
+                self.advance(cores, block, step, sums, &mut state);
                 if self.kept_steps > 0 {
                     write(step, state.hidden, &|sequence| self.time(sequence, step));
                 }
@@ -392,29 +362,21 @@ impl Recurrent {
     /// Takes every sequence that is not over through one step, given the projections of its input.
     fn advance(
         &self,
-        run: Run,
+        cores: Cores,
         block: &[Sequence],
         step: usize,
         sums: &mut [f32],
         state: &mut State,
     ) {
-        let Run {
-            set,
-            team,
-            cancelled,
-            ..
-        } = run;
-        let (width, stride) = (self.width, self.input.bias.len());
-        let project =
-            |projection: &Projection, input: &[f32], output: &mut [f32], stride, addend| {
-                let product = Product {
-                    input: input.as_bytes(),
-                    patches: &self.hidden_rows,
-                    rows: block.len(),
-                    weights: projection.weights.panels(),
-                    cancelled,
+        let (set, width, stride) = (cores.set, self.width, self.input.bias.len());
+        let mut project =
+            |projection: &Projection, input: &[f32], values: &mut [f32], stride, adds| {
+                let sums = Sums {
+                    values,
+                    stride,
+                    adds,
                 };
-                product.run::<Float, _>(set, team, &mut projection.output(output, stride, addend));
+                projection.apply(cores, (input, width), block.len(), sums, state.scratch);
             };
         // The sums and the state of each sequence that is still running.
         let running = || {
@@ -434,52 +396,47 @@ impl Recurrent {
                     .for_each(|(sum, bias)| *sum += bias);
             }
         } else {
-            project(&self.hidden, state.hidden, sums, stride, Addend::Output);
+            project(&self.hidden, state.hidden, sums, stride, true);
+        }
+        // Calls a function of `cells`, or its twin, for each sequence that is still running.
+        macro_rules! each {
+            (|$gates:ident, $own:ident| $function:ident($($argument:expr),*)) => {
+                match &self.unusual {
+                    None => dispatch!(set, |simd| for ($gates, $own) in running() {
+                        cells::$function(simd, &mut sums[$gates], $($argument),*);
+                    }),
+                    Some(unusual) => for ($gates, $own) in running() {
+                        unusual.$function(set, &mut sums[$gates], $($argument),*);
+                    },
+                }
+            };
         }
         match self.cell {
-            Cell::Simple(activation) => {
-                maps::apply_in_place(set, activation, &mut sums[..block.len() * stride]);
+            Cell::Simple => {
+                let unusual = self.unusual.as_ref().expect("it has one activation");
+                unusual.activate(set, 0, &mut sums[..block.len() * stride]);
                 for (gates, own) in running() {
                     state.hidden[own].copy_from_slice(&sums[gates]);
                 }
             }
-            Cell::Lstm => dispatch!(set, |simd| for (gates, own) in running() {
-                cells::lstm(
-                    simd,
-                    &mut sums[gates],
-                    &mut state.cell[own.clone()],
-                    &mut state.hidden[own],
-                );
-            }),
+            Cell::Lstm => {
+                each!(|gates, own| lstm(&mut state.cell[own.clone()], &mut state.hidden[own]))
+            }
             Cell::Gru {
                 linear_before_reset,
             } => {
                 let candidate = self.candidate.as_ref().expect("a GRU has a candidate gate");
                 if linear_before_reset {
-                    project(candidate, state.hidden, state.spare, width, Addend::None);
-                    dispatch!(set, |simd| for (gates, own) in running() {
-                        cells::gru_reset_after(simd, &mut sums[gates], &state.spare[own]);
-                    });
+                    project(candidate, state.hidden, state.spare, width, false);
+                    each!(|gates, own| gru_reset_after(&state.spare[own]));
                 } else {
-                    dispatch!(set, |simd| for (gates, own) in running() {
-                        cells::gru_reset_before(
-                            simd,
-                            &mut sums[gates],
-                            &state.hidden[own.clone()],
-                            &mut state.spare[own],
-                        );
-                    });
-                    project(
-                        candidate,
-                        state.spare,
-                        &mut sums[2 * width..],
-                        stride,
-                        Addend::Output,
-                    );
+                    each!(|gates, own| gru_reset_before(
+                        &state.hidden[own.clone()],
+                        &mut state.spare[own]
+                    ));
+                    project(candidate, state.spare, &mut sums[2 * width..], stride, true);
                 }
-                dispatch!(set, |simd| for (gates, own) in running() {
-                    cells::gru_update(simd, &mut sums[gates], &mut state.hidden[own]);
-                });
+                each!(|gates, own| gru_update(&mut state.hidden[own]));
             }
         }
     }

@@ -1,5 +1,7 @@
 //! Copies between any two sets of strides: slices, transposes, repeats and the pieces of a join.
 
+mod squares;
+
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use super::walk::{Matrix, Strides, Tile, Walk};
@@ -43,6 +45,10 @@ pub struct StridedCopy {
     source: Strides,
     target: Strides,
     element_size: usize,
+    /// The time that one row of the batch takes, roughly.
+    pub cycles: usize,
+    /// Whether a row is adjacent elements on both sides.
+    is_one_run: bool,
 }
 
 impl StridedCopy {
@@ -75,7 +81,13 @@ impl StridedCopy {
         let extents: Vec<_> = axes.iter().map(|axis| axis.extent).collect();
         let walk = Walk::new(&extents, &mut sides);
         let [source, target] = sides;
+        let elements = walk.lines * walk.columns;
         Self {
+            cycles: match source.across {
+                0 | 1 => elements * element_size * 2 * FETCH_CYCLES / LINE + 4 * walk.lines,
+                _ => 2 * elements,
+            },
+            is_one_run: walk.lines == 1 && source.across == 1 && target.across == 1,
             walk,
             source,
             target,
@@ -87,13 +99,18 @@ impl StridedCopy {
         self.source.across.abs() > 1
     }
 
-    /// The time that one row of the batch takes, roughly.
-    pub fn cycles(&self) -> usize {
-        let elements = self.walk.lines * self.walk.columns;
-        match self.source.across {
-            0 | 1 => elements * self.element_size / LINE * 2 * FETCH_CYCLES + 4 * self.walk.lines,
-            _ => 2 * elements,
+    /// Copies a whole batch. A lone row that is one run spares itself the walk.
+    #[inline(always)]
+    pub fn run_whole(&self, set: InstructionSet, source: &[u8], target: &mut [u8], rows: usize) {
+        if rows > 1 || !self.is_one_run {
+            // SAFETY: the target is borrowed exclusively.
+            return unsafe { self.run(set, (source, &target.into()), rows, (0, 1)) };
         }
+        let (size, bytes) = (self.element_size, self.walk.columns * self.element_size);
+        let from = &source[self.source.first * size..][..bytes];
+        let to = &mut target[self.target.first * size..][..bytes];
+        // SAFETY: both slices have these bytes.
+        unsafe { copy_bytes(from.as_ptr(), to.as_mut_ptr(), bytes) };
     }
 
     /// Copies one of the `parts` of a batch.
@@ -233,6 +250,7 @@ unsafe fn words(
 ) {
     const WORD: isize = size_of::<u32>().cast_signed();
     let transposes = from.down == WORD && from.across != 0;
+    let has_squares = transposes && lines.min(columns) >= squares::SIDE;
     let weaves = transposes && to.down == columns.cast_signed() * WORD;
 
     // SAFETY: the caller's promises, and each kernel gets the strides and sizes that it asks for.
@@ -240,9 +258,11 @@ unsafe fn words(
         match (set, from.across / WORD, columns) {
             _ if to.across != WORD => elements::<u32>(from, to, shape),
             #[cfg(target_arch = "x86_64")]
-            (InstructionSet::Avx2(simd, _), ..)
-                if transposes && lines.min(columns) >= squares::SIDE =>
-            {
+            (InstructionSet::Avx2(simd, _), ..) if has_squares => {
+                squares::transpose(simd, from, to, shape);
+            }
+            #[cfg(target_arch = "aarch64")]
+            (InstructionSet::Neon(simd), ..) if has_squares => {
                 squares::transpose(simd, from, to, shape);
             }
             (.., 2) if weaves => weave::<2>(set, from, to, lines),
@@ -299,65 +319,4 @@ unsafe fn unweave<const COUNT: usize>(
             }
         }
     });
-}
-
-#[cfg(target_arch = "x86_64")]
-mod squares {
-    use std::arch::x86_64::*;
-
-    use super::{BAND, Matrix, STRIP};
-    use crate::simd::{Avx2, Simd};
-
-    pub const SIDE: usize = 8;
-
-    /// # Safety
-    /// As for [`super::copy`], with at least [`SIDE`] lines and columns. The source's lines and the
-    /// target's columns must be adjacent words.
-    pub unsafe fn transpose(simd: Avx2, from: Matrix, to: Matrix, [lines, columns]: [usize; 2]) {
-        simd.vectorize(
-            #[inline(always)]
-            || {
-                for left in (0..columns).step_by(STRIP) {
-                    for top in (0..lines).step_by(BAND) {
-                        for column in (left..columns.min(left + STRIP)).step_by(SIDE) {
-                            for line in (top..lines.min(top + BAND)).step_by(SIDE) {
-                                // A square that would overhang goes over its neighbour again.
-                                let line = line.min(lines - SIDE);
-                                let column = column.min(columns - SIDE);
-                                // SAFETY: the CPU has AVX2, and the square lies in both matrices.
-                                unsafe { square(from.at(line, column), to.at(line, column)) };
-                            }
-                        }
-                    }
-                }
-            },
-        );
-    }
-
-    /// Loads put the halves in place, which leaves two rounds of shuffles.
-    #[inline(always)]
-    unsafe fn square(from: Matrix, to: Matrix) {
-        // SAFETY: the caller vouches for AVX2 and for both squares.
-        unsafe {
-            for line in [0, 4] {
-                let mut pairs = [_mm256_setzero_ps(); 4];
-                for (column, pair) in pairs.iter_mut().enumerate() {
-                    let (low, high) = (from.at(line, column), from.at(line, column + 4));
-                    *pair = _mm256_loadu2_m128(high.start.cast(), low.start.cast());
-                }
-                let [a, b, c, d] = pairs;
-                let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
-                let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
-                let results = [
-                    _mm256_shuffle_ps::<0x44>(ab_low, cd_low),
-                    _mm256_shuffle_ps::<0xee>(ab_low, cd_low),
-                    _mm256_shuffle_ps::<0x44>(ab_high, cd_high),
-                    _mm256_shuffle_ps::<0xee>(ab_high, cd_high),
-                ];
-                for (index, result) in results.into_iter().enumerate() {
-                    _mm256_storeu_ps(to.at(line + index, 0).start.cast(), result);
-                }
-            }
-        }
-    }
 }
