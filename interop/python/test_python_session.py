@@ -404,3 +404,49 @@ def test_a_session_counts_its_rows(microtome, placement):
 
     assert session.xstats()["rows"] == len(TABLE)
     assert session.device_info()["backend"].startswith("cpu")
+
+
+@pytest.mark.parametrize("reduction", ["none", "add", "max"])
+@pytest.mark.parametrize(
+    ("axis", "given", "expanded"),
+    [(0, [3, 1, 1], [3, 5, 6]), (0, [3, 1, 1], [3, 4, 6]), (1, [2, 3, 1], [2, 3, 6])],
+)
+def test_indices_that_are_expanded_move_whole_rows(microtome, reduction, axis, given, expanded):
+    nodes = [
+        helper.make_node("Expand", ["rows", "shape"], ["indices"]),
+        helper.make_node("GatherElements", ["x", "indices"], ["taken"], axis=axis),
+        helper.make_node("Neg", ["taken"], ["updates"]),
+        helper.make_node(
+            "ScatterElements", ["x", "indices", "updates"], ["y"], axis=axis, reduction=reduction
+        ),
+    ]
+    table = (TensorProto.FLOAT, [4, 5, 6])
+    outputs = {"taken": (TensorProto.FLOAT, expanded), "y": table}
+    inputs = {"x": table, "rows": (TensorProto.INT64, given)}
+    source = model(nodes, inputs, outputs, {"shape": np.array(expanded)})
+
+    x = np.random.default_rng(1).standard_normal(table[1], np.float32)
+    feed = {"x": x, "rows": np.resize([2, -1, 2, 0], given)}
+    assert_like_onnxruntime(microtome.InferenceSession(source), source, feed)
+
+
+def test_large_outputs_belong_to_their_caller_and_outlive_the_session(microtome, placement):
+    session = microtome.InferenceSession(sum_and_difference(), **placement)
+    a = np.arange(300_000, dtype=np.float32).reshape(-1, 3)
+    kept = []
+    for offset in range(4):
+        total, _ = session.run(None, {"a": a, "b": np.full_like(a, offset)})
+        total += 1
+        kept.append(total[1:])
+    del session, total
+
+    for offset, rows in enumerate(kept):
+        np.testing.assert_array_equal(rows, a[1:] + offset + 1)
+
+
+def test_a_large_input_may_lie_at_any_address(microtome):
+    x = np.zeros(120_001, np.uint8)[1:].view(np.float32).reshape(-1, 3)
+    x[:] = np.arange(3)
+    [y] = microtome.InferenceSession(identity()).run(None, {"x": x})
+    np.testing.assert_array_equal(y, x)
+    assert not np.shares_memory(x, y)

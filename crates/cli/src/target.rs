@@ -12,8 +12,8 @@ pub struct Target {
     #[arg(long, value_name = "cpu|cuda:N")]
     device: Option<Hardware>,
 
-    /// How exactly a GPU computes [default: f32]
-    #[arg(long, value_name = "f32|tf32|f16", requires = "device")]
+    /// How exactly it computes: bf16 is for the CPU, and tf32 and f16 for a GPU [default: f32]
+    #[arg(long, value_name = "f32|tf32|f16|bf16", requires = "device")]
     precision: Option<Precision>,
 
     /// Do the work on the calling thread, not on the device's own

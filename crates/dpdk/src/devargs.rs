@@ -87,7 +87,7 @@ impl Devargs {
                     embedded.memory_bytes =
                         Some(value.read("a number of MiB above zero", mebibytes)?)
                 }
-                "precision" => embedded.precision = value.read("f32, tf32 or f16", parsed)?,
+                "precision" => embedded.precision = value.read("f32, tf32, f16 or bf16", parsed)?,
                 "zero_copy" => zero_copy = value.switch()?,
                 _ if keys.contains("cores") && cores(item).is_some() => {
                     return Err(Failure::invalid(format!(

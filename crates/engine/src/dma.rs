@@ -7,6 +7,7 @@ use microtome_abi::{Iova, to_usize};
 use microtome_os::{SharedMemory, Window};
 
 use crate::backend::Extent;
+use crate::crew;
 
 /// Mappings start and end on this boundary, so that no ring entry straddles two.
 const PAGE: u64 = 4096;
@@ -239,7 +240,7 @@ impl DmaTable {
             Access::READ,
             hint,
             |window, offset| {
-                window.read(&mut target[offset..][..window.size()]);
+                crew::read(window, &mut target[offset..][..window.size()]);
             },
         )
     }
@@ -257,7 +258,7 @@ impl DmaTable {
             Access::WRITE,
             hint,
             |window, offset| {
-                window.write(&source[offset..][..window.size()]);
+                crew::write(window, &source[offset..][..window.size()]);
             },
         )
     }

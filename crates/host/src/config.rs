@@ -49,7 +49,7 @@ impl Flags {
         let (file, flags) = (file.unwrap_or_default(), self.clone());
         let overrides = VfConfig {
             device: flags.device,
-            precision: flags.precision.map(|precision| precision.to_string()),
+            precision: flags.precision,
             memory: flags.vf_memory,
             elastic: flags.elastic.then_some(true),
             ..VfConfig::default()
@@ -98,7 +98,7 @@ pub(crate) struct VfConfig {
     pub core_count: Option<usize>,
     pub sms: Option<usize>,
     #[serde(deserialize_with = "precision")]
-    pub precision: Option<String>,
+    pub precision: Option<Precision>,
     pub memory: Option<Size>,
     pub dma_memory: Option<Size>,
     pub max_clients: Option<usize>,
@@ -192,9 +192,10 @@ impl Config {
                 device: Some(device),
                 ..self.default.clone()
             };
-            // Beside a GPU's VFs, these defaults are meant for those alone.
-            if device == Hardware::Cpu && has_cards {
-                (default.sms, default.precision) = (None, None);
+            // Beside a GPU's VFs, these defaults are meant for the devices that have them.
+            if has_cards {
+                default.sms = default.sms.filter(|_| device != Hardware::Cpu);
+                default.precision = default.precision.filter(|it| it.exists_on(device));
             }
             table.or(default)
         };
@@ -319,10 +320,9 @@ impl<'de, T: Deserialize<'de>> de::Visitor<'de> for List<T> {
     }
 }
 
-fn precision<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+fn precision<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Precision>, D::Error> {
     let text = String::deserialize(deserializer)?;
-    text.parse::<Precision>().map_err(de::Error::custom)?;
-    Ok(Some(text))
+    text.parse().map(Some).map_err(de::Error::custom)
 }
 
 fn users<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<u32>>, D::Error> {

@@ -10,13 +10,14 @@ mod control;
 mod daemon;
 mod exporter;
 mod partition;
+mod precision;
 mod server;
 mod units;
 mod worker;
 
 pub use config::Flags;
 pub use daemon::serve;
-pub use microtome_cuda::Precision;
+pub use precision::Precision;
 pub use server::serve_client;
 pub use units::{CoreList, Size};
 pub use worker::{WORKER_COMMAND, work};

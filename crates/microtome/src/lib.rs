@@ -83,6 +83,7 @@ mod queue;
 mod session;
 mod source;
 mod stats;
+mod storage;
 mod tensor;
 mod text;
 mod texts;

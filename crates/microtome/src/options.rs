@@ -26,20 +26,22 @@ pub struct DeviceOptions {
     pub(crate) backend: Option<CustomBackend>,
 }
 
-/// How exactly a GPU computes the dense layers, convolutions and matrix products of a `float32` model.
+/// How exactly a device computes the dense layers, convolutions and matrix products of a `float32` model.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Precision {
-    /// True `float32`, as on the CPU.
+    /// True `float32`.
     #[default]
     F32,
-    /// Factors may be rounded to 10 bits of mantissa.
+    /// On a GPU: factors may be rounded to 10 bits of mantissa.
     Tf32,
-    /// Weights and activations may be stored as `float16`. Inputs and outputs keep their types.
+    /// On a GPU: weights and activations may be stored as `float16`. Inputs and outputs keep their types.
     F16,
+    /// On the CPU: factors may be rounded to `bfloat16`, which has 7 bits of mantissa.
+    Bf16,
 }
 
-/// Reads `f32`, `tf32` or `f16`.
+/// Reads `f32`, `tf32`, `f16` or `bf16`.
 impl FromStr for Precision {
     type Err = Error;
 
@@ -48,8 +50,9 @@ impl FromStr for Precision {
             "f32" => Ok(Self::F32),
             "tf32" => Ok(Self::Tf32),
             "f16" => Ok(Self::F16),
+            "bf16" => Ok(Self::Bf16),
             _ => Err(Error::invalid(format!(
-                "there is no precision {text:?}: write f32, tf32 or f16"
+                "there is no precision {text:?}: write f32, tf32, f16 or bf16"
             ))),
         }
     }
@@ -124,7 +127,7 @@ impl DeviceOptions {
         self
     }
 
-    /// Sets the precision of the embedded device's GPU. The CPU has only [`Precision::F32`].
+    /// Sets the precision of the embedded device.
     #[must_use]
     pub fn precision(mut self, precision: Precision) -> Self {
         self.precision = Some(precision);

@@ -3,18 +3,19 @@
 use std::fmt;
 use std::sync::Arc;
 
+use microtome_os::{Allocation, Spares};
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::storage::Storage;
 use crate::texts::Texts;
 use crate::{Element, ElementType, Error, ErrorKind, Result};
 
 /// An owned array in row-major order.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Tensor {
     element_type: ElementType,
     shape: Vec<usize>,
-    /// Words, so that the bytes are aligned for every element type.
-    storage: Vec<u64>,
+    storage: Storage,
     length: usize,
     texts: Option<Arc<Texts>>,
 }
@@ -41,16 +42,49 @@ impl Tensor {
         Ok(tensor)
     }
 
+    /// As [`Self::from_bytes`], and keeps `bytes` instead of copying them if they are aligned.
+    pub fn from_shared(
+        element_type: ElementType,
+        shape: &[usize],
+        bytes: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    ) -> Result<Self> {
+        let given = (*bytes).as_ref();
+        let is_aligned = given.as_ptr().addr().is_multiple_of(element_type.size());
+        if !is_aligned || byte_length(element_type, shape) != Some(given.len()) {
+            return Self::from_bytes(element_type, shape, given);
+        }
+        Self::stored(element_type, shape.to_vec(), |_| {
+            Some(Storage::Shared(bytes))
+        })
+    }
+
     pub(crate) fn zeroed(element_type: ElementType, shape: Vec<usize>) -> Result<Self> {
+        Self::stored(element_type, shape, Storage::zeroed)
+    }
+
+    /// One of arbitrary bytes, whose memory goes back to `spares`.
+    pub(crate) fn recycled(
+        element_type: ElementType,
+        shape: Vec<usize>,
+        spares: &Arc<Spares<Allocation>>,
+    ) -> Result<Self> {
+        Self::stored(element_type, shape, |length| {
+            Storage::recycled(length, spares)
+        })
+    }
+
+    fn stored(
+        element_type: ElementType,
+        shape: Vec<usize>,
+        allocate: impl FnOnce(usize) -> Option<Storage>,
+    ) -> Result<Self> {
         let length = byte_length(element_type, &shape).unwrap_or(usize::MAX);
-        let mut storage = Vec::new();
-        storage.try_reserve_exact(length.div_ceil(8)).map_err(|_| {
+        let storage = allocate(length).ok_or_else(|| {
             Error::new(
                 ErrorKind::OutOfMemory,
                 format!("no memory for a {element_type} tensor of shape {shape:?}"),
             )
         })?;
-        storage.resize(length.div_ceil(8), 0);
         Ok(Self {
             element_type,
             shape,
@@ -88,7 +122,7 @@ impl Tensor {
         Ok(Self {
             element_type: ElementType::I64,
             shape,
-            storage: Vec::new(),
+            storage: Storage::Words(Vec::new()),
             length: 0,
             texts: Some(Arc::new(texts)),
         })
@@ -153,13 +187,24 @@ impl Tensor {
 
     /// Its elements as little-endian bytes.
     pub fn as_bytes(&self) -> &[u8] {
-        &self.storage.as_bytes()[..self.length]
+        &self.storage.bytes()[..self.length]
     }
 
-    pub(crate) fn as_bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.storage.as_mut_bytes()[..self.length]
+    /// The same, to change them. Bytes that it shares are copied first.
+    pub fn as_bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.storage.bytes_mut()[..self.length]
     }
 }
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        (self.element_type, &self.shape) == (other.element_type, &other.shape)
+            && self.as_bytes() == other.as_bytes()
+            && self.texts == other.texts
+    }
+}
+
+impl Eq for Tensor {}
 
 pub(crate) fn byte_length(element_type: ElementType, shape: &[usize]) -> Option<usize> {
     shape

@@ -126,6 +126,9 @@ pub struct Window<'a> {
     memory: PhantomData<&'a SharedMemory>,
 }
 
+// SAFETY: other processes change its bytes at any time, so nothing relies on who else does.
+unsafe impl Sync for Window<'_> {}
+
 impl<'a> Window<'a> {
     /// Bytes in the window.
     #[inline]

@@ -2,12 +2,17 @@
 
 use std::ffi::c_int;
 use std::ptr;
+use std::sync::Arc;
 
+use microtome::{ElementType, Tensor};
 use numpy::npyffi::{self, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::prelude::*;
 use numpy::{PyArrayDescr, PyUntypedArray};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+
+/// A smaller array is copied sooner than it is shared.
+const MIN_SHARED_BYTES: usize = 16 << 10;
 
 /// The Python module for what need not be fast.
 pub fn helpers(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
@@ -55,6 +60,20 @@ impl<'py> Dense<'py> {
         read(unsafe { std::slice::from_raw_parts(data(&self.0), length) })
     }
 
+    /// A tensor for one call. A large one reads the array where it lies, as ONNX Runtime does.
+    #[inline]
+    pub fn lend(&self, element_type: ElementType) -> microtome::Result<Tensor> {
+        let (shape, length) = (self.shape(), self.0.len() * self.0.dtype().itemsize());
+        if length < MIN_SHARED_BYTES {
+            return self.with_bytes(|bytes| Tensor::from_bytes(element_type, shape, bytes));
+        }
+        let bytes = ArrayBytes {
+            bytes: ptr::slice_from_raw_parts(data(&self.0), length),
+            _array: self.0.clone().unbind(),
+        };
+        Tensor::from_shared(element_type, shape, Arc::new(bytes))
+    }
+
     /// Copies the bytes to a place of just their size.
     pub fn copy_to(&self, place: &mut [u8]) -> PyResult<()> {
         self.with_bytes(|bytes| {
@@ -64,6 +83,53 @@ impl<'py> Dense<'py> {
             place.copy_from_slice(bytes);
             Ok(())
         })
+    }
+}
+
+/// The bytes of an array. NumPy refuses to move them while this refers to it.
+struct ArrayBytes {
+    bytes: *const [u8],
+    _array: Py<PyUntypedArray>,
+}
+
+// SAFETY: the bytes are only read, and belong to no thread.
+unsafe impl Send for ArrayBytes {}
+// SAFETY: as above.
+unsafe impl Sync for ArrayBytes {}
+
+impl AsRef<[u8]> for ArrayBytes {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the array keeps them. They are only copied, so a writer changes just which we get.
+        unsafe { &*self.bytes }
+    }
+}
+
+/// Keeps the memory of an array.
+#[pyclass(frozen, module = "microtome._native")]
+struct Output {
+    _tensor: Tensor,
+}
+
+/// An array of the elements of `tensor`. A large one takes its memory over.
+#[inline]
+pub fn from_tensor<'py>(
+    dtype: &Bound<'py, PyArrayDescr>,
+    mut tensor: Tensor,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (py, length) = (dtype.py(), tensor.as_bytes().len());
+    if length < MIN_SHARED_BYTES || dtype.itemsize() != tensor.element_type().size() {
+        return from_bytes(dtype, tensor.shape(), tensor.as_bytes());
+    }
+    let bytes = tensor.as_bytes_mut().as_mut_ptr();
+    // SAFETY: the bytes do not move with the tensor, which the array keeps from here on. NumPy takes
+    // over the reference to its owner even if it fails.
+    unsafe {
+        let array = new_array(dtype, tensor.shape(), bytes)?;
+        let owner = Bound::new(py, Output { _tensor: tensor })?.into_ptr();
+        match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_array_ptr(), owner) {
+            0 => Ok(array.into_any()),
+            _ => Err(PyErr::fetch(py)),
+        }
     }
 }
 
@@ -91,6 +157,29 @@ pub fn filled<'py>(
     shape: &[usize],
     fill: impl FnOnce(&mut [u8]) -> PyResult<()>,
 ) -> PyResult<Bound<'py, PyAny>> {
+    // SAFETY: the array is new, contiguous, of plain numbers and just as large.
+    unsafe {
+        let array = new_array(dtype, shape, ptr::null_mut())?;
+        let length = array.len() * dtype.itemsize();
+        fill(std::slice::from_raw_parts_mut(data(&array), length))?;
+        Ok(array.into_any())
+    }
+}
+
+/// A contiguous array of plain numbers, over `bytes` or over its own.
+///
+/// # Safety
+/// Unless `bytes` is null, the array must fit them and not outlive them.
+#[inline]
+unsafe fn new_array<'py>(
+    dtype: &Bound<'py, PyArrayDescr>,
+    shape: &[usize],
+    bytes: *mut u8,
+) -> PyResult<Bound<'py, PyUntypedArray>> {
+    let flags = match bytes.is_null() {
+        true => 0,
+        false => npyffi::NPY_ARRAY_WRITEABLE,
+    };
     let py = dtype.py();
     let rank = c_int::try_from(shape.len())?;
 
@@ -104,8 +193,8 @@ pub fn filled<'py>(
             rank,
             shape.as_ptr().cast::<npy_intp>().cast_mut(),
             ptr::null_mut(),
-            ptr::null_mut(),
-            0,
+            bytes.cast(),
+            flags,
             ptr::null_mut(),
         );
         Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked::<PyUntypedArray>()
@@ -114,10 +203,7 @@ pub fn filled<'py>(
     if dtype.has_object() {
         return Err(PyValueError::new_err("bytes make no array of objects"));
     }
-    let length = array.len() * dtype.itemsize();
-    // SAFETY: the array is new, contiguous, of plain numbers and just as large.
-    fill(unsafe { std::slice::from_raw_parts_mut(data(&array), length) })?;
-    Ok(array.into_any())
+    Ok(array)
 }
 
 #[inline]

@@ -33,7 +33,7 @@ pub fn parse(placement: &Bound<'_, PyDict>) -> PyResult<DeviceOptions> {
             "vf" | "device" => options,
             "precision" | "cores" | "threads" | "memory" | "inline" if value.is_none() => options,
             "precision" => {
-                let rule = r#"precision is "f32", "tf32" or "f16""#;
+                let rule = r#"precision is "f32", "tf32", "f16" or "bf16""#;
                 options.precision(precision(expect(rule, &value, value.extract())?)?)
             }
             "cores" => {

@@ -175,26 +175,17 @@ impl Port {
 
     #[inline]
     fn take_numbers(&self, value: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-        let (array, element_type) = (self.take(value)?, self.info.element_type);
-        let shape = array.shape();
-        array
-            .with_bytes(|bytes| Tensor::from_bytes(element_type, shape, bytes))
-            .or_raise()
+        self.take(value)?.lend(self.info.element_type).or_raise()
     }
 
     /// As [`Self::give`], for the blocking call.
     #[inline]
-    pub fn give_tensor<'py>(
-        &self,
-        py: Python<'py>,
-        tensor: &Tensor,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        match tensor.strings() {
-            Some(texts) => {
-                helpers(py)?.call_method1("of_strings", (tensor.shape(), PyList::new(py, texts)?))
-            }
-            None => self.give(py, tensor.shape(), tensor.as_bytes()),
+    pub fn give_tensor<'py>(&self, py: Python<'py>, tensor: Tensor) -> PyResult<Bound<'py, PyAny>> {
+        if let Some(texts) = tensor.strings() {
+            let texts = PyList::new(py, texts)?;
+            return helpers(py)?.call_method1("of_strings", (tensor.shape(), texts));
         }
+        arrays::from_tensor(self.dtype.bind(py), tensor)
     }
 
     fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

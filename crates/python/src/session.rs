@@ -74,7 +74,7 @@ impl Session {
 
         let list = PyList::empty(py);
         let all = 0..if wanted.is_empty() { outputs.len() } else { 0 };
-        for (index, tensor) in all.chain(wanted).zip(&outputs) {
+        for (index, tensor) in all.chain(wanted).zip(outputs) {
             list.append(self.ports.outputs[index].give_tensor(py, tensor)?)?;
         }
         Ok(list)
@@ -111,7 +111,7 @@ impl Session {
         })?;
 
         let give = |((index, _), value): ((usize, _), _)| match (&own.ports.outputs[index], value) {
-            (port, Value::Host(tensor)) => port.give_tensor(py, &tensor),
+            (port, Value::Host(tensor)) => port.give_tensor(py, tensor),
             (port, Value::Device(tensor)) => DeviceTensor {
                 tensor,
                 dtype: port.dtype.clone_ref(py),

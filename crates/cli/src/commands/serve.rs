@@ -18,8 +18,8 @@ pub struct Serve {
     #[arg(long, value_name = "cpu|cuda:N")]
     device: Option<Hardware>,
 
-    /// How exactly a GPU computes [default: f32]
-    #[arg(long, value_name = "f32|tf32|f16")]
+    /// How exactly to compute: bf16 is for the CPU, tf32 and f16 for a GPU [default: f32]
+    #[arg(long, value_name = "f32|bf16|tf32|f16")]
     precision: Option<Precision>,
 
     /// The processors to use, such as 2-5,8 [default: all but one, where the VFs still fit]

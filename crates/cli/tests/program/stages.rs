@@ -53,3 +53,15 @@ fn pack_fixes_its_inputs_and_info_shows_the_output_as_open() {
     assert_eq!(info["inputs"][0]["shape"], serde_json::json!([2]));
     assert_eq!(info["outputs"][0]["shape"], serde_json::json!(["?"]));
 }
+
+#[test]
+fn a_profile_says_how_much_of_the_time_is_in_the_stages() {
+    let folder = count_to();
+    folder.write("count.csv", "3\n");
+
+    let profile = folder.json("profile model.onnx --input count.csv --groups layers --json");
+    let layers = profile["layers"].as_array().unwrap();
+    let is_used = Vec::from_iter(layers.iter().map(|it| it["time_ns"].as_f64() > Some(0.0)));
+    assert_eq!(is_used, [true, false, true], "{profile}");
+    assert_eq!(layers[1]["kernel"], "launches of the stages (generic)");
+}

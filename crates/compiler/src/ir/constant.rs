@@ -35,7 +35,7 @@ impl ConstantId {
     /// An id that nothing else has.
     pub(crate) fn fresh() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self::of(("fresh", NEXT.fetch_add(1, Ordering::Relaxed)))
+        Self([0, NEXT.fetch_add(1, Ordering::Relaxed)])
     }
 }
 

@@ -9,22 +9,27 @@ mod join;
 mod sequence;
 
 use std::any::Any;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use microtome_convert::ElementType;
+use microtome_os::Spares;
 use microtome_os::thread::lock;
 
+use crate::buffer::Block;
 use crate::error::{Error, ErrorKind, Result, bail, ensure, quoted};
 use crate::import::{Product, Source, Stage, Variants, input_label};
 use crate::ir::{Constant, Datum, Tensor, TensorKind, TensorType};
 use crate::operators::{HostCall, Operator};
 use crate::program::{Boundary, Slot, Step};
-use crate::{Buffer, Dimension, Instance, Port};
+use crate::{Budget, Buffer, Dimension, Instance, Port};
 
 /// The most plans that one stage keeps. A loop may meet another length at each turn.
 const MAX_PLANS: usize = 64;
+
+/// Between runs, the memory of their tensors may keep one part in this many of the quota.
+const SPARES_SHARE: usize = 8;
 
 /// A back end's plan for one stage.
 pub type StagePlan = Arc<dyn Any + Send + Sync>;
@@ -43,9 +48,13 @@ pub trait Device {
     }
 }
 
-/// The stages that runs of one model have met, by the position of their first steps.
-#[derive(Default)]
-pub struct Stages(Mutex<HashMap<usize, Arc<Variants<Prepared>>>>);
+/// What the runs of one model keep for each other.
+pub struct Stages {
+    /// Those that they have met, by the position of their first steps.
+    met: Mutex<BTreeMap<usize, Arc<Variants<Prepared>>>>,
+    /// The memory of the tensors that have passed between stages.
+    spares: Arc<Spares<Block>>,
+}
 
 struct Prepared {
     stage: Stage,
@@ -56,13 +65,22 @@ struct Prepared {
 }
 
 impl Stages {
+    /// For a model that is charged to `budget`.
+    pub fn new(budget: &Budget) -> Self {
+        Self {
+            met: Mutex::default(),
+            spares: Spares::new(budget.limit() / SPARES_SHARE),
+        }
+    }
+
     fn at(&self, position: usize) -> Arc<Variants<Prepared>> {
-        lock(&self.0).entry(position).or_default().clone()
+        lock(&self.met).entry(position).or_default().clone()
     }
 
     /// Frees all but the latest plan of each step, which holds the packed weights.
     fn trim(&self) {
-        for variants in lock(&self.0).values() {
+        self.spares.clear();
+        for variants in lock(&self.met).values() {
             variants.trim(1);
             variants.all().iter().for_each(|it| it.plans.trim(1));
         }
@@ -170,6 +188,10 @@ impl<'a> Run<'a> {
             }
             let count = count?;
             if count == 0 {
+                // The host's steps cannot be tried again, so idle memory must not starve them.
+                if self.source.budget.used() > self.source.budget.limit() / 2 {
+                    self.stages.spares.clear();
+                }
                 self.on_host(first).map_err(|error| error.within(first))?;
             }
             let (done, rest) = steps.split_at(count.max(1));
@@ -242,8 +264,8 @@ impl<'a> Run<'a> {
     ) -> Result<Vec<Option<Tensor>>> {
         let (stage, Source { budget, .. }) = (&prepared.stage, self.source);
         let graph = &stage.open.graph;
-        if graph.outputs().is_empty() {
-            return Ok(Vec::new());
+        if let Some(outputs) = self.pass_on(stage, symbols)? {
+            return Ok(outputs);
         }
         let lengths: Vec<_> = stage
             .expressions
@@ -266,7 +288,7 @@ impl<'a> Run<'a> {
         let mut outputs = Vec::with_capacity(graph.outputs().len());
         for &output in graph.outputs() {
             let tensor_type = graph.tensor_type(output).evaluate(symbols)?;
-            let buffer = Buffer::zeroed(tensor_type.bytes(), budget, "a tensor")?;
+            let buffer = Buffer::recycled(tensor_type.bytes(), &self.stages.spares, budget)?;
             outputs.push((tensor_type, buffer));
         }
         let inputs = stage.feeds.iter().map(|feed| self.feed(feed, symbols));
@@ -278,6 +300,29 @@ impl<'a> Run<'a> {
 
         let tensor = |(tensor_type, bytes)| Some(Tensor::data(tensor_type, bytes));
         Ok(outputs.into_iter().map(tensor).collect())
+    }
+
+    /// The outputs of a stage that only reshapes what it is fed, and so needs no device.
+    fn pass_on(
+        &self,
+        stage: &Stage,
+        symbols: &[Option<i64>],
+    ) -> Result<Option<Vec<Option<Tensor>>>> {
+        let graph = &stage.open.graph;
+        let input_of =
+            |&output| (graph.inputs().iter()).position(|&it| it == graph.storage(output));
+        if !graph.outputs().iter().all(|it| input_of(it).is_some()) {
+            return Ok(None);
+        }
+
+        let outputs = graph.outputs().iter().map(|output| {
+            let feed = &stage.feeds[input_of(output).expect("each output is an input")];
+            let mut tensor = Arc::unwrap_or_clone(self.feed(feed, symbols)?);
+            tensor.elements.tensor_type = graph.tensor_type(*output).evaluate(symbols)?;
+            tensor.kind = TensorKind::Data;
+            Ok(Some(tensor))
+        });
+        outputs.collect::<Result<_>>().map(Some)
     }
 
     fn produce(

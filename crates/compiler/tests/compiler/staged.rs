@@ -54,7 +54,7 @@ pub fn run_in_stages(
     budget: &Budget,
     mut data: impl FnMut(&TensorType) -> Vec<u8>,
 ) -> bool {
-    let stages = Stages::default();
+    let stages = Stages::new(budget);
     let mut run = || {
         let mut inputs = Vec::new();
         for (port, shape) in model.inputs().iter().zip(shapes) {

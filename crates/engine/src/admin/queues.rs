@@ -31,8 +31,8 @@ impl Tenancy {
 
     pub(super) fn create_queue(&mut self, request: &CreateQueue) -> Result<(), Failure> {
         let id = self.queue_id(request.queue)?;
-        // A session adds inline queue pairs as more threads call it, since each has working memory.
-        if !request.inline || self.link.executor(id).is_some() {
+        // A session adds queue pairs as more threads call it, since each has working memory.
+        if self.link.executor(id).is_some() {
             self.require_stopped("set up a queue pair")?;
         }
         let (ring, inline) = (self.ring(request.address, request.depth)?, request.inline);

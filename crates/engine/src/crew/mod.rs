@@ -5,6 +5,7 @@
 //! helper that has not started. Sharing a launch neither allocates nor waits for a lock.
 
 mod board;
+mod copy;
 mod pool;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 use microtome_os::wait::Backoff;
 
 use self::board::{Board, Launch, NO_TICKET, Padded};
+pub(crate) use self::copy::{copy, read, write};
 pub(crate) use self::pool::Pool;
 
 /// How long a helper keeps spinning after a launch, so that it is there for the next call.

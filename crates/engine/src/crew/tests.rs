@@ -130,3 +130,13 @@ fn callers_that_share_a_pool_each_get_all_their_parts_run() {
         }
     });
 }
+
+#[test]
+fn a_shared_copy_moves_every_byte() {
+    for length in [0, 100, 256 << 10, 1_000_003] {
+        let source = Vec::from_iter((0..=250_u8).cycle().take(length));
+        let mut target = vec![255; length];
+        with_helpers(3, 0, || copy(&source, &mut target));
+        assert!(target == source);
+    }
+}

@@ -8,6 +8,7 @@ use microtome_os::{PREFETCH_BYTES, Window};
 use zerocopy::IntoBytes;
 
 use crate::backend::Extent;
+use crate::crew;
 use crate::dma::{Access, DmaTable, Hint, Unmapped};
 
 /// Two plain words, which stay in registers where an enum would be copied through memory.
@@ -88,7 +89,7 @@ impl Buffer {
                 dma.read(address, &mut target[part], hint)
             });
         };
-        window.read(target);
+        crew::read(window, target);
         Ok(())
     }
 
@@ -105,7 +106,7 @@ impl Buffer {
                 dma.write(address, &source[part], hint)
             });
         };
-        window.write(source);
+        crew::write(window, source);
         Ok(())
     }
 

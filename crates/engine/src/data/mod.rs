@@ -10,6 +10,7 @@ mod models;
 mod queue;
 mod ring;
 mod runner;
+mod stage_times;
 mod staged;
 mod work;
 

@@ -15,11 +15,15 @@ use microtome_compiler::ir::Constant;
 use microtome_compiler::{
     Budget, Buffer, Device, Error, ErrorKind, Fault, Instance, Model, StagePlan, Stages, TensorType,
 };
+use microtome_os::clock;
 use microtome_os::thread::lock;
 use microtome_os::wait::Backoff;
 use zerocopy::IntoBytes;
 
+use super::stage_times::{self, StageTimes};
 use crate::backend::{Backend, Lane, Outcome, Plan, Program};
+use crate::crew;
+use crate::probe::{Layer, Observer, Probe};
 
 /// How many failures stay for their tenant to ask about.
 const KEPT_FAILURES: usize = 64;
@@ -46,7 +50,7 @@ impl Runtime {
             model,
             program: Mutex::new(backend.program(budget)),
             is_stopping: AtomicBool::new(false),
-            stages: Mutex::default(),
+            stages: Mutex::new([(); 2].map(|()| Arc::new(Stages::new(budget)))),
             backend: backend.clone(),
             budget: budget.clone(),
             idle_lanes: Mutex::default(),
@@ -58,7 +62,7 @@ impl Runtime {
     pub(crate) fn set_threads(&self, threads: usize) {
         lock(&self.program).set_threads(threads);
         let [current, earlier] = &mut *lock(&self.stages);
-        *earlier = std::mem::take(current);
+        *earlier = std::mem::replace(current, Arc::new(Stages::new(&self.budget)));
     }
 
     /// The error behind a [`Fault::Reported`], unless many have followed it.
@@ -106,6 +110,13 @@ impl Plan for StagedPlan {
     fn kernels(&self) -> Vec<String> {
         vec!["stages that the data decides".to_owned()]
     }
+
+    fn layers(&self) -> &[Layer] {
+        match self.runtime.backend.offloads() {
+            true => &[],
+            false => &*stage_times::LAYERS,
+        }
+    }
 }
 
 fn own(plan: &dyn Plan) -> &StagedPlan {
@@ -120,6 +131,8 @@ pub(crate) struct StagedLane {
     outputs: Vec<Output>,
     outcome: Option<Outcome>,
     fault: Option<Fault>,
+    /// Present while an op is timed.
+    times: Option<StageTimes>,
 }
 
 enum Output {
@@ -218,12 +231,14 @@ impl Lane for StagedLane {
             cancelled,
             lane: lock(&runtime.idle_lanes).pop(),
             has_failed: false,
+            times: self.times,
         };
 
         // This compiles, and the process of a GPU serves other tenants too.
         let result = catch_unwind(AssertUnwindSafe(|| self.run(plan, &mut device)));
         let result =
             result.unwrap_or_else(|_| Err(Error::unsupported("compiling the model crashed")));
+        self.times = device.times;
         lock(&runtime.idle_lanes).extend(device.lane);
         self.outcome = Some(result.unwrap_or_else(|error| {
             self.clear();
@@ -235,6 +250,24 @@ impl Lane for StagedLane {
             });
             Outcome::RowsFaulted
         }));
+    }
+
+    fn submit_probed(
+        &mut self,
+        plan: &dyn Plan,
+        rows: usize,
+        cancelled: &AtomicBool,
+        probe: Probe<'_>,
+        observer: &mut dyn Observer,
+    ) {
+        let is_timed = matches!(probe, Probe::Time) && !plan.layers().is_empty();
+        self.times = is_timed.then(StageTimes::default);
+        let start = clock::now();
+        self.submit(plan, rows, cancelled);
+        if let Some(times) = self.times.take() {
+            let ticks = clock::now().saturating_sub(start);
+            times.report(clock::to_nanoseconds(ticks), observer);
+        }
     }
 
     fn poll(&mut self) -> Option<Outcome> {
@@ -265,6 +298,7 @@ struct Stager<'a> {
     cancelled: &'a AtomicBool,
     lane: Option<(usize, Box<dyn Lane>)>,
     has_failed: bool,
+    times: Option<StageTimes>,
 }
 
 impl Stager<'_> {
@@ -304,7 +338,7 @@ impl Device for Stager<'_> {
         let stage = plan
             .downcast_ref::<Arc<dyn Plan>>()
             .expect("it is from `prepare`");
-        let (plan, cancelled) = (&**stage, self.cancelled);
+        let (plan, cancelled, mut times) = (&**stage, self.cancelled, self.times);
         let lane = match self.lane_for(stage) {
             Ok(lane) => lane,
             Err(error) => {
@@ -314,9 +348,15 @@ impl Device for Stager<'_> {
         };
 
         for (index, input) in inputs.iter().enumerate() {
-            lane.input(plan, index)[..input.len()].copy_from_slice(input);
+            crew::copy(input, &mut lane.input(plan, index)[..input.len()]);
         }
-        lane.submit(plan, 1, cancelled);
+        match &mut times {
+            Some(times) => {
+                let observer = &mut times.of(plan.layers());
+                lane.submit_probed(plan, 1, cancelled, Probe::Time, observer);
+            }
+            None => lane.submit(plan, 1, cancelled),
+        }
         let mut backoff = Backoff::default();
         let outcome = loop {
             match lane.poll() {
@@ -336,8 +376,9 @@ impl Device for Stager<'_> {
             return Err(Error::new(kind, "a stage has no result"));
         }
         for (index, output) in outputs.iter_mut().enumerate() {
-            output.copy_from_slice(&lane.output(plan, index)[..output.len()]);
+            crew::copy(&lane.output(plan, index)[..output.len()], output);
         }
+        self.times = times;
         Ok(())
     }
 }

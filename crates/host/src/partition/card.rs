@@ -39,12 +39,10 @@ pub(super) fn assign(
             Ok(Some(CardShare {
                 ordinal,
                 sms: asked.sms.unwrap_or(unstated),
-                precision: asked.precision.clone(),
+                precision: asked.precision.map(|precision| precision.to_string()),
             }))
         }
-        None if asked.sms.is_some() || asked.precision.is_some() => Err(format!(
-            "{id} has SMs or a precision, which only a GPU's VFs have"
-        )),
+        None if asked.sms.is_some() => Err(format!("{id} has SMs, which only a GPU's VFs have")),
         None => Ok(None),
     };
     requests.iter().map(share).collect()

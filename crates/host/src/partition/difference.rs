@@ -142,7 +142,7 @@ fn check_reserved(
 impl Difference {
     /// Whether the VF is removed, or changes so that no tenant's models could go on running.
     pub(crate) fn ends_tenancy(&self) -> bool {
-        let kind = |vf: &Partition| (vf.device(), vf.card.as_ref().map(CardShare::precision));
+        let kind = |vf: &Partition| (vf.device(), vf.precision());
         let before = self.before.as_ref();
         before.is_some() && before.map(kind) != self.after.as_ref().map(kind)
     }
@@ -213,10 +213,7 @@ fn settings(vf: &Partition) -> [(&'static str, String); 15] {
         ("device", vf.device().to_string()),
         ("cores", CoreList(vf.cores.clone()).to_string()),
         ("sms", or_none(card.map(|share| share.sms.to_string()))),
-        (
-            "precision",
-            or_none(card.map(|share| share.precision().to_string())),
-        ),
+        ("precision", vf.precision().to_string()),
         ("memory", size(vf.memory_bytes)),
         ("dma_memory", size(vf.dma_bytes)),
         ("max_clients", vf.max_clients.to_string()),

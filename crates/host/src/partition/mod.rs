@@ -18,7 +18,7 @@ pub(crate) use self::card::CardShare;
 pub(crate) use self::difference::{Difference, Holding, check, differences};
 pub(crate) use self::machine::Machine;
 use crate::config::VfConfig;
-use crate::{CoreList, Error, Size};
+use crate::{CoreList, Error, Precision, Size};
 
 /// Less than this cannot hold the smallest model.
 const MIN_MEMORY: Size = Size(1 << 20);
@@ -51,6 +51,8 @@ pub(crate) struct Partition {
     pub device_processors: usize,
     /// Present on a GPU, whose engine thread is all that runs on `cores`.
     pub card: Option<CardShare>,
+    /// Whether its processors may round factors to `bfloat16`.
+    pub bfloat16: bool,
     pub memory_bytes: u64,
     pub dma_bytes: u64,
     pub max_clients: usize,
@@ -73,7 +75,7 @@ impl Partition {
             cores: Some(CoreList(self.cores.clone())),
             core_count: None,
             sms: self.card.as_ref().map(|share| share.sms),
-            precision: self.card.as_ref().and_then(|share| share.precision.clone()),
+            precision: Some(self.precision()),
             memory: Some(Size(self.memory_bytes)),
             dma_memory: Some(Size(self.dma_bytes)),
             max_clients: Some(self.max_clients),
@@ -88,6 +90,14 @@ impl Partition {
     pub(crate) fn device(&self) -> Hardware {
         let card = self.card.as_ref();
         card.map_or(Hardware::Cpu, |share| Hardware::Cuda(share.ordinal))
+    }
+
+    pub(crate) fn precision(&self) -> Precision {
+        match &self.card {
+            Some(share) => Precision::Card(share.precision()),
+            None if self.bfloat16 => Precision::Bf16,
+            None => Precision::default(),
+        }
     }
 
     /// How many threads its engine has.
@@ -167,6 +177,14 @@ pub(crate) fn cut(
                 "{id} has max_clients {max_clients}, and it may be 1 to {MAX_CLIENTS}"
             )));
         }
+        let precision = asked.precision.unwrap_or_default();
+        let device = requests[index].device();
+        if !precision.exists_on(device) {
+            return Err(Error(format!(
+                "{id} has the precision {precision}, which {device} lacks: a CPU has f32 and bf16, \
+                 and a GPU f32, tf32 and f16"
+            )));
+        }
         let partition = Partition {
             name: asked.name.clone(),
             cores: cores[index].clone(),
@@ -177,6 +195,7 @@ pub(crate) fn cut(
                 _ => 0,
             },
             card: cards[index].clone(),
+            bfloat16: precision == Precision::Bf16,
             memory_bytes: memory[index],
             dma_bytes: dma_memory.0,
             max_clients,

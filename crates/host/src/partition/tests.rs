@@ -213,6 +213,11 @@ fn a_card_is_cut_in_whole_groups_of_sms() {
         ),
         ("[[vf]]\nsms = 12", "whole groups of 8"),
         ("[[vf]]\ndevice = \"cpu\"\nsms = 8", "only a GPU's VFs have"),
+        ("[[vf]]\nprecision = \"bf16\"", "which cuda:0 lacks"),
+        (
+            "[[vf]]\ndevice = \"cpu\"\nprecision = \"f16\"",
+            "which cpu lacks",
+        ),
     ] {
         let message = cut_by(&gpu, &on_card(text)).unwrap_err();
         assert!(message.contains(expected), "{message}");
@@ -246,6 +251,18 @@ fn each_card_is_cut_apart_and_the_cpus_vf_gets_the_cores_that_are_left() {
         Vec::from_iter(partitions.iter().map(summary)),
         expected.map(|(device, cores, sms, gib)| (device.to_owned(), cores, sms, gib))
     );
+}
+
+#[test]
+fn a_default_precision_goes_to_the_devices_that_have_it() {
+    for (name, expected) in [
+        ("f16", ["f32", "f16", "f16", "f16"]),
+        ("bf16", ["bf16", "f32", "f32", "f32"]),
+    ] {
+        let partitions = cut_by(&gpu(340 << 30), &MIXED.replace("f16", name)).unwrap();
+        let precisions = partitions.iter().map(|vf| vf.precision().to_string());
+        assert_eq!(Vec::from_iter(precisions), expected);
+    }
 }
 
 #[test]

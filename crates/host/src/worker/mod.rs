@@ -92,6 +92,7 @@ fn serve(channel: &Channel) -> Result<(), Error> {
             Some(counters),
         )) => {
             let backend = CpuBackend::from_env().map_err(Error)?;
+            let backend = backend.bfloat16(partition.bfloat16);
             topology::move_to(&partition.cores);
             if partition.shares_cores {
                 scheduling::set_time_slice(SHARED_TIME_SLICE);

@@ -200,7 +200,7 @@ impl Session {
                 None => Ok(rows.swap_remove(0)),
             };
         }
-        let mut outputs = zeroed_outputs(&plan, batch)?;
+        let mut outputs = new_outputs(&plan, batch, &self.queues)?;
 
         let rows = batch.unwrap_or(1);
         let row_bytes = plan.0.inputs.bytes.saturating_add(plan.0.outputs.bytes);
@@ -267,7 +267,8 @@ impl Session {
                     return Ok(Ok(ControlFlow::Continue(shapes)));
                 }
                 let tensor = |(index, shape): (usize, _)| {
-                    let mut tensor = Tensor::zeroed(plan.outputs()[index].element_type, shape)?;
+                    let element_type = plan.outputs()[index].element_type;
+                    let mut tensor = Tensor::recycled(element_type, shape, &self.queues.spares)?;
                     let bytes = tensor.as_bytes_mut();
                     bytes.copy_from_slice(&op.output_bytes(index)?[..bytes.len()]);
                     Ok(tensor)
@@ -300,10 +301,10 @@ fn select(all: Vec<Tensor>, outputs: &[usize]) -> Vec<Tensor> {
 }
 
 /// Room for the outputs of `batch` rows of a plan, or of its one row.
-fn zeroed_outputs(plan: &Plan, batch: Option<usize>) -> Result<Vec<Tensor>> {
+fn new_outputs(plan: &Plan, batch: Option<usize>, queues: &Queues) -> Result<Vec<Tensor>> {
     let output = |row: &RowTensor| {
         let shape = stack(&row.shape, batch, plan.rows_stack());
-        Tensor::zeroed(row.element_type, shape)
+        Tensor::recycled(row.element_type, shape, &queues.spares)
     };
     plan.outputs().iter().map(output).collect()
 }

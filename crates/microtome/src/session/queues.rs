@@ -5,14 +5,16 @@ use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use microtome_os::{clock, deadline};
+use microtome_os::{Allocation, Spares, clock, deadline};
 
 use super::caller::{Caller, POLL_INTERVAL, in_background};
+use crate::driver::Driver;
 use crate::plan::Side;
 use crate::transport::InlineStep;
 use crate::{Buffer, Buffers, Config, Device, Op, OpError, Plan, QueuePair, Result, lock};
 
 pub(super) const MAX_MODELS: usize = 1024;
+const MAX_SPARE_BYTES: usize = 256 << 20;
 
 /// An inline op of more clock ticks than this, 10 to 50 ms, keeps its caller from giving up in time.
 const LONG_OP_TICKS: u64 = 50_000_000;
@@ -21,12 +23,14 @@ pub(super) struct Queues {
     state: Mutex<State>,
     returned: Condvar,
     pub device: Device,
+    /// The memory of outputs that their callers have dropped.
+    pub spares: Arc<Spares<Allocation>>,
 }
 
 struct State {
     /// The last is the warmest.
     idle: Vec<Channel>,
-    /// The numbers of inline queue pairs that no call has needed yet. Each would take working memory.
+    /// The numbers of the queue pairs that no call has needed yet. Each would take working memory.
     unopened: Vec<usize>,
     /// Counted, since waking nobody would still cost a system call.
     waiting: usize,
@@ -51,11 +55,9 @@ impl Queues {
 
     /// Takes the first `count` queue pairs of a configured device, and starts it.
     pub(super) fn start(device: Device, count: usize) -> Result<Self> {
-        let opened = if device.driver.inline { 1 } else { count };
-        let idle = (0..opened).map(|id| Channel::open(&device, id));
         let state = State {
-            idle: idle.collect::<Result<_>>()?,
-            unopened: (opened..count).collect(),
+            idle: vec![Channel::open(&device.driver, 0)?],
+            unopened: (1..count).collect(),
             waiting: 0,
         };
         device.start()?;
@@ -63,6 +65,7 @@ impl Queues {
             state: Mutex::new(state),
             returned: Condvar::new(),
             device,
+            spares: Spares::new(MAX_SPARE_BYTES),
         })
     }
 
@@ -122,7 +125,17 @@ impl Queues {
         });
     }
 
-    fn borrow(&self, caller: &mut Caller<'_>) -> Result<Channel> {
+    /// Adds an idle channel. Without memory for another, calls take turns on those there are.
+    fn open(&self, id: usize) {
+        let channel = Channel::open(&self.device.driver, id);
+        let mut state = lock(&self.state);
+        match channel {
+            Ok(channel) => state.idle.push(channel),
+            Err(_) => state.unopened.push(id),
+        }
+    }
+
+    fn borrow(self: &Arc<Self>, caller: &mut Caller<'_>) -> Result<Channel> {
         loop {
             // Before the lock, which a thread that did not survive a fork may hold.
             self.device.check()?;
@@ -131,12 +144,12 @@ impl Queues {
                 && let Some(id) = state.unopened.pop()
             {
                 drop(state);
-                if let Ok(channel) = Channel::open(&self.device, id) {
-                    return Ok(channel);
-                }
-                // Without memory for another, the call takes turns on those there are.
+                let queues = self.clone();
+                caller.wait_for(move || {
+                    queues.open(id);
+                    Ok(())
+                })?;
                 state = lock(&self.state);
-                state.unopened.push(id);
             }
             if state.idle.is_empty() {
                 state.waiting += 1;
@@ -173,9 +186,9 @@ impl Queues {
 }
 
 impl Channel {
-    fn open(device: &Device, id: usize) -> Result<Self> {
+    fn open(driver: &Arc<Driver>, id: usize) -> Result<Self> {
         Ok(Self {
-            queue: QueuePair::new(&device.driver, id, 1)?,
+            queue: QueuePair::new(driver, id, 1)?,
             burst: Vec::with_capacity(1),
             inputs: no_buffers(),
             outputs: no_buffers(),

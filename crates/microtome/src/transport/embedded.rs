@@ -63,9 +63,10 @@ impl Embedded {
 type Processor = (Arc<dyn Backend>, usize);
 
 fn cpu(options: &DeviceOptions) -> Result<Processor> {
-    if options.precision.unwrap_or_default() != Precision::F32 {
+    let precision = options.precision.unwrap_or_default();
+    if !matches!(precision, Precision::F32 | Precision::Bf16) {
         return Err(Error::invalid(
-            "the CPU computes in f32 only: leave the precision out, or use a GPU",
+            "the CPU computes in f32 or bf16: choose one of those, or use a GPU",
         ));
     }
     let half = || topology::memory_bytes() / 2;
@@ -76,7 +77,10 @@ fn cpu(options: &DeviceOptions) -> Result<Processor> {
         return Ok((custom.0.clone(), bytes));
     }
     let backend = CpuBackend::from_env().map_err(Error::invalid)?;
-    Ok((Arc::new(backend), bytes))
+    Ok((
+        Arc::new(backend.bfloat16(precision == Precision::Bf16)),
+        bytes,
+    ))
 }
 
 fn gpu(options: &DeviceOptions, ordinal: u32) -> Result<Processor, microtome_cuda::Error> {
@@ -84,6 +88,10 @@ fn gpu(options: &DeviceOptions, ordinal: u32) -> Result<Processor, microtome_cud
         Precision::F32 => microtome_cuda::Precision::F32,
         Precision::Tf32 => microtome_cuda::Precision::Tf32,
         Precision::F16 => microtome_cuda::Precision::F16,
+        Precision::Bf16 => {
+            let message = "a GPU computes in f32, tf32 or f16, and bf16 is for the CPU";
+            return Err(microtome_cuda::Error::Refused(message.into()));
+        }
     };
     let card = Card::open_with_cache(ordinal)?;
     let bytes = options

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use microtome::{DeviceOptions, ElementType, ErrorKind, ModelSource, Session, Tensor};
 use microtome_compiler::builder::ModelBuilder;
-use microtome_conformance::models::{TABLE_ENTRIES, tables};
+use microtome_conformance::models::{TABLE_ENTRIES, affine, tables};
 use microtome_conformance::rig::*;
 
 use crate::alone;
@@ -91,4 +91,20 @@ fn loading_and_running_take_little_more_than_one_copy_of_the_file() {
         assert!((BYTES / 2..BYTES * 3 / 2).contains(&growth), "{growth}");
         assert_eq!(outputs[0].as_bytes(), ones[0].as_bytes());
     });
+}
+
+#[test]
+fn a_session_takes_no_working_memory_for_threads_that_never_call() {
+    let used = |queue_pairs| {
+        let (device, source) = (
+            open(&DeviceOptions::embedded()),
+            ModelSource::from_bytes(affine(1.0)),
+        );
+        let session = Session::with_queue_pairs(device, &source, queue_pairs).unwrap();
+        session
+            .run(&[Tensor::new(&[1, 4], &[0.0_f32; 4]).unwrap()])
+            .unwrap();
+        session.device().info().unwrap().memory_used_bytes
+    };
+    assert_eq!(used(8), used(1));
 }

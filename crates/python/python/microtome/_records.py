@@ -13,7 +13,7 @@ class Placement(TypedDict, total=False):
     """A VF's number, the path of its socket or folder, or in a virtual machine its PCI address."""
     device: str | None
     """A device in this process: `cpu` or `cuda:N`."""
-    precision: Literal["f32", "tf32", "f16"] | None
+    precision: Literal["f32", "tf32", "f16", "bf16"] | None
     """How exactly a GPU in this process computes."""
     memory: int | None
     """The memory quota of a device in this process, in bytes."""

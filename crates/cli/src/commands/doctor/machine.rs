@@ -25,7 +25,7 @@ pub fn processor() -> Result<Vec<Finding>> {
     let passed = format!("{}, which passed the self-test", info.backend);
     let kernels = match info.backend.contains("portable") {
         true => Finding::limited("kernels", passed)
-            .remedy("the fast ones need AVX2 and FMA, and MICROTOME_CPU_KERNELS unset"),
+            .remedy("the fast ones need NEON, or AVX2 and FMA, and MICROTOME_CPU_KERNELS unset"),
         false => Finding::offered("kernels", passed),
     };
 

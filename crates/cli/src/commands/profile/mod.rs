@@ -84,7 +84,7 @@ impl Profile {
         workload.complete(&model, &mut queue, &self.target, source)?;
         if workload.plan().has_lengths() {
             terminal::note(format_args!(
-                "data decides which kernels this model runs, so it is measured as a whole, not by layer"
+                "data decides which kernels this model runs, so they are not measured one by one"
             ));
         }
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::backlog::{Backlog, Burst, Served};
 use super::call::Job;
 use crate::session::caller::{Caller, POLL_INTERVAL};
-use crate::session::{Queues, Session, check_types, select, write_rows, zeroed_outputs};
+use crate::session::{Queues, Session, check_types, new_outputs, select, write_rows};
 use crate::{Buffer, Buffers, Codebook, Op, OpError, Plan, QueuePair, Result, Tensor};
 
 /// The most bytes of inputs and outputs in one burst.
@@ -228,7 +228,7 @@ impl Planned {
     }
 
     fn read(&self, session: &Session, op: &Op) -> Result<Vec<Tensor>> {
-        let mut outputs = zeroed_outputs(&self.plan, self.batch)?;
+        let mut outputs = new_outputs(&self.plan, self.batch, &session.queues)?;
         for (index, output) in outputs.iter_mut().enumerate() {
             (output.as_bytes_mut()).copy_from_slice(op.output_bytes(index)?);
         }
