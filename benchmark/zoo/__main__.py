@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from . import models, table
+from . import evaluator, models, table
 from .race import Race
 from .runtimes import Placement
 from .side import Failure
@@ -29,7 +29,7 @@ def arguments() -> argparse.Namespace:
     add("--seconds", type=float, default=2, help="of timing, for each model and count (2)")
     add("--timeout", type=float, default=120, help="seconds that a side may take to answer (120)")
     add("--device", default="cpu", help="cpu or cuda:N; with --vf, where ONNX Runtime runs")
-    add("--precision", choices=["f32", "tf32", "f16"], help="of the embedded device or of the VF")
+    add("--precision", choices=["f32", "tf32", "f16", "bf16"], help="of the device or of the VF")
     add("--vf", help="run Microtome on this VF, which has as many cores as --threads says")
     add("--plugin", action="store_true", help="also run ONNX Runtime with Microtome's plugin")
     return parser.parse_intermixed_args()
@@ -59,13 +59,15 @@ def main() -> int:
     for model in chosen:
         try:
             race = Race(model, given.timeout, given.plugin)
+            is_profiled = not given.check and given.device == "cpu"
+            share = evaluator.share(model, given.timeout) if is_profiled else None
             for threads in given.threads:
                 placement = Placement(threads, given.device, given.vf, given.precision)
                 if given.check:
                     race.check(placement)
                 else:
                     figures = race.run(placement, given.seconds)
-                    rows.append(table.Row(model, threads, figures, given.vf is not None))
+                    rows.append(table.Row(model, threads, figures, given.vf is not None, share))
                     print(rows[-1], flush=True)
         except Failure as failure:
             failures[model.path] = f"{model.name}: {failure}"

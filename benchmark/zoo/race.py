@@ -54,7 +54,7 @@ class Race:
 
     def verify(self, side: Side, placement: Placement) -> None:
         agreement = self.model.agreement
-        if placement.precision in ("tf32", "f16"):
+        if placement.precision not in (None, "f32"):
             rule = "noise" if agreement.rule == "elements" else agreement.rule
             agreement = Agreement(rule, max(agreement.tolerance, REDUCED_PRECISION_TOLERANCE))
 

@@ -8,7 +8,7 @@ from .models import Model
 from .race import Figures
 
 RATIOS = ["ratio", "OpenVINO's", "first answer", "peak memory", "plugin"]
-COLUMNS = ["threads", "Microtome, ms", "ORT, ms", *RATIOS]
+COLUMNS = ["threads", "Microtome, ms", "ORT, ms", *RATIOS, "evaluator"]
 NAME_WIDTH = 42
 
 # Less than this is lost in the allocator's own steps.
@@ -21,6 +21,7 @@ class Row:
     threads: int
     figures: dict[str, Figures]
     on_vf: bool
+    evaluator_share: float | None
 
     def ratios(self) -> dict[str, float]:
         """Each is to ONNX Runtime's figure, but the plugin's is to the Python package's."""
@@ -43,11 +44,12 @@ class Row:
     def __str__(self) -> str:
         times = [f"{1e3 * self.figures[side].seconds:.3f}" for side in ("microtome", "onnxruntime")]
         name = self.model.name + (" (aside)" if self.model.kept_aside else "")
-        return line(name, [str(self.threads), *times, *cells(self.ratios())])
+        return line(name, [str(self.threads), *times, *cells(self.ratios(), self.evaluator_share)])
 
 
-def cells(ratios: dict[str, float]) -> list[str]:
-    return [f"{ratios[name]:.2f}" if name in ratios else "" for name in RATIOS]
+def cells(ratios: dict[str, float], share: float | None = None) -> list[str]:
+    values = [f"{ratios[name]:.2f}" if name in ratios else "" for name in RATIOS]
+    return [*values, "" if share is None else f"{share:.1%}"]
 
 
 def line(name: str, values: list[str]) -> str:
@@ -75,5 +77,5 @@ def summary(rows: list[Row]) -> Iterator[str]:
             yield line(f"mean of {len(part)} {title}", [str(threads), "", "", *cells(means)])
 
             worst = max(part, key=lambda row: row.ratios()["ratio"])
-            ratio = cells({"ratio": worst.ratios()["ratio"]})
+            ratio = cells({"ratio": worst.ratios()["ratio"]}, worst.evaluator_share)
             yield line(f"worst: {worst.model.name}", [str(threads), "", "", *ratio])

@@ -70,6 +70,19 @@ def resnet(job: Job) -> list[Tensors]:
     return classify(job, model, first_output)
 
 
+def regnet(job: Job) -> list[Tensors]:
+    if job.full:
+        return classify(job, models.regnet_y_400mf())
+    stages = models.regnet.BlockParams([1, 1], [16, 24], [8, 8], [1.0, 1.0], [2, 2], 0.25)
+    return classify(job, models.RegNet(stages, SMALL_CLASSES, stem_width=8))
+
+
+def shufflenet(job: Job) -> list[Tensors]:
+    if job.full:
+        return classify(job, models.shufflenet_v2_x1_0())
+    return classify(job, models.ShuffleNetV2([2, 1, 1], [4, 12, 12, 16, 16], SMALL_CLASSES))
+
+
 def swin(job: Job) -> list[Tensors]:
     small = {
         "img_size": 32,

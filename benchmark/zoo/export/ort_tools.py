@@ -13,7 +13,7 @@ from onnxruntime.transformers import float16, optimizer
 
 from .. import runtimes
 from ..agreement import Agreement, Tensors, noise
-from . import classifiers, decoders, encoders
+from . import classifiers, decoders, encoders, sequences
 from .job import Job
 from .samples import image_sets
 
@@ -60,8 +60,8 @@ def dynamic(job: Job, recipe: Recipe) -> list[Tensors]:
 
 def static(job: Job, recipe: Recipe, form: str, activations: str) -> list[Tensors]:
     original, inputs = source(job, recipe)
-    side = inputs[0]["pixel_values"].shape[-1]
-    batches = iter([*inputs, *image_sets(job, side)])
+    image = inputs[0].get("pixel_values")
+    batches = iter([*inputs, *([] if image is None else image_sets(job, image.shape[-1]))])
     quantization.quantize_static(
         original,
         job.path,
@@ -99,6 +99,14 @@ def minilm_quantized(job: Job) -> list[Tensors]:
 
 def byte_lstm_quantized(job: Job) -> list[Tensors]:
     return dynamic(job, encoders.byte_lstm)
+
+
+def regnet_quantized(job: Job) -> list[Tensors]:
+    return dynamic(job, classifiers.regnet)
+
+
+def conformer_qdq(job: Job) -> list[Tensors]:
+    return static(job, sequences.conformer, "QDQ", "QUInt8")
 
 
 def mobilenet_v2_qdq(job: Job) -> list[Tensors]:

@@ -109,6 +109,8 @@ def export(
     function: Forward = positional,
 ) -> list[Tensors]:
     """Traces the second set, which has no length of 1 for an exporter to take as fixed."""
+    # No exporter knows the operator that this would call.
+    torch.backends.mha.set_fastpath_enabled(False)
     names = list(inputs[0])
     call = Call(model, names, function).eval()
     example = tuple(torch.from_numpy(tensor) for tensor in inputs[1].values())

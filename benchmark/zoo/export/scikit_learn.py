@@ -6,10 +6,12 @@ import numpy as np
 import onnx
 from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
@@ -48,6 +50,11 @@ def forest_pipeline(job: Job) -> list[Tensors]:
     columns = make_column_transformer((numbers, numeric), (OneHotEncoder(), [3]))
     forest = RandomForestClassifier(job.size(5, 100), max_depth=job.size(4, 12), random_state=0)
     return export(job, make_pipeline(columns, forest), rows, labels)
+
+
+def neighbours(job: Job) -> list[Tensors]:
+    model = make_pipeline(PCA(job.size(4, 16)), KNeighborsClassifier(weights="distance"))
+    return export(job, model, *table(job))
 
 
 def tfidf(job: Job) -> list[Tensors]:
