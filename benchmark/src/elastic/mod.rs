@@ -2,8 +2,9 @@
 
 mod tenant;
 
-use std::iter::repeat;
+use std::iter::{repeat, repeat_n};
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -49,6 +50,10 @@ pub struct Elastic {
     #[arg(long, default_value = "cpu")]
     device: String,
 
+    /// How exactly a GPU computes
+    #[arg(long, default_value = "f16")]
+    precision: String,
+
     /// The tables to measure [default: all]
     #[arg(long, value_delimiter = ',', value_parser = ["rate", "owner", "shared", "skew"])]
     only: Vec<String>,
@@ -57,6 +62,7 @@ pub struct Elastic {
 struct Setup<'a> {
     program: &'a Path,
     device: &'a str,
+    precision: &'a str,
     vf_cores: Vec<usize>,
     tenant_cores: Vec<usize>,
     heavy: (PathBuf, Load),
@@ -84,6 +90,7 @@ impl Elastic {
         let setup = Setup {
             program: &arguments.program,
             device: &self.device,
+            precision: &self.precision,
             vf_cores: vf_cores.to_vec(),
             tenant_cores: tenant_cores.to_vec(),
             heavy: (model.unwrap_or(arguments.models.join("mid_mlp.onnx")), load),
@@ -123,12 +130,25 @@ impl Setup<'_> {
     }
 
     fn serve_on(&self, cores: &[usize], vfs: usize, elastic: bool) -> Result<Daemon> {
-        let (device, tables) = (self.device, "[[vf]]\nmax_clients = 64\n".repeat(vfs));
-        let keys = format!("device = {device:?}\ncores = {cores:?}\nshare_cores = true");
-        Daemon::with_config(
-            self.program,
-            &format!("{keys}\n[default]\nelastic = {elastic}\n{tables}"),
-        )
+        let mut config = format!("device = {:?}\ncores = {cores:?}\n", self.device);
+        config += &format!("share_cores = true\n[default]\nelastic = {elastic}\n");
+        if !self.is_on_cores() {
+            config += &format!("precision = {:?}\n", self.precision);
+        }
+        config += &"[[vf]]\nmax_clients = 64\n".repeat(vfs);
+        Daemon::with_config(self.program, &config)
+    }
+
+    /// A busy tenant on each of these VFs. They load side by side.
+    fn attach_heavy(
+        &self,
+        daemon: &Daemon,
+        ids: impl Iterator<Item = usize>,
+    ) -> Result<Vec<Tenant>> {
+        thread::scope(|scope| {
+            let threads = Vec::from_iter(ids.map(|id| scope.spawn(move || self.heavy(daemon, id))));
+            threads.into_iter().map(tenant::join).collect()
+        })
     }
 
     fn serve(&self, vfs: usize, elastic: bool) -> Result<Daemon> {
@@ -167,8 +187,7 @@ impl Setup<'_> {
                 let _idle: Vec<_> = (2..=vfs)
                     .map(|id| self.light(&daemon, id))
                     .collect::<Result<_>>()?;
-                let busy = (0..clients).map(|_| self.heavy(&daemon, 1));
-                let mut busy = busy.collect::<Result<Vec<_>>>()?;
+                let mut busy = self.attach_heavy(&daemon, repeat_n(1, clients))?;
                 let records = self.run(busy.iter_mut().zip(repeat(BUSY)))?;
                 anyhow::Ok(records.iter().map(|it| it.rate).sum::<f64>())
             };
@@ -272,8 +291,7 @@ impl Setup<'_> {
         let mut on_fixed = None;
         for (title, elastic) in [("fixed", false), ("elastic", true)] {
             let daemon = self.serve(TENANTS, elastic)?;
-            let tenants = (1..=TENANTS).map(|id| self.heavy(&daemon, id));
-            let mut tenants = tenants.collect::<Result<Vec<_>>>()?;
+            let mut tenants = self.attach_heavy(&daemon, 1..=TENANTS)?;
             let cold_pause = match on_fixed {
                 Some((pause, _)) => pause,
                 None => {

@@ -77,7 +77,10 @@ pub fn run<'a>(
             scope.spawn(move || machine::confine(cores).and_then(|()| tenant.run(pace, duration)))
         };
         let threads = Vec::from_iter(tenants.into_iter().map(start));
-        let join = |thread: thread::ScopedJoinHandle<_>| thread.join().expect("a tenant panicked");
         threads.into_iter().map(join).collect()
     })
+}
+
+pub fn join<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
+    thread.join().expect("a tenant panicked")
 }

@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::groups::Groups;
 use crate::health::Health;
 use crate::kernels::{Compiler, fixed_programs};
+use crate::lending::{GroupSet, GroupTable, InUse};
 use crate::nvidia::driver::{Context, Device, Resource};
 use crate::nvidia::{cublas, cudnn, nvrtc};
 use crate::{Capability, Slice, lock};
@@ -26,6 +27,7 @@ pub struct Card {
     pub(crate) primary: Arc<Context>,
     resources: Vec<Resource>,
     groups: Mutex<Groups>,
+    pub(crate) table: Arc<GroupTable>,
     health: Health,
     /// CUPTI's name for it, once its counters have been asked for.
     pub(crate) chip: OnceLock<Result<CString>>,
@@ -45,6 +47,8 @@ pub struct Card {
 pub(crate) struct Lease {
     pub card: Arc<Card>,
     groups: Mutex<Vec<usize>>,
+    /// Present unless the groups are lent while they are idle.
+    reservation: Mutex<Option<InUse>>,
 }
 
 impl Card {
@@ -97,6 +101,7 @@ impl Card {
             device,
             primary,
             groups: Mutex::new(Groups::new(resources.len(), group_sms as usize)),
+            table: GroupTable::new(resources.len()),
             resources,
             health: Health::default(),
             chip: OnceLock::new(),
@@ -195,20 +200,43 @@ impl Card {
                 self.name
             )));
         }
-        Ok(Lease {
+        let lease = Lease {
             groups: lock(&self.groups).take(sms)?.into(),
+            reservation: Mutex::default(),
             card: self.clone(),
-        })
+        };
+        lease.set_lent(false);
+        Ok(lease)
+    }
+
+    /// A context of some groups, whoever has them, and its number of SMs.
+    pub(crate) fn overlapping_context(&self, groups: GroupSet) -> Result<(Context, usize)> {
+        if groups.count() == self.group_count() {
+            return Ok((Context::primary(self.device)?, self.sm_count));
+        }
+        let context = self.green(&Vec::from_iter(groups.iter()))?;
+        Ok((context, groups.count() * self.group_sms()))
     }
 }
 
 impl Lease {
+    pub(crate) fn group_set(&self) -> GroupSet {
+        lock(&self.groups).iter().copied().collect()
+    }
+
+    pub(crate) fn set_lent(&self, is_lent: bool) {
+        *lock(&self.reservation) = (!is_lent).then(|| self.card.table.mark(self.group_set()));
+    }
+
     /// Takes or gives back groups until it has `sms` SMs, and returns a context for those.
     pub(crate) fn resize(&self, sms: usize) -> Result<Context> {
         let (card, mut held) = (&self.card, lock(&self.groups));
         let is_whole = sms == card.sm_count;
         let in_groups = sms.min(card.group_count() * card.group_sms());
         lock(&card.groups).resize(&mut held, in_groups)?;
+        if let Some(reservation) = &mut *lock(&self.reservation) {
+            *reservation = card.table.mark(held.iter().copied().collect());
+        }
         match is_whole {
             true => Context::primary(card.device),
             false => card.green(&held),

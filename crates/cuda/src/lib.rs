@@ -14,6 +14,7 @@ mod error;
 mod groups;
 mod health;
 pub mod kernels;
+mod lending;
 mod libraries;
 mod lower;
 mod memory;

@@ -5,10 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use microtome_compiler::Budget;
 use microtome_engine::backend::{Backend, Extent};
+use microtome_engine::counters::Counters;
 
 use crate::card::Lease;
 use crate::error::{Error, Result};
 use crate::kernels::{Kernel, fixed_programs};
+use crate::lending::{Borrower, InUse, Width};
 use crate::memory::{Arena, locked_limit};
 use crate::nvidia::driver::{Context, Function, Module, Registration};
 use crate::nvidia::stream::Stream;
@@ -36,6 +38,9 @@ pub struct Slice {
     sm_count: AtomicUsize,
     /// Whether its quota has changed since it was cut. Its arena may then be in pieces.
     is_resized: AtomicBool,
+    /// Present while it is elastic, as the flag says to a slice that should not take the lock.
+    borrower: Mutex<Option<Borrower>>,
+    is_elastic: AtomicBool,
     lease: Lease,
 }
 
@@ -72,6 +77,8 @@ impl Slice {
             context: context.into(),
             sm_count: sm_count.into(),
             is_resized: AtomicBool::new(false),
+            borrower: Mutex::default(),
+            is_elastic: AtomicBool::new(false),
             lease,
         }))
     }
@@ -104,6 +111,46 @@ impl Slice {
             self.sm_count.store(sms, Ordering::Relaxed);
         }
         Ok(())
+    }
+
+    /// Lends its SMs while it has no work, and borrows with this priority those that others leave
+    /// idle. What it borrows is counted in `counters`.
+    pub fn make_elastic(&self, priority: i32, counters: &Arc<Counters>) {
+        let mut borrower = lock(&self.borrower);
+        (borrower.get_or_insert_with(|| Borrower::new(priority, counters.clone()))).priority =
+            priority;
+        self.is_elastic.store(true, Ordering::Relaxed);
+        self.lease.set_lent(true);
+    }
+
+    /// Neither lends nor borrows, as a new slice does not.
+    pub fn make_fixed(&self) {
+        self.lease.set_lent(false);
+        self.is_elastic.store(false, Ordering::Relaxed);
+        let borrower = lock(&self.borrower).take();
+        // Only now, since destroying its contexts takes time.
+        drop(borrower);
+    }
+
+    /// Keeps borrowers off an elastic slice's SMs for as long as the result lives.
+    pub(crate) fn mark_in_use(&self) -> Option<InUse> {
+        let is_elastic = self.is_elastic.load(Ordering::Relaxed);
+        is_elastic.then(|| self.card().table.mark(self.lease.group_set()))
+    }
+
+    /// Call it before a batch [marks](Self::mark_in_use) the slice. Returns whether that may borrow.
+    pub(crate) fn begin_batch(&self) -> bool {
+        let begin = |it: &mut Borrower| it.begin_batch(&self.card().table, self.lease.group_set());
+        self.is_elastic.load(Ordering::Relaxed) && self.with_borrower(begin) == Some(true)
+    }
+
+    /// The most SMs that a piece of work which starts now may run on, if those are more than its own.
+    pub(crate) fn choose_width(&self) -> Option<Arc<Width>> {
+        self.with_borrower(|borrower| borrower.choose(self.card(), self.lease.group_set()))?
+    }
+
+    pub(crate) fn with_borrower<T>(&self, action: impl FnOnce(&mut Borrower) -> T) -> Option<T> {
+        lock(&self.borrower).as_mut().map(action)
     }
 
     /// Makes room for a quota of `bytes`. The card gets no memory back before the slice is dropped.
@@ -172,6 +219,8 @@ impl Slice {
         &self,
         action: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
+        // A borrower would spoil the timing of its layers.
+        let _in_use = self.mark_in_use();
         action().inspect_err(|_| {
             if let Err(fault) = self.copy_stream.check() {
                 self.card().fail(fault);
@@ -203,6 +252,7 @@ impl Slice {
     /// forgets which layers and kernels the slice has seen. If nothing of its tenant's is left, it comes back,
     /// fit for another.
     pub fn recycle(self: Arc<Self>) -> Result<Option<Arc<Self>>> {
+        self.make_fixed();
         let mut builder = lock(&self.builder);
         builder.forget();
         // Each block holds its arena. One that is dropped later would not have been zeroed.

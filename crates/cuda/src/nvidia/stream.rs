@@ -132,20 +132,26 @@ impl Stream {
 
     /// Fails if the context has faulted. It does not wait for the card.
     pub(crate) fn check(&self) -> Result<()> {
-        self.query(&self.context.enter()?)
+        self.query(&self.context.enter()?).map(drop)
     }
 
     /// As [`Self::check`], but passes at once if another thread has the context. That thread might
     /// be in a library that waits for a kernel which never ends.
     pub(crate) fn try_check(&self) -> Result<()> {
         let entered = self.context.try_enter()?;
-        entered.map_or(Ok(()), |entered| self.query(&entered))
+        entered.map_or(Ok(()), |entered| self.query(&entered).map(drop))
     }
 
-    fn query(&self, _: &Entered) -> Result<()> {
+    /// Whether all that has been enqueued is over.
+    pub(crate) fn is_idle(&self) -> Result<bool> {
+        self.query(&self.context.enter()?)
+    }
+
+    fn query(&self, _: &Entered) -> Result<bool> {
         // SAFETY: the stream is alive.
         match unsafe { (self.api().cuStreamQuery)(self.handle) } {
-            0 | NOT_READY => Ok(()),
+            0 => Ok(true),
+            NOT_READY => Ok(false),
             status => Err(crate::Error::Call {
                 call: "a kernel",
                 status: self.api().describe(status),

@@ -12,12 +12,14 @@ use microtome_engine::backend::{Extents, Lane, Outcome, Plan};
 use microtome_engine::probe::{Observer, Probe};
 
 use super::batch_memory::BatchMemory;
+use super::pieces::{Job, Run, Start};
 use super::plan::GpuPlan;
 use super::ports::{PortSet, Side};
 use super::probe::Probed;
 use super::resident::{LaneRefs, ResidentKernel};
 use super::watchdog::{Watchdog, fail_card};
 use crate::error::Result;
+use crate::lending::InUse;
 use crate::nvidia::stream::Stream;
 use crate::{Slice, lock};
 
@@ -28,6 +30,10 @@ pub(super) struct GpuLane {
     slice: Arc<Slice>,
     resident: ResidentKernel,
     state: State,
+    /// Present while a batch of an elastic slice runs.
+    in_use: Option<InUse>,
+    /// Present while a batch has pieces that are not over.
+    pieces: Option<Run>,
     watchdog: Watchdog,
     has_faults: bool,
     /// Of the last batch.
@@ -53,6 +59,8 @@ impl GpuLane {
             slice,
             resident: ResidentKernel::default(),
             state: State::Over(Outcome::Done),
+            in_use: None,
+            pieces: None,
             watchdog: Watchdog::default(),
             has_faults: false,
             rows: 0,
@@ -94,6 +102,8 @@ impl GpuLane {
     }
 
     fn start(&mut self, plan: &GpuPlan) -> Result<State> {
+        let may_borrow = self.slice.begin_batch();
+        self.in_use = self.slice.mark_in_use();
         self.follow(plan)?;
         let (slice, memory, stream) = (&*self.slice, &self.memory, &self.stream);
         if let (Some(network), Ok(rows)) = (&plan.resident, u16::try_from(self.rows))
@@ -115,6 +125,24 @@ impl GpuLane {
         }
 
         self.prepare_for_graph(plan)?;
+        if may_borrow {
+            let job = Job {
+                slice: &self.slice,
+                stream: &self.stream,
+                memory: &self.memory,
+                plan,
+                rows: self.rows,
+            };
+            // SAFETY: as below.
+            match unsafe { job.start() }? {
+                Start::Declined => {}
+                Start::Whole => return Ok(State::Graph),
+                Start::InPieces(run) => {
+                    self.pieces = Some(run);
+                    return Ok(State::Graph);
+                }
+            }
+        }
         // SAFETY: as above, and it touches no buffer until then.
         unsafe { plan.replay(&self.memory, &self.stream, self.rows) }?;
         Ok(State::Graph)
@@ -164,7 +192,13 @@ impl GpuLane {
 
     fn outcome(&mut self) -> Result<Option<Outcome>> {
         let (slice, memory, stream) = (&*self.slice, &*self.memory, &self.stream);
+        // SAFETY: the batch that `start` began is not over.
+        let advance = |run: &mut Run| unsafe { run.advance(slice, stream) };
+        if self.pieces.as_mut().map(advance).transpose()? == Some(true) {
+            self.pieces = None;
+        }
         let outcome = match self.state {
+            State::Graph if self.pieces.is_some() => None,
             State::Over(outcome) => Some(outcome),
             State::Resident => {
                 // SAFETY: the batch that `start` submitted is not over.
@@ -235,6 +269,7 @@ impl Lane for GpuLane {
     ) {
         let plan = GpuPlan::of(plan);
         self.begin(rows, cancelled, |lane| {
+            lane.in_use = lane.slice.mark_in_use();
             lane.follow(plan)?;
             lane.prepare_for_graph(plan)?;
             let batch = Probed {
@@ -254,7 +289,7 @@ impl Lane for GpuLane {
         let outcome = self
             .outcome()
             .unwrap_or_else(|error| Some(fail_card(self.slice.card(), &error)))?;
-        self.state = State::Over(outcome);
+        (self.state, self.in_use, self.pieces) = (State::Over(outcome), None, None);
         Some(outcome)
     }
 

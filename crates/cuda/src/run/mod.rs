@@ -17,6 +17,7 @@ mod enqueue;
 mod estimate;
 mod lane;
 mod modules;
+mod pieces;
 mod plan;
 mod ports;
 mod probe;

@@ -1,7 +1,7 @@
 //! A schedule with its weights, its algorithms and its graphs.
 
 use std::any::Any;
-use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard, Weak};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard, Weak};
 use std::time::Duration;
 
 use microtome_compiler::{Budget, Charge, Error};
@@ -13,6 +13,7 @@ use super::batch_memory::BatchMemory;
 use super::bucket::{Bucket, Draft};
 use super::enqueue::{Addresses, Enqueuer};
 use super::estimate::{Estimate, longest_copy};
+use super::pieces::Pieces;
 use super::ports::{Port, Side, is_large};
 use super::resident::Network;
 use super::sizing::{Role, Sizes, split_lane};
@@ -47,6 +48,8 @@ pub(super) struct GpuPlan {
 struct LaneGraphs {
     memory: Weak<BatchMemory>,
     graphs: Vec<Graph>,
+    /// For a slice that borrows SMs.
+    pieces: Vec<Arc<Mutex<Pieces>>>,
     _charge: Charge,
 }
 
@@ -194,6 +197,13 @@ impl GpuPlan {
         (graphs.iter()).any(|it| std::ptr::eq(it.memory.as_ptr(), memory))
     }
 
+    /// How `rows` rows run in pieces, in a lane that it has graphs for.
+    pub(super) fn pieces(&self, memory: &BatchMemory, rows: usize) -> Arc<Mutex<Pieces>> {
+        let graphs = self.graphs.read().unwrap_or_else(PoisonError::into_inner);
+        let of_lane = (graphs.iter()).find(|it| std::ptr::eq(it.memory.as_ptr(), memory));
+        of_lane.expect("the lane is large enough").pieces[self.bucket_index(rows)].clone()
+    }
+
     /// Drops the graphs of a lane.
     pub(super) fn forget(&self, memory: &BatchMemory) {
         let is_its = |it: &mut LaneGraphs| std::ptr::eq(it.memory.as_ptr(), memory);
@@ -237,6 +247,7 @@ impl GpuPlan {
         let of_lane = LaneGraphs {
             memory: Arc::downgrade(memory),
             graphs: self.buckets.iter().map(capture).collect::<Result<_, _>>()?,
+            pieces: self.buckets.iter().map(|_| Arc::default()).collect(),
             _charge: charge,
         };
         self.change_graphs().push(of_lane);

@@ -13,6 +13,7 @@ use super::plan::{GpuPlan, NODE_BYTES};
 use super::sizing::{FAULT_TABLE_BYTES, HEADER_BYTES};
 use super::slots::Slots;
 use super::watchdog::{Watchdog, fail_card};
+use crate::lending::InUse;
 use crate::nvidia::stream::{Graph, Stream};
 use crate::schedule::ALIGNMENT;
 use crate::{Slice, lock};
@@ -30,6 +31,8 @@ pub(super) struct GpuRecording {
     /// The most that any launch has.
     rows: usize,
     outcome: Option<Outcome>,
+    /// Present while it runs in an elastic slice.
+    in_use: Option<InUse>,
     watchdog: Watchdog,
 }
 
@@ -136,6 +139,7 @@ impl GpuRecording {
             staging_bytes,
             rows,
             outcome: Some(Outcome::Done),
+            in_use: None,
             watchdog: Watchdog::default(),
         })
     }
@@ -162,6 +166,7 @@ impl Recording for GpuRecording {
             return;
         }
 
+        self.in_use = self.slice.mark_in_use();
         self.watchdog = Watchdog::default();
         self.memory.begin();
         // SAFETY: all that the graph names is kept, and the engine leaves the staging alone.
@@ -178,6 +183,7 @@ impl Recording for GpuRecording {
                 (self.watchdog.check(card, &self.stream).err()).map(|error| fail_card(card, &error))
             }
         });
+        self.in_use.take_if(|_| self.outcome.is_some());
         self.outcome
     }
 

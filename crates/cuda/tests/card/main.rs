@@ -6,6 +6,7 @@ mod dma;
 mod failures;
 mod generated;
 mod lanes;
+mod lending;
 mod non_finite;
 mod probes;
 mod recorded;
@@ -102,6 +103,7 @@ fn main() -> ExitCode {
         lanes::what_would_harm_the_card_or_the_answer_is_refused,
         lanes::the_longest_serial_work_that_is_admitted_meets_the_deadline,
         dma::large_ops_are_right_however_their_memory_lies,
+        lending::an_elastic_slice_borrows_from_no_fixed_one_and_gives_the_same_answers,
         probes::every_layer_is_timed_and_they_follow_each_other,
         probes::the_last_layers_values_are_the_models_output,
         probes::values_are_not_read_once_the_batch_is_cancelled,
