@@ -67,6 +67,14 @@ def test_each_vf_has_one_line_with_everything_and_names_stay_text(served):
     top.check_ends_and_restores_the_terminal()
 
 
+def test_elastic_vfs_have_a_column_for_what_they_borrow(served):
+    served.serve("--elastic")
+    top = Top(served)
+
+    top.wait_for(r"P99 +BORROWED$")
+    top.wait_for(r"^▸ 1 .* 0\.0$")
+
+
 def test_it_scrolls_fits_any_size_and_outlasts_the_daemon(served):
     daemon = served.serve(vfs=30)
     top = Top(served)

@@ -1,12 +1,14 @@
 """Sysman and VF management, against a daemon whose VFs the tests cut and load."""
 
 import mmap
+import os
 import re
 import time
 from pathlib import Path
 
 import pytest
 from program import WATCHDOG_SECONDS
+from served import eventually
 
 from .models import DIGITS
 from .rig import VF_MEMORY, output_of, peer, two_vfs
@@ -45,6 +47,25 @@ def test_the_sample_shows_a_busy_vf_beside_an_idle_one_at_exactly_zero(client, b
     for seen, listed in zip([idle, busy], busy_daemon.vfs(), strict=True):
         for key in ("id", "address", "memory_bytes"):
             assert seen[key] == listed[key]
+
+
+def test_an_elastic_vf_has_an_engine_for_what_it_borrows(client, executable, tmp_path):
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    if len(cores) < 2:
+        pytest.skip("lending needs two processors")
+    flags = ["--elastic", "--cores", ",".join(map(str, cores))]
+
+    with Daemon(executable, tmp_path / "run", *flags) as daemon:
+        model = Path(__file__).parents[2] / "benchmark/zoo/small/resnet.dynamo/model.onnx"
+        tenant = daemon.spawn(
+            "bench", model, "--vf", 1, "--batch", 64, "--seconds", WATCHDOG_SECONDS
+        )
+        eventually(lambda: daemon.vfs()[0]["borrowed_ns"] > 0)
+        tenant.kill()
+        eventually(lambda: daemon.vfs()[0]["state"] == "free")
+
+        borrowed = daemon.vfs()[0]["borrowed_ns"]
+        assert client.json("read_first_vfs_borrowed_time") == borrowed // len(cores)
 
 
 def test_a_free_vf_reports_the_memory_that_its_worker_maps_for_it(client, daemon):

@@ -19,6 +19,13 @@ pub fn driver_word(page: &SharedMemory) -> &AtomicU32 {
     page.window().word32(8)
 }
 
+/// Not zero if other tenants may compute on the device's cores, as of the last kick. A driver that
+/// yields its processor may then lose it for a whole time slice, and does better to sleep.
+#[inline]
+pub fn contention_word(page: &SharedMemory) -> &AtomicU32 {
+    page.window().word32(12)
+}
+
 /// One side's announcement that it sleeps.
 #[derive(Clone, Copy, Debug)]
 pub struct SleepFlag<'a>(&'a AtomicU32);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use microtome_abi::doorbell::PAGE_BYTES;
+use microtome_abi::doorbell::{PAGE_BYTES, contention_word};
 use microtome_abi::registers::{
     BAR_BYTES, CONTROL_ENABLE, DOORBELLS, MAGIC, Register, State, Version,
 };
@@ -107,6 +107,8 @@ impl Function {
     }
 
     fn kick(&self, number: u32) {
+        let is_contended = !microtome_os::wait::may_yield();
+        contention_word(&self.link.doorbells).store(is_contended.into(), Ordering::Relaxed);
         match QueueId::new(number) {
             Some(QueueId::ADMIN) => {
                 // The lock is released first: an inline command may be long, and a reset must end it.

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 const SPIN: Duration = Duration::from_micros(25);
 /// Yielding lets a peer on the same core run at once, not at the end of our time slice.
 const YIELD: Duration = Duration::from_micros(500);
+/// A driver that may not yield spins for this long, in which an engine wakes and answers a small op.
+const SPIN_WITHOUT_YIELDING: Duration = Duration::from_micros(100);
 /// Reading the clock costs as much as several polls.
 const POLLS_PER_READING: u32 = 32;
 
@@ -19,6 +21,11 @@ static MAY_YIELD: AtomicBool = AtomicBool::new(true);
 /// A sleeper gets the processor back as soon as it is woken.
 pub fn allow_yielding(may_yield: bool) {
     MAY_YIELD.store(may_yield, Relaxed);
+}
+
+/// What [`allow_yielding`] was last told.
+pub fn may_yield() -> bool {
+    MAY_YIELD.load(Relaxed)
 }
 
 /// The state of one wait.
@@ -39,7 +46,20 @@ impl Backoff {
     #[inline]
     pub fn pause(&mut self) -> bool {
         match self.spin() {
-            Some(waited) if waited >= YIELD || !MAY_YIELD.load(Relaxed) => return true,
+            Some(waited) if waited >= YIELD || !may_yield() => return true,
+            Some(_) => std::thread::yield_now(),
+            None => {}
+        }
+        false
+    }
+
+    /// As [`Self::pause`] for a driver, which does not yield if its device `is_contended`. Another
+    /// VF's thread may then be on its core.
+    #[inline]
+    pub fn pause_for_device(&mut self, is_contended: impl FnOnce() -> bool) -> bool {
+        match self.spin() {
+            Some(waited) if is_contended() => return waited >= SPIN_WITHOUT_YIELDING,
+            Some(waited) if waited >= YIELD => return true,
             Some(_) => std::thread::yield_now(),
             None => {}
         }
@@ -50,7 +70,7 @@ impl Backoff {
     #[inline]
     pub fn pause_awake(&mut self) {
         if self.spin().is_some() {
-            if MAY_YIELD.load(Relaxed) {
+            if may_yield() {
                 std::thread::yield_now();
             }
             self.reset();

@@ -204,6 +204,15 @@ PROGRAM(describe_first_device) {
 }
 
 // The steps of the specification's sample, for every VF.
+PROGRAM(read_first_vfs_borrowed_time) {
+    uint32_t count = 4;
+    zes_vf_util_engine_exp2_t engines[4] = {0};
+    OK(zesVFManagementGetVFEngineUtilizationExp2(first_vf(), &count, engines));
+    CHECK(count == 4 && engines[3].vfEngineType == ZES_ENGINE_GROUP_COMPUTE_SINGLE);
+    CHECK(engines[0].activeCounterValue <= engines[0].samplingCounterValue);
+    printf("%lu\n", engines[3].activeCounterValue);
+}
+
 PROGRAM(watch_vfs) {
     zes_vf_handle_t vfs[MAX_VFS];
     uint32_t count = enabled_vfs(first_device(), vfs);

@@ -1,6 +1,8 @@
 //! Elastic VFs, each on one of two processors.
 
 use std::fs;
+use std::io::{self, Write};
+use std::net::TcpStream;
 
 use microtome::{Config, Device, Session, Tensor};
 use microtome_conformance::{models, rig};
@@ -16,7 +18,7 @@ fn two_vfs(keys: [&str; 2]) -> Option<Daemon> {
         eprintln!("skipped: lending needs two processors");
         return None;
     }
-    let mut text = "share_cores = true\n".to_owned();
+    let mut text = "share_cores = true\nmetrics = \"127.0.0.1:0\"\n".to_owned();
     for (core, keys) in cores.iter().zip(keys) {
         text += &format!("[[vf]]\ncores = [{core}]\nmemory = \"256MiB\"\n{keys}\n");
     }
@@ -51,6 +53,15 @@ fn a_busy_vf_computes_on_its_idle_neighbours_core_and_that_time_is_counted_apart
     assert_eq!(lender.borrowed_ns, 0);
     let listed: serde_json::Value = serde_json::from_str(&daemon.run("vf list --json")).unwrap();
     assert!(listed[0]["borrowed_ns"].as_u64().unwrap() >= borrower.borrowed_ns);
+    let mut scrape = TcpStream::connect(daemon.metrics.unwrap()).unwrap();
+    scrape.write_all(b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
+    let scraped = io::read_to_string(scrape).unwrap();
+    let seconds = |vf: u32| {
+        let series = format!("microtome_vf_borrowed_seconds_total{{vf=\"{vf}\"}} ");
+        let value = scraped.lines().find_map(|line| line.strip_prefix(&series));
+        value.unwrap().parse::<f64>().unwrap()
+    };
+    assert!(seconds(1) >= borrower.borrowed_ns as f64 / 1e9 && seconds(2) == 0.0);
     owner.check_a_burst(1);
 }
 

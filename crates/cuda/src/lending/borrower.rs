@@ -10,8 +10,10 @@ use super::{GroupSet, GroupTable, MILLISECOND};
 use crate::Card;
 use crate::nvidia::driver::Context;
 
-/// A slice bids once it has had work for this long without a pause.
-const BUSY_SPELL: u64 = 2 * MILLISECOND;
+/// A slice bids once it has lately been at work for this much longer than it has been idle.
+const MIN_LOAD: u64 = 2 * MILLISECOND;
+/// How much of that it remembers, and so the longest pause after which it borrows at once.
+const MAX_LOAD: u64 = 10 * MILLISECOND;
 /// A width is made of the groups that a slice was dealt for three quarters of such a time.
 const WINDOW: u64 = 20 * MILLISECOND;
 /// Making or destroying a context holds up the neighbours' launches, so there are few.
@@ -29,7 +31,7 @@ pub(crate) struct Width {
 pub(crate) struct Borrower {
     pub priority: i32,
     counters: Arc<Counters>,
-    busy_since: u64,
+    load: Load,
     /// Each with the time of its last use.
     widths: Vec<(Arc<Width>, u64)>,
     window: Window,
@@ -37,6 +39,21 @@ pub(crate) struct Borrower {
     counted_until: u64,
     /// Working memory.
     bids: Vec<Bid>,
+}
+
+/// How much longer a slice has been at work than idle, of late.
+struct Load {
+    excess: u64,
+    as_of: u64,
+}
+
+impl Load {
+    /// Takes in the time up to `now`, which ended with so much `idle` time. Returns whether to borrow.
+    fn add(&mut self, idle: u64, now: u64) -> bool {
+        let busy = (now - std::mem::replace(&mut self.as_of, now)).saturating_sub(idle);
+        self.excess = (self.excess + busy).min(MAX_LOAD).saturating_sub(idle);
+        self.excess >= MIN_LOAD
+    }
 }
 
 /// For how long each group has been dealt lately.
@@ -75,7 +92,10 @@ impl Borrower {
         Self {
             priority,
             counters,
-            busy_since: now,
+            load: Load {
+                excess: 0,
+                as_of: now,
+            },
             widths: Vec::new(),
             window: Window::new(now),
             counted_until: 0,
@@ -83,14 +103,15 @@ impl Borrower {
         }
     }
 
-    /// Call it before the `own` groups are marked for a batch. Returns whether they have been busy
-    /// for long enough to borrow.
+    /// Call it before the `own` groups are marked for a batch. Returns whether they are busy
+    /// enough to borrow.
     pub(crate) fn begin_batch(&mut self, table: &GroupTable, own: GroupSet) -> bool {
         let now = monotonic_nanoseconds();
-        if table.is_idle(own, now) {
-            (self.busy_since, self.window) = (now, Window::new(now));
+        let is_busy = self.load.add(table.idle_time(own, now), now);
+        if !is_busy {
+            self.window = Window::new(now);
         }
-        now >= self.busy_since + BUSY_SPELL
+        is_busy
     }
 
     /// Bids, and returns the largest width that may be used for a piece that starts now.
@@ -160,6 +181,21 @@ impl Borrower {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tenant_that_pauses_between_its_bursts_borrows_and_one_that_mostly_waits_does_not() {
+        let borrows = |busy: u64, idle: u64| {
+            let mut load = Load {
+                excess: 0,
+                as_of: 0,
+            };
+            let starts = (1..=20).map(|burst| load.add(idle, burst * (busy + idle)));
+            starts.skip(10).filter(|&borrows| borrows).count()
+        };
+
+        assert_eq!(borrows(3 * MILLISECOND, MILLISECOND), 10);
+        assert_eq!(borrows(MILLISECOND, 2 * MILLISECOND), 0);
+    }
 
     #[test]
     fn a_width_keeps_the_groups_of_an_owner_that_wakes_now_and_then_but_not_those_of_a_busy_one() {

@@ -73,8 +73,13 @@ impl GroupTable {
         InUse(self.clone(), groups)
     }
 
-    pub(super) fn is_idle(&self, groups: GroupSet, now: u64) -> bool {
-        groups.iter().all(|group| self.0[group].is_idle(now))
+    /// How long ago a slice's work ended, which is zero while it has some.
+    pub(super) fn idle_time(&self, own: GroupSet, now: u64) -> u64 {
+        let first = own.iter().next().map(|group| &self.0[group]);
+        let unused = first.filter(|group| group.users.load(Acquire) == 0);
+        unused.map_or(0, |group| {
+            (now + GRACE).saturating_sub(group.idle_from.load(Relaxed))
+        })
     }
 
     /// Bids for the slice of the `own` groups, and returns those and the idle ones that fall to it.

@@ -7,6 +7,7 @@ use microtome_abi::to_usize;
 
 use microtome_os::topology;
 
+use super::lending::lend_as;
 use super::screen::Launcher;
 use super::served::Served;
 use super::slices::Slices;
@@ -95,6 +96,7 @@ fn serve_tenancy(
 
     let backend = slice.backend(precision);
     let mut served = Served::open(backend, &partition, pci, counters, None)?;
+    lend_as(&slice, &partition, &served.resources.engine);
     let resources = &mut served.resources;
     resources.card = Some((slices.clone(), slice.clone()));
     resources

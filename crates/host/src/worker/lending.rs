@@ -1,14 +1,25 @@
-//! An elastic CPU worker's knowledge of its neighbours.
+//! A worker's part in lending: on cores it must learn of its neighbours, and on a card its slice sees them.
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use microtome_cuda::Slice;
+use microtome_engine::Engine;
 use microtome_engine::lending::{Core, Neighbour, Neighbourhood, Words};
 
 use super::{next_order, unexpected};
 use crate::Error;
 use crate::control::{Channel, LendingTerms, Member, Order, WordsId};
+use crate::partition::Partition;
+
+/// Makes a slice elastic or fixed, as its partition says.
+pub(super) fn lend_as(slice: &Slice, partition: &Partition, engine: &Engine) {
+    match partition.elastic {
+        true => slice.make_elastic(partition.priority, engine.counters()),
+        false => slice.make_fixed(),
+    }
+}
 
 pub(super) struct Neighbours {
     pub own_words: Arc<Words>,

@@ -11,6 +11,7 @@ use microtome_engine::Engine;
 use microtome_os::thread::lock;
 use microtome_os::topology;
 
+use super::lending::lend_as;
 use super::served::settings;
 use super::slices::Slices;
 use crate::control::{Channel, Report};
@@ -124,6 +125,7 @@ impl Resources {
         let old = lock(&self.partition).clone();
         topology::move_to(&new.cores);
         self.set(new)?;
+        lend_as(slice, new, &self.engine);
         if new.memory_bytes != old.memory_bytes {
             let bytes = to_usize(new.memory_bytes);
             slices

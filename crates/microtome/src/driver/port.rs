@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use microtome_abi::QueueId;
-use microtome_abi::doorbell::{SleepFlag, driver_word, sleep_unless};
+use microtome_abi::doorbell::{SleepFlag, contention_word, driver_word, sleep_unless};
 use microtome_abi::registers::{MAGIC, Register};
 use microtome_os::SharedMemory;
 use microtome_os::wait::Backoff;
@@ -149,7 +149,8 @@ impl Port {
             }
             self.interrupts.check()?;
 
-            let should_sleep = backoff.pause();
+            let is_contended = || contention_word(&self.doorbells).load(Ordering::Relaxed) != 0;
+            let should_sleep = backoff.pause_for_device(is_contended);
             polls = polls.wrapping_add(1);
             if !should_sleep && !polls.is_multiple_of(POLLS_PER_READING) {
                 continue;
