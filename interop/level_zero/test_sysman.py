@@ -55,10 +55,10 @@ def test_an_elastic_vf_has_an_engine_for_what_it_borrows(client, executable, tmp
         pytest.skip("lending needs two processors")
     flags = ["--elastic", "--cores", ",".join(map(str, cores))]
 
-    with Daemon(executable, tmp_path / "run", *flags) as daemon:
+    with two_vfs(executable, tmp_path, *flags) as daemon:
         model = Path(__file__).parents[2] / "benchmark/zoo/small/resnet.dynamo/model.onnx"
         tenant = daemon.spawn(
-            "bench", model, "--vf", 1, "--batch", 64, "--seconds", WATCHDOG_SECONDS
+            executable, "bench", model, "--vf", 1, "--batch", 64, "--seconds", WATCHDOG_SECONDS
         )
         eventually(lambda: daemon.vfs()[0]["borrowed_ns"] > 0)
         tenant.kill()

@@ -12,7 +12,7 @@ use crate::nvidia::driver::Context;
 
 /// A slice bids once it has lately been at work for this much longer than it has been idle.
 const MIN_LOAD: u64 = 2 * MILLISECOND;
-/// How much of that it remembers, and so the longest pause after which it borrows at once.
+/// How much of that it remembers, so that a slice which has gone quiet soon stops bidding.
 const MAX_LOAD: u64 = 10 * MILLISECOND;
 /// A width is made of the groups that a slice was dealt for three quarters of such a time.
 const WINDOW: u64 = 20 * MILLISECOND;
@@ -51,7 +51,7 @@ impl Load {
     /// Takes in the time up to `now`, which ended with so much `idle` time. Returns whether to borrow.
     fn add(&mut self, idle: u64, now: u64) -> bool {
         let busy = (now - std::mem::replace(&mut self.as_of, now)).saturating_sub(idle);
-        self.excess = (self.excess + busy).min(MAX_LOAD).saturating_sub(idle);
+        self.excess = (self.excess + busy).saturating_sub(idle).min(MAX_LOAD);
         self.excess >= MIN_LOAD
     }
 }
