@@ -14,6 +14,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 from python_support import (
     DIGITS,
     PIXELS,
+    PLUGIN,
     assert_same_results,
     assignment,
     count_to,
@@ -189,13 +190,13 @@ def test_strings_pass_both_ways(plugin):
     ]
 
 
-def test_external_weights_are_not_needed_again(plugin, tmp_path):
+def test_external_weights_load(plugin, tmp_path):
     path = tmp_path / "scale.onnx"
     onnx.save(
         onnx.load_from_string(scale(3, 1000)), path, save_as_external_data=True, location="weights"
     )
     session = plugin(path, DEVICE_ONLY)
-    (tmp_path / "weights").write_bytes(bytes(4000))
+    assert (tmp_path / "weights").stat().st_size == 4000
 
     assert (session.run(None, {"x": np.ones((2, 1000), np.float32)})[0] == 3).all()
 
@@ -207,6 +208,17 @@ def test_a_weight_that_is_an_input_may_be_replaced(plugin):
     factors = [{}, {"factor": np.float32([2, 2, 2])}, {"factor": np.float32([5, 6, 7])}, {}]
 
     assert_answers_alike(plugin(source, DEVICE_ONLY), source, *(x | each for each in factors))
+
+
+def test_a_weight_of_the_sessions_options_takes_the_files_place(plugin):
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    factor = onnxruntime.OrtValue.ortvalue_from_numpy(np.float32([7, 8, 9]))
+    options.add_initializer("factor", factor)
+    session = onnxruntime.InferenceSession(scale(2), options, [PLUGIN], enable_fallback=False)
+
+    for _ in range(2):
+        assert session.run(None, {"x": np.ones((1, 3), np.float32)})[0].tolist() == [[7, 8, 9]]
 
 
 def test_a_wrong_shape_hint_does_no_harm(plugin):

@@ -12,7 +12,7 @@ use ort_sys::{OrtGraph, OrtNode, OrtRunOptions, OrtStatusPtr};
 use crate::PROVIDER_NAME;
 use crate::boundary::sys::{API_VERSION, Ep, NodeComputeInfo, NodeFusionOptions, SupportInfo};
 use crate::boundary::{Api, Failure, Logger, Result, release, slice, without_panic};
-use crate::compile::{self, Graph, Part};
+use crate::compile::{self, Graph, Loaded, Part};
 use crate::run::{self, Attachment, Kernel};
 use crate::settings::Settings;
 
@@ -22,7 +22,7 @@ pub struct Provider {
     table: Ep,
     context: Arc<Context>,
     /// What the device has loaded of the latest graph, until ORT asks for the kernels.
-    parts: Mutex<Vec<Part>>,
+    parts: Mutex<Vec<(Part, Loaded)>>,
 }
 
 /// What a provider shares with its kernels.
@@ -71,7 +71,8 @@ impl Provider {
         let graph = unsafe { Graph::read(api, graph) }?;
         let options = NodeFusionOptions {
             version: API_VERSION,
-            drop_constant_initializers: true,
+            // Each run can then see the weights, so the plugin needs no copy to load a part again.
+            drop_constant_initializers: false,
         };
         for (nodes, part) in compile::find_parts(&graph, &self.context)? {
             let nodes = Vec::from_iter(nodes.iter().map(|&index| graph.nodes[index].raw));
@@ -90,7 +91,8 @@ impl Provider {
         // SAFETY: the caller's promise.
         let (inputs, outputs) = unsafe { compile::operand_names(self.context.api, node) }?;
         let mut parts = lock(&self.parts);
-        let gives_them = |part: &Part| outputs.iter().any(|name| part.file.outputs.contains(name));
+        let gives_them =
+            |(part, _): &(Part, _)| outputs.iter().any(|name| part.outputs.contains(name));
         let Some(position) = parts.iter().position(gives_them) else {
             return Err(Failure::new(format!(
                 "Microtome did not offer to compute {outputs:?}"

@@ -17,6 +17,11 @@ impl SharedDevice {
         Ok(Self(Arc::new(Queues::new(device, queue_pairs)?)))
     }
 
+    /// The device, for its information and statistics.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
     /// A session for one more model.
     pub fn load(&self, source: &ModelSource) -> Result<Session> {
         Session::on(self.0.clone(), source)

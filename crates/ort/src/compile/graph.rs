@@ -8,6 +8,8 @@ use microtome_onnx::proto::{self, ValueInfo};
 use microtome_onnx::tensor::STRING;
 use ort_sys::OrtNode;
 
+use super::weight::Weight;
+
 pub struct Graph<'a> {
     pub name: String,
     /// The model's file, unless ORT was given its bytes.
@@ -18,6 +20,8 @@ pub struct Graph<'a> {
     /// Every value that a node reads or gives, by name.
     pub values: HashMap<String, ValueInfo>,
     pub weights: HashMap<String, Weight<'a>>,
+    /// The weights that are also inputs of the graph, so that a caller may give other values.
+    pub defaults: HashSet<String>,
     pub outputs: HashSet<String>,
     /// Whether it is a branch or the body of a node that the device could run whole.
     pub is_inside_control_flow: bool,
@@ -32,14 +36,6 @@ pub struct Node {
     pub proto: Option<proto::Node>,
 }
 
-pub struct Weight<'a> {
-    /// All of the tensor but for `bytes`.
-    pub header: proto::Tensor,
-    pub bytes: &'a [u8],
-    /// Whether it is also an input of the graph, so that a caller may give another value.
-    pub is_default: bool,
-}
-
 impl Graph<'_> {
     /// Whether a value can pass between ORT and the device: a tensor of strings or of whole bytes.
     pub fn can_cross(&self, value: &str) -> bool {
@@ -48,8 +44,6 @@ impl Graph<'_> {
     }
 
     pub fn is_constant(&self, value: &str) -> bool {
-        self.weights
-            .get(value)
-            .is_some_and(|weight| !weight.is_default)
+        self.weights.contains_key(value) && !self.defaults.contains(value)
     }
 }

@@ -4,19 +4,21 @@ mod graph;
 mod part;
 mod partition;
 mod read;
+mod weight;
 
 use microtome::ErrorKind;
 use microtome_onnx::tensor::STRING;
 
 pub use self::graph::Graph;
-pub use self::part::{Part, PartFile};
+pub use self::part::{Loaded, Part};
 use self::partition::{Edges, Nodes};
 pub use self::read::operand_names;
+pub use self::weight::{Digest, Weight};
 use crate::boundary::Result;
 use crate::provider::Context;
 
 /// The parts, each with its nodes. It fails only if the device cannot be used at all.
-pub fn find_parts(graph: &Graph<'_>, context: &Context) -> Result<Vec<(Nodes, Part)>> {
+pub fn find_parts(graph: &Graph<'_>, context: &Context) -> Result<Vec<(Nodes, (Part, Loaded))>> {
     let search = Search {
         graph,
         edges: Edges::new(graph),
@@ -71,7 +73,7 @@ struct Search<'a> {
 }
 
 enum Outcome {
-    Loaded(Box<Part>),
+    Loaded(Box<(Part, Loaded)>),
     Refused(String),
     /// Nothing reads what the nodes give.
     Needless,
@@ -83,8 +85,15 @@ impl Search<'_> {
         if boundary.outputs.is_empty() {
             return Ok(Outcome::Needless);
         }
-        let file = PartFile::write(self.graph, nodes, &boundary);
-        let session = match self.context.attachment.load(&file.source) {
+        let device = self.context.attachment.device()?;
+        let part = Part::new(self.graph, nodes, &boundary);
+        let weights = Vec::from_iter(
+            boundary
+                .inputs
+                .iter()
+                .map(|&name| self.graph.weights.get(name)),
+        );
+        let session = match device.load(&part.source(weights.iter().flatten().copied())?) {
             Ok(session) => session,
             Err(error) if is_about_the_model(error.kind()) => {
                 return Ok(Outcome::Refused(error.to_string()));
@@ -104,7 +113,14 @@ impl Search<'_> {
                 )));
             }
         }
-        Ok(Outcome::Loaded(Box::new(Part { file, session })))
+        let digests = weights
+            .iter()
+            .map(|weight| weight.map(Weight::digest))
+            .collect();
+        Ok(Outcome::Loaded(Box::new((
+            part,
+            Loaded { session, digests },
+        ))))
     }
 
     /// Why the device will not load these nodes, which need not form a group.

@@ -1,47 +1,50 @@
-//! Writes a set of nodes as an ONNX file, and loads it on the device.
+//! A set of nodes as an ONNX model of its own.
 
-use std::ops::Range;
+use std::path::PathBuf;
 
 use microtome::{ModelSource, Session};
-use microtome_onnx::proto::{self, ValueInfo, field};
-use microtome_onnx::wire;
+use microtome_onnx::proto::{self, ValueInfo};
 use prost::Message;
 
-use super::graph::{Graph, Weight};
+use super::graph::Graph;
 use super::partition::Boundary;
+use super::weight::{Digest, Weight};
+use crate::boundary::{Failure, Result};
 
 /// The first version in which a weight need not be an input, and one that is an input is a default.
 const IR_VERSION: i64 = 4;
 
-/// A part of a graph that the device has loaded.
+/// A part of a graph. It holds no weights: ORT keeps those, and passes them to each run.
 pub struct Part {
-    pub file: PartFile,
-    pub session: Session,
-}
-
-/// A part of a graph as a model of its own.
-pub struct PartFile {
-    pub source: ModelSource,
-    /// Those that have a default too.
+    /// The ONNX file without its weights.
+    skeleton: Vec<u8>,
+    path: Option<PathBuf>,
+    /// All that the fused node is given, weights too.
     pub inputs: Vec<Input>,
     pub outputs: Vec<String>,
 }
 
 pub struct Input {
     pub name: String,
-    pub default: Option<DefaultValue>,
+    /// Whether it is a weight that no caller can replace.
+    pub is_constant: bool,
 }
 
-/// The value of an input for which the caller gives none. The device takes it as a weight.
-pub struct DefaultValue {
-    pub shape: Vec<i64>,
-    /// Where its elements lie in the file.
-    pub bytes: Range<usize>,
+/// A part on its device.
+pub struct Loaded {
+    pub session: Session,
+    /// For each of the part's inputs, the value that the device holds as a weight, if any.
+    pub digests: Vec<Option<Digest>>,
 }
 
-impl PartFile {
-    pub fn write(graph: &Graph<'_>, nodes: &[usize], boundary: &Boundary<'_>) -> Self {
-        let is_input = |name: &&&str| !graph.is_constant(name);
+impl Part {
+    pub fn new(graph: &Graph<'_>, nodes: &[usize], boundary: &Boundary<'_>) -> Self {
+        let input = |&name: &&str| Input {
+            name: name.to_owned(),
+            is_constant: graph.is_constant(name),
+        };
+        let inputs = Vec::from_iter(boundary.inputs.iter().map(input));
+        let declared = inputs.iter().filter(|input| !input.is_constant);
         let output = |&name: &&str| ValueInfo::new(name, graph.values[name].element_type(), None);
         let model = proto::Model {
             ir_version: IR_VERSION,
@@ -52,53 +55,17 @@ impl PartFile {
                     .iter()
                     .filter_map(|&index| graph.nodes[index].proto.clone())
                     .collect(),
-                inputs: boundary
-                    .inputs
-                    .iter()
-                    .filter(is_input)
-                    .map(|&name| graph.values[name].clone())
+                inputs: declared
+                    .map(|input| graph.values[&input.name].clone())
                     .collect(),
                 outputs: boundary.outputs.iter().map(output).collect(),
                 ..Default::default()
             }),
             functions: Vec::new(),
         };
-
-        let mut file = model.encode_to_vec();
-        let weights = boundary
-            .inputs
-            .iter()
-            .filter_map(|&name| graph.weights.get(name));
-        file.reserve_exact(
-            weights
-                .map(|weight| prefix(weight).len() + weight.bytes.len())
-                .sum(),
-        );
-        let mut inputs = Vec::new();
-        for &name in &boundary.inputs {
-            let default = graph.weights.get(name).map(|weight| {
-                file.extend(prefix(weight));
-                file.extend(weight.bytes);
-                let bytes = file.len() - weight.bytes.len()..file.len();
-                DefaultValue {
-                    shape: weight.header.dimensions.clone(),
-                    bytes,
-                }
-            });
-            if !graph.is_constant(name) {
-                inputs.push(Input {
-                    name: name.to_owned(),
-                    default,
-                });
-            }
-        }
-
-        let source = ModelSource::from_bytes(file);
         Self {
-            source: match &graph.path {
-                Some(path) => source.named_after(path),
-                None => source,
-            },
+            skeleton: model.encode_to_vec(),
+            path: graph.path.clone(),
             inputs,
             outputs: boundary
                 .outputs
@@ -107,21 +74,27 @@ impl PartFile {
                 .collect(),
         }
     }
-}
 
-/// What comes before a weight's bytes when it is added to the end of a file, so that they are copied
-/// only once. It opens the model's graph again, which protobuf merges with the first.
-fn prefix(weight: &Weight<'_>) -> Vec<u8> {
-    let mut prefix = weight.header.encode_to_vec();
-    if !weight.bytes.is_empty() {
-        prefix.extend(wire::prefix(field::tensor::RAW_DATA, weight.bytes.len()));
+    /// The file with these weights, which must include every constant.
+    pub fn source<'a>(&self, weights: impl Iterator<Item = &'a Weight<'a>>) -> Result<ModelSource> {
+        let pieces = Vec::from_iter(weights.map(Weight::appendix));
+        let added: usize = pieces
+            .iter()
+            .map(|(prefix, bytes)| prefix.len() + bytes.len())
+            .sum();
+        let mut file = self.skeleton.clone();
+        file.try_reserve_exact(added).map_err(|_| {
+            Failure::new(format!("there is no memory for {added} bytes of weights"))
+        })?;
+        for (prefix, bytes) in pieces {
+            file.extend(prefix);
+            file.extend(bytes);
+        }
+
+        let source = ModelSource::from_bytes(file);
+        Ok(match &self.path {
+            Some(path) => source.named_after(path),
+            None => source,
+        })
     }
-    for number in [field::graph::INITIALIZER, field::model::GRAPH] {
-        prefix = [
-            wire::prefix(number, prefix.len() + weight.bytes.len()),
-            prefix,
-        ]
-        .concat();
-    }
-    prefix
 }

@@ -1,6 +1,6 @@
 //! Reads a graph through ORT's functions.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -11,7 +11,8 @@ use microtome_onnx::proto::{self, ValueInfo, kind};
 use microtome_onnx::tensor::STRING;
 use ort_sys::{ONNXType, OrtGraph, OrtNode, OrtOpAttr, OrtOpAttrType, OrtValueInfo};
 
-use super::graph::{Graph, Node, Weight};
+use super::graph::{Graph, Node};
+use super::weight::Weight;
 use crate::boundary::{Api, Failure, Owned, Result, Value, call, get, get_code, list, text};
 
 /// An older ORT does not pass to a fused node the values that only its subgraphs read.
@@ -26,6 +27,7 @@ impl<'a> Graph<'a> {
         unsafe {
             let parent = get!(api, Graph_GetParentNode(graph))?;
             let (mut values, mut weights, mut nodes) = (HashMap::new(), HashMap::new(), Vec::new());
+            let mut defaults = HashSet::new();
             for raw in list!(api, Graph_GetNumNodes, Graph_GetNodes(graph))? {
                 let mut reads = list!(api, Node_GetNumInputs, Node_GetInputs(raw))?;
                 reads.extend(list!(
@@ -41,6 +43,9 @@ impl<'a> Graph<'a> {
                         let name = name_of(api, value)?;
                         if !values.contains_key(&name) {
                             weights.extend(weight(api, value)?.map(|it| (name.clone(), it)));
+                            if is_default(api, value)? {
+                                defaults.insert(name.clone());
+                            }
                             let is_checked = parent.is_null() && is_input(api, value)?;
                             values.insert(name.clone(), declare(api, value, is_checked)?);
                         }
@@ -66,6 +71,7 @@ impl<'a> Graph<'a> {
                 nodes,
                 values,
                 weights,
+                defaults,
                 outputs: names_of(api, &outputs)?.into_iter().collect(),
                 is_inside_control_flow: !parent.is_null()
                     && api.version >= FIRST_VERSION_WITH_FUSED_CONTROL_FLOW
@@ -174,53 +180,33 @@ unsafe fn declare(api: Api, value: *const OrtValueInfo, keeps_lengths: bool) -> 
     }
 }
 
+/// Whether a value has an initializer that a caller may replace.
+unsafe fn is_default(api: Api, value: *const OrtValueInfo) -> Result<bool> {
+    // SAFETY: the value is alive.
+    unsafe {
+        Ok(get!(api, ValueInfo_IsOptionalGraphInput(value))?
+            && !get!(api, ValueInfo_IsConstantInitializer(value))?)
+    }
+}
+
 /// The initializer of a value, if it has one. ORT maps an external one into memory.
 unsafe fn weight<'a>(api: Api, value: *const OrtValueInfo) -> Result<Option<Weight<'a>>> {
     // SAFETY: the tensor belongs to the graph.
     unsafe {
-        let is_default = !get!(api, ValueInfo_IsConstantInitializer(value))?;
-        if is_default && !get!(api, ValueInfo_IsOptionalGraphInput(value))? {
+        let is_default = is_default(api, value)?;
+        if !is_default && !get!(api, ValueInfo_IsConstantInitializer(value))? {
             return Ok(None);
         }
         let raw = get!(api, ValueInfo_GetInitializerValue(value))?;
         if raw.is_null() {
             return Ok(None);
         }
-        let (header, bytes) = tensor(name_of(api, value)?, &Value::new(api, raw)?)?;
+        let tensor = Value::new(api, raw)?;
         // A default for strings is an ordinary input, which ORT fills in.
-        let is_weight = !(is_default && header.data_type == STRING);
-        Ok(is_weight.then_some(Weight {
-            header,
-            bytes,
-            is_default,
-        }))
-    }
-}
-
-/// A tensor's message, and apart from it the bytes of its numbers.
-fn tensor<'a>(name: String, value: &Value<'a>) -> Result<(proto::Tensor, &'a [u8])> {
-    let header = proto::Tensor {
-        name,
-        data_type: value.element_type,
-        dimensions: value.shape.to_vec(),
-        ..Default::default()
-    };
-    Ok(match value.element_type {
-        STRING => (
-            proto::Tensor {
-                string_data: value.strings()?,
-                ..header
-            },
-            &[],
-        ),
-        _ => (header, value.bytes()?),
-    })
-}
-
-fn with_bytes(header: proto::Tensor, bytes: &[u8]) -> proto::Tensor {
-    proto::Tensor {
-        raw_data: bytes.to_vec().into(),
-        ..header
+        if is_default && tensor.element_type == STRING {
+            return Ok(None);
+        }
+        Weight::new(&name_of(api, value)?, &tensor).map(Some)
     }
 }
 
@@ -274,7 +260,7 @@ unsafe fn subgraph(api: Api, graph: *const OrtGraph) -> Result<proto::Graph> {
     unsafe {
         let mut initializers = Vec::new();
         for value in list!(api, Graph_GetNumInitializers, Graph_GetInitializers(graph))? {
-            initializers.extend(weight(api, value)?.map(|it| with_bytes(it.header, it.bytes)));
+            initializers.extend(weight(api, value)?.map(Weight::into_proto));
         }
         let ports = |values: Vec<_>| {
             values
@@ -340,8 +326,8 @@ unsafe fn attribute(api: Api, raw: *const OrtOpAttr) -> Result<Option<proto::Att
                 get!(api, OpAttr_GetTensorAttributeAsOrtValue(raw))?,
                 api.ReleaseValue,
             );
-            let (header, bytes) = tensor(String::new(), &Value::new(api, value.get())?)?;
-            attribute.tensor = Some(Box::new(with_bytes(header, bytes)));
+            let tensor = Weight::new("", &Value::new(api, value.get())?)?;
+            attribute.tensor = Some(Box::new(tensor.into_proto()));
             kind::TENSOR
         } else if is(ORT_OP_ATTR_GRAPH) {
             return Ok(None);

@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::sync::{Arc, Mutex, Weak};
 
-use microtome::{Device, DeviceOptions, ErrorKind, ModelSource, Session, SharedDevice};
+use microtome::{Device, DeviceOptions, ErrorKind, SharedDevice};
 use microtome_os::thread::lock;
 
 use crate::settings::{Settings, SharingKey};
@@ -14,8 +14,7 @@ const MAX_QUEUE_PAIRS: usize = 16;
 pub struct Attachment {
     options: DeviceOptions,
     key: Option<SharingKey>,
-    /// Opened by the first load.
-    device: Mutex<Option<SharedDevice>>,
+    device: Mutex<Option<Arc<SharedDevice>>>,
 }
 
 impl Attachment {
@@ -37,18 +36,17 @@ impl Attachment {
         })
     }
 
-    /// Loads a model, and first opens the device if it is not open or has been lost.
-    pub fn load(&self, source: &ModelSource) -> microtome::Result<Session> {
-        let mut device = lock(&self.device);
-        match device.as_ref().map(|device| device.load(source)) {
-            Some(Err(error)) if is_lost(&error) => *device = None,
-            Some(loaded) => return loaded,
-            None => {}
+    /// The device, which is opened if it is not open or has been lost.
+    pub fn device(&self) -> microtome::Result<Arc<SharedDevice>> {
+        let mut shared = lock(&self.device);
+        shared.take_if(|shared| shared.device().info().is_err_and(|error| is_lost(&error)));
+        if let Some(shared) = &*shared {
+            return Ok(shared.clone());
         }
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let queue_pairs = cores.clamp(2, MAX_QUEUE_PAIRS);
         let opened = SharedDevice::new(Device::open(&self.options)?, queue_pairs)?;
-        device.insert(opened).load(source)
+        Ok(shared.insert(Arc::new(opened)).clone())
     }
 }
 

@@ -8,15 +8,16 @@ use std::ptr;
 
 use ort_sys::{OrtEnv, OrtLoggingLevel, OrtSession, OrtValue};
 
-use super::RunOptions;
-use crate::boundary::{Api, Owned, Result, Value, c_string, call, get};
-use crate::compile::PartFile;
+use super::{Inputs, RunOptions};
+use crate::boundary::{Api, Owned, Result, c_string, call, get};
 
 pub struct Fallback {
     api: Api,
     session: Owned<OrtSession>,
     /// A further reference to the process's one environment. It must outlive the session.
     _environment: Owned<OrtEnv>,
+    /// The positions in the part of the inputs that are no constants, and their names.
+    positions: Vec<usize>,
     inputs: Vec<CString>,
     outputs: Vec<CString>,
 }
@@ -27,8 +28,13 @@ unsafe impl Send for Fallback {}
 unsafe impl Sync for Fallback {}
 
 impl Fallback {
-    pub fn new(api: Api, file: &PartFile, threads: u16) -> Result<Self> {
-        let bytes = file.source.as_bytes()?;
+    pub fn new(api: Api, inputs: &Inputs<'_>, threads: u16) -> Result<Self> {
+        let part = inputs.part;
+        let is_constant = |index: usize| part.inputs[index].is_constant;
+        let source = part.source(inputs.weights(is_constant)?.iter().flatten())?;
+        let bytes = source.as_bytes()?;
+        let positions = Vec::from_iter((0..part.inputs.len()).filter(|&index| !is_constant(index)));
+
         // SAFETY: each object is alive while it is used, and ORT copies the file.
         let (environment, session) = unsafe {
             let level = OrtLoggingLevel::ORT_LOGGING_LEVEL_WARNING;
@@ -55,22 +61,25 @@ impl Fallback {
             api,
             session,
             _environment: environment,
-            inputs: file
-                .inputs
+            inputs: positions
                 .iter()
-                .map(|input| c_string(&input.name))
+                .map(|&index| c_string(&part.inputs[index].name))
                 .collect(),
-            outputs: file.outputs.iter().map(|name| c_string(name)).collect(),
+            outputs: part.outputs.iter().map(|name| c_string(name)).collect(),
+            positions,
         })
     }
 
-    /// Inputs and outputs are in the order of the part's file.
-    pub fn run(&self, inputs: &[Value<'_>], options: RunOptions) -> Result<Vec<Owned<OrtValue>>> {
+    /// Gives the part's outputs.
+    pub fn run(&self, inputs: &Inputs<'_>, options: RunOptions) -> Result<Vec<Owned<OrtValue>>> {
         let pointers = |names: &[CString]| Vec::from_iter(names.iter().map(|name| name.as_ptr()));
         let (input_names, output_names) = (pointers(&self.inputs), pointers(&self.outputs));
-        let inputs = Vec::from_iter(inputs.iter().map(Value::raw));
+        let inputs = self
+            .positions
+            .iter()
+            .map(|&index| Ok(inputs.value(index)?.raw()));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let mut outputs = vec![ptr::null_mut(); output_names.len()];
-        assert_eq!(inputs.len(), input_names.len());
 
         // SAFETY: each list has as many items as its names, and ORT makes the outputs.
         let status = unsafe {

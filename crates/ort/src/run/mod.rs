@@ -2,7 +2,7 @@
 
 mod attachment;
 mod fallback;
-mod loaded;
+mod loader;
 mod options;
 
 use std::collections::HashMap;
@@ -14,12 +14,12 @@ use ort_sys::{OrtKernelContext, OrtStatusPtr};
 
 pub use self::attachment::Attachment;
 use self::fallback::Fallback;
-use self::loaded::LoadedPart;
+use self::loader::Loader;
 pub use self::options::RunOptions;
 use self::options::TerminateFlag;
 use crate::boundary::sys::{API_VERSION, NodeComputeInfo};
 use crate::boundary::{Call, Failure, Result, Value, without_panic};
-use crate::compile::Part;
+use crate::compile::{Loaded, Part, Weight};
 use crate::provider::Context;
 
 /// ORT's own words, which programs look for.
@@ -30,7 +30,8 @@ const TERMINATED: &str = "Exiting due to terminate flag being set to true.";
 pub struct Kernel {
     table: NodeComputeInfo,
     context: Arc<Context>,
-    part: LoadedPart,
+    part: Part,
+    loader: Loader,
     /// For each input of the part, its position among those of the fused node.
     inputs: Vec<usize>,
     /// For each output of the fused node, its position among those of the part.
@@ -46,7 +47,7 @@ impl Kernel {
     /// `inputs` and `outputs` are the names of the fused node's.
     pub fn new(
         context: Arc<Context>,
-        part: Part,
+        (part, loaded): (Part, Loaded),
         inputs: &[String],
         outputs: &[String],
     ) -> Result<Self> {
@@ -57,32 +58,36 @@ impl Kernel {
                 compute,
                 release_state,
             },
-            inputs: positions(part.file.inputs.iter().map(|input| &input.name), inputs)?,
-            outputs: positions(outputs, &part.file.outputs)?,
-            part: LoadedPart::new(part, context.attachment.clone())?,
+            inputs: positions(part.inputs.iter().map(|input| &input.name), inputs)?,
+            outputs: positions(outputs, &part.outputs)?,
+            loader: Loader::new(&part, loaded, context.attachment.clone())?,
             terminate: TerminateFlag::find(context.api)?,
             fallback: OnceLock::new(),
             has_warned: OnceLock::new(),
+            part,
             context,
         })
     }
 
     fn run(&self, call: &Call<'_>) -> Result<()> {
-        let inputs = self.inputs.iter().map(|&index| call.input(index));
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let inputs = Inputs {
+            call,
+            part: &self.part,
+            positions: &self.inputs,
+        };
         let options = RunOptions::current();
         let keep_going = || !options.is_terminated(self.terminate);
-        match without_panic(|| self.part.run(&inputs, keep_going)) {
+        match without_panic(|| self.loader.run(&inputs, keep_going)) {
             Ok(tensors) => (self.outputs.iter().enumerate())
                 .try_for_each(|(index, &position)| call.give_tensor(index, &tensors[position])),
             Err(_) if !keep_going() => Err(Failure::new(TERMINATED)),
-            Err(failure) => self.fall_back(call, &inputs, failure),
+            Err(failure) => self.fall_back(&inputs, failure),
         }
     }
 
     /// Has ORT compute a run that the device has failed. If the inputs are at fault, the error is ORT's.
     #[cold]
-    fn fall_back(&self, call: &Call<'_>, inputs: &[Value<'_>], failure: Failure) -> Result<()> {
+    fn fall_back(&self, inputs: &Inputs<'_>, failure: Failure) -> Result<()> {
         let Context {
             api,
             logger,
@@ -90,7 +95,7 @@ impl Kernel {
             ..
         } = &*self.context;
         let create = || {
-            let fallback = Fallback::new(*api, &self.part.file, settings.threads);
+            let fallback = Fallback::new(*api, inputs, settings.threads);
             fallback
                 .inspect_err(|why| {
                     logger.warn(format_args!("ONNX Runtime cannot take over: {why}"))
@@ -112,9 +117,34 @@ impl Kernel {
         });
         for (index, &position) in self.outputs.iter().enumerate() {
             // SAFETY: ORT made the value on the CPU, and it lives until this function returns.
-            call.give_value(index, &unsafe { Value::new(*api, values[position].get()) }?)?;
+            let value = unsafe { Value::new(*api, values[position].get()) }?;
+            inputs.call.give_value(index, &value)?;
         }
         Ok(())
+    }
+}
+
+/// The values of a part's inputs in one run, by their positions in the part.
+struct Inputs<'a> {
+    call: &'a Call<'a>,
+    part: &'a Part,
+    positions: &'a [usize],
+}
+
+impl<'a> Inputs<'a> {
+    #[inline]
+    fn value(&self, index: usize) -> Result<Value<'a>> {
+        self.call.input(self.positions[index])
+    }
+
+    fn weight(&self, index: usize) -> Result<Weight<'a>> {
+        Weight::new(&self.part.inputs[index].name, &self.value(index)?)
+    }
+
+    /// An entry for each input, which is a weight if the input is `chosen`.
+    fn weights(&self, chosen: impl Fn(usize) -> bool) -> Result<Vec<Option<Weight<'a>>>> {
+        let entry = |index| chosen(index).then(|| self.weight(index)).transpose();
+        (0..self.positions.len()).map(entry).collect()
     }
 }
 
