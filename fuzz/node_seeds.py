@@ -8,7 +8,7 @@ import numpy as np
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
-MOST_BYTES = 4096
+MAX_BYTES = 4096
 
 
 def main(folder: Path) -> None:
@@ -25,7 +25,7 @@ def main(folder: Path) -> None:
         for port, value in list(zip(graph.input, values, strict=False))[1:]:
             if isinstance(value, np.ndarray | np.generic):
                 graph.initializer.append(numpy_helper.from_array(np.asarray(value), port.name))
-        if case.model.ByteSize() <= MOST_BYTES:
+        if case.model.ByteSize() <= MAX_BYTES:
             (folder / case.name).write_bytes(case.model.SerializeToString())
 
 

@@ -14,7 +14,7 @@ use zerocopy::IntoBytes;
 use crate::daemon;
 use crate::tenant::{DATA, Neighbour, Tenant, encode, names_rings, segment};
 
-const MOST_REQUESTS: usize = 32;
+const MAX_REQUESTS: usize = 32;
 
 #[derive(Message)]
 struct Script {
@@ -46,7 +46,7 @@ fn run_tenant(script: &Script) -> bool {
     tenant.write(DATA, &script.memory);
 
     let mut is_accepted = true;
-    for request in script.of_tenant.iter().take(MOST_REQUESTS) {
+    for request in script.of_tenant.iter().take(MAX_REQUESTS) {
         is_accepted &= !matches!(tenant.send(request), Reply::Failure(_));
     }
     tenant.leave();
@@ -65,7 +65,7 @@ fn run_operator(script: &Script) -> bool {
         true => &restore[..],
         false => &[],
     };
-    let requests = script.of_operator.iter().take(MOST_REQUESTS);
+    let requests = script.of_operator.iter().take(MAX_REQUESTS);
     for request in requests.chain(restore) {
         let length = u32::try_from(request.len()).unwrap().to_le_bytes();
         socket.write_all(&[&length, &request[..]].concat()).unwrap();

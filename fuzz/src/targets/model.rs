@@ -22,7 +22,7 @@ use crate::{cases, staged};
 const QUOTA: usize = 4 << 20;
 
 /// A graph with a larger tensor is planned and not run, since it may rightly take minutes.
-const MOST_ELEMENTS: usize = 1 << 12;
+const MAX_ELEMENTS: usize = 1 << 12;
 
 /// The bytes of each input or output.
 type Row = Vec<Vec<u8>>;
@@ -121,7 +121,7 @@ fn exercise(file: &[u8], budget: &Budget) -> Option<()> {
     plan.kernels();
 
     let mut sizes = graph.values().iter().map(|it| it.tensor_type.elements());
-    if sizes.all(|elements| elements <= MOST_ELEMENTS) {
+    if sizes.all(|elements| elements <= MAX_ELEMENTS) {
         let mut lane = backend.lane(plan.lane_bytes(), budget).ok()?;
         check_answers(&graph, &*plan, &mut *lane);
     }

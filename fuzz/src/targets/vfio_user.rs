@@ -20,7 +20,7 @@ use zerocopy::{Immutable, IntoBytes};
 use crate::tenant::{Neighbour, PATIENCE, encode, segment};
 
 /// So few that they all fit in the socket before the server starts.
-const MOST_REQUESTS: usize = 24;
+const MAX_REQUESTS: usize = 24;
 
 const RINGS: u32 = 0x1000;
 const MEMORY_BYTES: u64 = 0x1000 + MAX_MESSAGE_BYTES as u64;
@@ -101,7 +101,7 @@ pub fn run(input: &[u8]) -> bool {
 /// Returns the id and command of each request that asks for a reply.
 fn send(requests: &[Request], socket: &UnixStream) -> Vec<(u16, u16)> {
     let (files, mut awaited) = (files(), Vec::new());
-    for (id, request) in (0..).zip(requests.iter().take(MOST_REQUESTS)) {
+    for (id, request) in (0..).zip(requests.iter().take(MAX_REQUESTS)) {
         let header = Header {
             id,
             command: request.command.try_into().unwrap_or(u16::MAX),
