@@ -10,9 +10,11 @@ from ._records import DeviceInfo, NodeArg, Placement, Stats, VfInfo
 _PathOrBytes: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 __all__ = [
+    "PROVIDER_NAME",
     "CommandList",
     "Completion",
     "Device",
+    "DeviceTensor",
     "Event",
     "Executable",
     "Graph",
