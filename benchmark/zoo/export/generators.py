@@ -47,8 +47,8 @@ def style_transfer(job: Job) -> list[Tensors]:
     layers += reflecting(2 * width, deep, 3, 2)
     for _ in range(blocks):
         layers.append(Residual(*reflecting(deep, deep, 3), *reflecting(deep, deep, 3)[:2]))
-    for inputs in (deep, 2 * width):
-        layers += [nn.Upsample(scale_factor=2), *reflecting(inputs, inputs // 2, 3)]
+    for channels in (deep, 2 * width):
+        layers += [nn.Upsample(scale_factor=2), *reflecting(channels, channels // 2, 3)]
     model = nn.Sequential(*layers, reflecting(width, 3, 9)[0], nn.Tanh())
     inputs = image_sets(job, job.size(16, 224), job.size((12, 20), (48, 64)))
     return export(job, model, inputs, ["image"])

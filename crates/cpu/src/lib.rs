@@ -8,6 +8,10 @@
 //! the nodes of a graph to kernels, `lower` lays the steps out as a `plan`, and a `lane` runs one.
 //! A model with open lengths is `segmented` into several plans, whose batches are `ragged`.
 //! A large step cuts its work into parts for its `team`, the engine's idle threads.
+#![cfg_attr(
+    not(target_arch = "x86_64"),
+    allow(dead_code, reason = "some is only for wide vectors")
+)]
 
 mod backend;
 mod batch;
