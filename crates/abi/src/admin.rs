@@ -265,6 +265,9 @@ pub struct PreparePlan {
     /// If there are any, the plan has one more input: an unused id for each, in order of position.
     #[prost(uint32, repeated, tag = "9")]
     pub resident_outputs: Vec<u32>,
+    /// None, or the value that every op of the plan has for each of [`ModelInfo::switches`].
+    #[prost(bool, repeated, tag = "10")]
+    pub switches: Vec<bool>,
 }
 
 /// The size of a tensor's id in an op.
@@ -503,6 +506,10 @@ pub struct ModelInfo {
     /// How often each ONNX operator occurs.
     #[prost(message, repeated, tag = "6")]
     pub operators: Vec<Count>,
+    /// The positions of the inputs that are one truth value and may choose a branch. A plan that is
+    /// told their values needs no stages for those branches.
+    #[prost(uint32, repeated, tag = "9")]
+    pub switches: Vec<u32>,
 }
 
 /// One input or output of a model.

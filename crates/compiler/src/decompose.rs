@@ -33,6 +33,10 @@ pub fn decompose(graph: &Graph, unwanted: impl Fn(&Node) -> bool) -> Result<Opti
                 emitter.spell_out_dynamic_quantize(inputs[0], inputs[1])?
             }
             Op::Attention(op) if unwanted(node) => emitter.spell_out_attention(op, &inputs)?,
+            Op::Append if unwanted(node) => {
+                let length = graph.tensor_type(node.output).shape[2].into();
+                emitter.spell_out_append([inputs[0], inputs[1], inputs[2]], &length)?
+            }
             Op::Copy(view) => {
                 let strides = Vec::from_iter(view.strides.iter().map(|&stride| stride as i64));
                 let viewed = emitter.view(inputs[0], view.offset, &view.shape, &strides)?;

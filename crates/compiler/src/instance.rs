@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::Budget;
+use crate::append::{Append, Appending, capacity_for};
 use crate::bind::{Exceptions, bind_with};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::evaluate::{Cache, Folder};
 use crate::import::{OpenGraph, Source};
-use crate::ir::{Graph, TensorType};
+use crate::ir::{Graph, Length, TensorType};
 use crate::segment::{Partition, Ports, Segments};
 
 /// A model, or one stage of it, at one set of lengths.
@@ -48,6 +49,37 @@ impl<'a> Instance<'a> {
         self
     }
 
+    /// Changes each of `outputs` that is one of `inputs` with more entries, as the result describes.
+    pub fn append_in_place(&mut self, inputs: &[usize], outputs: &[usize]) -> Result<Vec<Append>> {
+        if inputs.is_empty() || outputs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (known, ports) = (&self.source.appending, [inputs, outputs]);
+        let entry = match known.find(|(own, _)| (*own == ports).then_some(())) {
+            Some((entry, ())) => entry,
+            None => {
+                let OpenGraph { graph, batch, .. } = &*self.source;
+                let made = Appending::new(graph, self.symbols.len(), inputs, outputs)?;
+                let made = made.map(|(graph, rest)| (OpenGraph::new(graph, batch.clone()), rest));
+                known.add((ports.map(Vec::from), made))
+            }
+        };
+        let Some((source, appending)) = &entry.1 else {
+            return Ok(Vec::new());
+        };
+
+        let capacity = |length: &Length| capacity_for(length.evaluate(&self.symbols)?);
+        let capacities = Vec::from_iter(appending.lengths.iter().map(capacity));
+        self.symbols.extend(capacities);
+        self.source = source.clone();
+        let appends = appending
+            .appends
+            .iter()
+            .map(|it| it.evaluate(&self.symbols));
+        (appends.collect::<Option<_>>())
+            .ok_or_else(|| Error::new(ErrorKind::InvalidShape, "a cache is too long"))
+    }
+
     /// The type of each output.
     pub fn output_types(&self) -> Result<Vec<TensorType>> {
         let graph = &self.source.graph;
@@ -76,6 +108,7 @@ impl<'a> Instance<'a> {
             graph,
             batch,
             partitions,
+            ..
         } = &*self.source;
         let known = partitions.find(|(ports, _)| (*ports == self.ports).then_some(()));
         let entry = match known {

@@ -12,11 +12,13 @@
 //! | `rewrite` | once | simplifies the graph |
 //! | `import` | once | drives those three, and notes what the graph assumes of its lengths |
 //! | [`segment`] | once, if lengths are open | cuts off the parts that treat each token alone, which no length changes |
+//! | `append` | once, if caches stay on the device | leaves out the copy of the entries that a cache already has |
 //! | `bind` | for each set of lengths | evaluates the expressions |
 //! | `decompose`, [`group`], [`arena`] | for a back end's plan | spell out what it lacks, choose its launches, and lay out its memory |
 //! | `run` | for each op, only if data decides a length or a branch | runs the model as stages |
 #![forbid(unsafe_code)]
 
+mod append;
 pub mod arena;
 mod bind;
 mod budget;
@@ -39,6 +41,7 @@ mod rewrite;
 mod run;
 pub mod segment;
 
+pub use append::Append;
 pub use budget::{Budget, Charge, OverBudget};
 pub use buffer::Buffer;
 pub use decompose::decompose;

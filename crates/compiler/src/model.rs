@@ -110,6 +110,13 @@ impl Model {
         &self.outputs
     }
 
+    /// The positions of its *switches*: inputs of one truth value, which may choose a branch.
+    ///
+    /// A binding that knows their values needs no stages for those branches.
+    pub fn switches(&self) -> Vec<usize> {
+        self.program.switches(&self.weights)
+    }
+
     /// Each ONNX operator in the file and how often it occurs, sorted by name.
     pub fn operators(&self) -> Vec<(String, usize)> {
         let counts = self.program.operator_counts.iter();
@@ -188,22 +195,46 @@ impl Model {
 
     /// The same without the work for the `skipped` outputs, which are then empty.
     pub fn binding_without(&self, shapes: &[Vec<usize>], skipped: &[usize]) -> Result<Binding<'_>> {
+        self.binding_for(shapes, &[], skipped)
+    }
+
+    /// The same for these values of the [`Self::switches`], whatever a row holds. With none it reads them.
+    pub fn binding_for(
+        &self,
+        shapes: &[Vec<usize>],
+        switches: &[bool],
+        skipped: &[usize],
+    ) -> Result<Binding<'_>> {
         self.check_shapes(shapes)?;
-        match self.bind_checked(shapes, skipped) {
+        ensure!(
+            switches.is_empty() || switches.len() == self.switches().len(),
+            InvalidParameters,
+            "got values for {} switches, the model has {}",
+            switches.len(),
+            self.switches().len()
+        );
+        match self.bind_checked(shapes, switches, skipped) {
             Err(error) if error.kind() == crate::ErrorKind::OutOfMemory => {
                 self.imports.trim(1);
-                self.bind_checked(shapes, skipped)
+                self.bind_checked(shapes, switches, skipped)
             }
             binding => binding,
         }
     }
 
-    fn bind_checked(&self, shapes: &[Vec<usize>], skipped: &[usize]) -> Result<Binding<'_>> {
-        let admit = |whole: &Whole| whole.guard.admit_shapes(shapes);
+    fn bind_checked(
+        &self,
+        shapes: &[Vec<usize>],
+        switches: &[bool],
+        skipped: &[usize],
+    ) -> Result<Binding<'_>> {
+        let admit = |whole: &Whole| {
+            (whole.switches == switches).then(|| whole.guard.admit_shapes(shapes))?
+        };
         let (whole, symbols) = match self.imports.find(admit) {
             Some(found) => found,
             None => {
-                let whole = Whole::for_shapes(self.source(), shapes)?;
+                let whole = Whole::for_shapes(self.source(), shapes, switches)?;
                 let Some(symbols) = admit(&whole) else {
                     bail!(
                         InvalidShape,

@@ -298,3 +298,53 @@ pub fn loop_and_negation() -> Vec<u8> {
         .output("negative", I64)
         .build()
 }
+
+/// Appends a `new` entry to the `past` of each of 2 heads, and gives that cache and its sum.
+///
+/// The entry first passes through a product that leaves it as it is, if it is 4 wide.
+pub fn remember(width: usize) -> Vec<u8> {
+    let shape = |length| [2, length, i64::try_from(width).unwrap()];
+    let identity = Vec::from_iter((0..16).map(|place| f32::from(place % 5 == 0)));
+    let model = ModelBuilder::new(17)
+        .input("past", F32, &shape(-2))
+        .input("new", F32, &shape(-3))
+        .initializer("axes", &[1], &[1_i64]);
+    let model = match width {
+        4 => (model.initializer("identity", &[4, 4], &identity)).node(
+            "MatMul",
+            &["new", "identity"],
+            &["entry"],
+            &[],
+        ),
+        _ => model.node("Identity", &["new"], &["entry"], &[]),
+    };
+    model
+        .node(
+            "Concat",
+            &["past", "entry"],
+            &["present"],
+            &[("axis", 1_i64.into())],
+        )
+        .node("ReduceSum", &["present", "axes"], &["sum"], &[])
+        .output("present", F32)
+        .output("sum", F32)
+        .build()
+}
+
+/// A matrix, negated if a second input says so.
+pub fn negate_if() -> Vec<u8> {
+    let branch = |operator, name| {
+        let nodes = ModelBuilder::new(17).node(operator, &["x"], &[name], &[]);
+        Attribute::graph(nodes.output(name, F32))
+    };
+    let branches = [
+        ("then_branch", branch("Neg", "negated")),
+        ("else_branch", branch("Identity", "kept")),
+    ];
+    ModelBuilder::new(17)
+        .input("x", F32, &[-2, -3])
+        .input("negates", Bool, &[1])
+        .node("If", &["negates"], &["y"], &branches)
+        .output("y", F32)
+        .build()
+}

@@ -206,6 +206,16 @@ pub trait Lane: Send {
     fn store(&mut self, _plan: &dyn Plan, _index: usize, _to: Extents) -> bool {
         false
     }
+
+    /// As [`Self::load`], for one row of an input that is the start of what [`Backend::allocate`] gave.
+    fn load_memory(&mut self, _plan: &dyn Plan, _index: usize, _from: &dyn Memory) -> bool {
+        false
+    }
+
+    /// The same for an output of the finished batch.
+    fn store_memory(&mut self, _plan: &dyn Plan, _index: usize, _to: &dyn Memory) -> bool {
+        false
+    }
 }
 
 /// Where each op of a batch has its rows of one tensor, or `None` if that is not in one piece.
@@ -248,6 +258,11 @@ pub trait Memory: Any + Send + Sync {
 
     /// Copies bytes in.
     fn write(&self, offset: usize, source: &[u8]) -> Result<(), DeviceFailed>;
+
+    /// Copies several runs of bytes in, each to its offset.
+    fn write_all(&self, pieces: &[(usize, &[u8])]) -> Result<(), DeviceFailed> {
+        (pieces.iter()).try_for_each(|&(offset, source)| self.write(offset, source))
+    }
 
     /// All of it, if the engine's threads can reach it directly.
     fn window(&self) -> Option<Window<'_>> {

@@ -12,12 +12,16 @@ use microtome_abi::admin::{
 use crate::driver::{Driver, unexpected_reply};
 use crate::plan::{PlanInner, PortUse, Side};
 use crate::stats::XstatSource;
-use crate::{ElementType, Error, ModelInfo, ModelSource, OpError, Plan, Result, TensorInfo, Xstat};
+use crate::{
+    ElementType, Error, ModelInfo, ModelSource, OpError, Plan, Result, Tensor, TensorInfo, Xstat,
+};
 
 /// A loaded model. It is stopped and unloaded when it and all its plans have been dropped.
 pub struct Model {
     loaded: Arc<Loaded>,
     info: ModelInfo,
+    /// The positions of the inputs that may choose a branch.
+    switches: Vec<u32>,
     /// Set once the device has found no reason against a batch.
     takes_batch: OnceLock<()>,
 }
@@ -62,6 +66,7 @@ impl Model {
         });
         Ok(Self {
             loaded,
+            switches: info.switches.clone(),
             info: ModelInfo::new(info)?,
             takes_batch: OnceLock::new(),
         })
@@ -111,9 +116,9 @@ impl Model {
             Vec::from_iter(BTreeSet::from_iter(positions.iter().map(narrow)))
         };
         let ports = PortUse {
-            skipped_outputs: Vec::new(),
             resident_inputs: positions(inputs),
             resident_outputs: positions(outputs),
+            ..PortUse::default()
         };
         self.prepare_plan(shapes, capacities, &ports, Padding::Zeros)
     }
@@ -140,6 +145,7 @@ impl Model {
                 skipped_outputs: ports.skipped_outputs.clone(),
                 resident_inputs: ports.resident_inputs.clone(),
                 resident_outputs: ports.resident_outputs.clone(),
+                switches: ports.switches.clone(),
             }))?
         else {
             return Err(unexpected_reply());
@@ -175,6 +181,18 @@ impl Model {
             ports: ports.clone(),
             row_ticks: u64::MAX.into(),
         })))
+    }
+
+    /// The values of its switches, or none if `input` does not give each as one element.
+    ///
+    /// With them a merged decoder is one graph for each branch, instead of a model in stages.
+    pub(crate) fn switches<'a>(&self, input: impl Fn(usize) -> Option<&'a Tensor>) -> Vec<bool> {
+        let value = |&position: &u32| match input(position as usize)?.as_bytes() {
+            [byte] => Some(*byte != 0),
+            _ => None,
+        };
+        let values = self.switches.iter().map(value);
+        values.collect::<Option<_>>().unwrap_or_default()
     }
 
     /// The name of the output that holds the others' shapes, which none of the others has.

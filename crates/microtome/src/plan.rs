@@ -40,15 +40,8 @@ pub(crate) struct PortUse {
     pub skipped_outputs: Vec<u32>,
     pub resident_inputs: Vec<u32>,
     pub resident_outputs: Vec<u32>,
-}
-
-impl PortUse {
-    pub(crate) fn skipping(outputs: &[u32]) -> Self {
-        Self {
-            skipped_outputs: outputs.to_vec(),
-            ..Self::default()
-        }
-    }
+    /// None, or the value of each input that may choose a branch.
+    pub switches: Vec<bool>,
 }
 
 /// A plan's inputs, or its outputs.

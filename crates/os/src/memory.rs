@@ -136,6 +136,12 @@ impl<'a> Window<'a> {
         self.length
     }
 
+    /// Its first byte.
+    #[inline]
+    pub fn as_ptr(self) -> *const u8 {
+        self.base.as_ptr()
+    }
+
     /// `length` bytes from `offset`.
     #[inline]
     #[must_use]

@@ -43,7 +43,6 @@ impl DeviceTensor {
             return arrays::filled(dtype, tensor.shape(), fill);
         }
         let tensor = tensor.clone();
-        let copy = interruptibly(py, move || tensor.download())?;
-        arrays::from_bytes(dtype, copy.shape(), copy.as_bytes())
+        arrays::from_tensor(dtype, interruptibly(py, move || tensor.download())?)
     }
 }

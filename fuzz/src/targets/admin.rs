@@ -236,6 +236,7 @@ fn tenant_seeds() -> Vec<Script> {
                 skipped_outputs: vec![1],
                 resident_inputs: vec![0],
                 resident_outputs: vec![0, 2],
+                switches: Vec::new(),
             }),
             ListKernels(fields::ListKernels {
                 model,

@@ -3,6 +3,7 @@
 
 mod attention;
 mod blocks;
+mod cache;
 mod call;
 mod float8;
 mod lengths;

@@ -36,6 +36,7 @@ use crate::{Error, Fault};
 pub use self::blocks::{block_code, block_scale};
 pub(crate) use self::cache::Cache;
 pub(crate) use self::fold::Folder;
+pub use self::movement::{append_line, append_start};
 pub use self::quantized::dynamic_scale;
 pub(crate) use self::quantized::{integer_range, quantize_one};
 
@@ -265,6 +266,7 @@ impl Evaluator {
             Op::View(_) | Op::Lengths(_) | Op::Iota => unreachable!("binding removes these"),
             Op::Copy(_) => with_width!(width, movement::copy(run, output)),
             Op::Concat { axis } => movement::concat(run, *axis, output),
+            Op::Append => movement::append(run, output),
             Op::Gather { axis } => match self.inputs[1].element_type {
                 ElementType::I32 => movement::gather::<i32>(run, *axis, output)?,
                 _ => movement::gather::<i64>(run, *axis, output)?,

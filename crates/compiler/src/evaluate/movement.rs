@@ -39,6 +39,37 @@ pub(super) fn concat(run: &Run, axis: usize, output: &mut [u8]) {
     }
 }
 
+pub(super) fn append(run: &Run, output: &mut [u8]) {
+    let ([lines, _, inner], heads) = (run.output.around(2), run.output.shape[1]);
+    for (line, output) in output.chunks_exact_mut(output.len() / lines).enumerate() {
+        let parts = [0, 1].map(|input| {
+            let all = run.input::<u8>(input);
+            &all[line * (all.len() / lines)..][..all.len() / lines]
+        });
+        let start = run.input::<i64>(2)[line / heads];
+        append_line(parts, start, inner * run.output.element_type.size(), output);
+    }
+}
+
+/// Where an [`Op::Append`](crate::ir::Op::Append) puts the new entries, after a past of this length.
+#[inline]
+pub fn append_start(start: i64, past: usize) -> usize {
+    usize::try_from(start).map_or(0, |start| start.min(past))
+}
+
+/// The same op for one head of one sequence, whose entries have `entry` bytes each.
+pub fn append_line([past, new]: [&[u8]; 2], start: i64, entry: usize, mut output: &mut [u8]) {
+    for part in [
+        &past[..append_start(start, past.len() / entry) * entry],
+        new,
+    ] {
+        let own;
+        (own, output) = output.split_at_mut(part.len().min(output.len()));
+        own.copy_from_slice(&part[..own.len()]);
+    }
+    output.fill(0);
+}
+
 pub(super) fn gather<I: Number>(run: &Run, axis: usize, output: &mut [u8]) -> Result<(), Fault> {
     let [_, size, inner] = run.inputs[0].around(axis);
     let width = inner * run.output.element_type.size();

@@ -36,6 +36,7 @@ impl Kind {
             Op::Copy(_)
             | Op::View(_)
             | Op::Concat { .. }
+            | Op::Append
             | Op::Gather { .. }
             | Op::GatherElements { .. }
             | Op::Scatter { .. } => Self::Move,

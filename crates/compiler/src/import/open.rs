@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Variants;
+use crate::append::Appending;
 use crate::ir::{Graph, Length};
 use crate::segment::{Partition, Ports};
 
@@ -12,7 +13,11 @@ pub struct OpenGraph {
     pub batch: Option<Length>,
     /// Each is made when a back end first asks for it.
     pub partitions: Variants<(Ports, Option<Arc<Partition>>)>,
+    /// Each is made when a plan first keeps these inputs and outputs on the device.
+    pub appending: Variants<([Vec<usize>; 2], Option<Appended>)>,
 }
+
+type Appended = (Arc<OpenGraph>, Appending);
 
 impl OpenGraph {
     pub fn new(graph: Graph<Length>, batch: Option<Length>) -> Arc<Self> {
@@ -20,6 +25,7 @@ impl OpenGraph {
             graph,
             batch,
             partitions: Variants::default(),
+            appending: Variants::default(),
         })
     }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use microtome_convert::ElementType;
+
 use super::frame::Frame;
 use super::{Choices, Guard, OpenGraph, Source};
 use crate::error::{ErrorKind, Need, Result, ensure, quoted};
@@ -13,6 +15,8 @@ use crate::{Dimension, Port};
 pub struct Whole {
     /// Its operands are the model's inputs.
     pub guard: Guard,
+    /// The value of each of the program's switches that it holds for, unless it holds for all.
+    pub switches: Vec<bool>,
     pub body: Body,
     /// `None` if they cannot be derived without the data.
     pub outputs: Option<Vec<TensorType<Length>>>,
@@ -34,8 +38,8 @@ impl Whole {
         }
         let choices = Choices::default();
         let mut frame = Frame::new(source, &choices, &[])?;
-        let error = match attempt(source, &mut frame, &ports, None) {
-            Ok(is_complete) => return finish(source, frame, is_complete).map(Some),
+        let error = match attempt(source, &mut frame, &ports, None, &[]) {
+            Ok(is_complete) => return finish(source, frame, is_complete, &[]).map(Some),
             Err(error) => error,
         };
         // Some shape may yet mend a mismatch. Nothing mends the rest.
@@ -47,13 +51,13 @@ impl Whole {
     }
 
     /// The model for these shapes, and for all others that its operators treat alike.
-    pub fn for_shapes(source: Source, shapes: &[Vec<usize>]) -> Result<Self> {
+    pub fn for_shapes(source: Source, shapes: &[Vec<usize>], switches: &[bool]) -> Result<Self> {
         let (ports, mut choices) = (ports(source), Choices::default());
         loop {
             let earlier = choices.clone();
             let mut frame = Frame::new(source, &earlier, &[])?;
-            match attempt(source, &mut frame, &ports, Some(shapes)) {
-                Ok(is_complete) => return finish(source, frame, is_complete),
+            match attempt(source, &mut frame, &ports, Some(shapes), switches) {
+                Ok(is_complete) => return finish(source, frame, is_complete, switches),
                 Err(error) if !choices.fix_symbols(&frame, &error) => return Err(error),
                 Err(_) => {}
             }
@@ -72,7 +76,7 @@ impl Whole {
         let choices = Choices::default();
         Frame::new(source, &choices, &[]).is_ok_and(|mut frame| {
             // The nodes up to any failure are evidence enough.
-            drop(attempt(source, &mut frame, &ports, None));
+            drop(attempt(source, &mut frame, &ports, None, &[]));
             frame.graph.simplify_lengths();
             rows::works_along(&frame.graph.graph, &frame.guard().first_axes())
         })
@@ -90,6 +94,7 @@ fn attempt(
     frame: &mut Frame,
     ports: &[Port],
     shapes: Option<&[Vec<usize>]>,
+    switches: &[bool],
 ) -> Result<bool> {
     frame.graph.is_surveying = true;
     for (index, (port, input)) in ports.iter().zip(&source.program.inputs).enumerate() {
@@ -108,6 +113,13 @@ fn attempt(
         };
         (frame.add_input(input.slot, tensor_type))
             .map_err(|error| error.within(format_args!("input {}", quoted(&port.name))))?;
+    }
+
+    for (&index, &is_on) in source.program.switches(source.weights).iter().zip(switches) {
+        let value = frame.graph.scalar(i32::from(is_on), ElementType::Bool)?;
+        let shape = vec![1_usize; ports[index].shape.iter().flatten().count()];
+        let value = frame.graph.reshape(value, &shape)?;
+        frame.slots.insert(source.program.inputs[index].slot, value);
     }
 
     let error = match frame.run(&source.program.steps) {
@@ -136,10 +148,11 @@ pub fn input_label(port: &Port, axis: usize) -> Label {
     }
 }
 
-fn finish(source: Source, mut frame: Frame, is_complete: bool) -> Result<Whole> {
+fn finish(source: Source, mut frame: Frame, is_complete: bool, switches: &[bool]) -> Result<Whole> {
     if !is_complete {
         return Ok(Whole {
             guard: frame.guard(),
+            switches: switches.to_vec(),
             body: Body::Staged,
             outputs: None,
         });
@@ -167,6 +180,7 @@ fn finish(source: Source, mut frame: Frame, is_complete: bool) -> Result<Whole> 
     };
     Ok(Whole {
         guard,
+        switches: switches.to_vec(),
         body,
         outputs,
     })

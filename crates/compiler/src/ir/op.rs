@@ -29,6 +29,11 @@ pub enum Op {
         /// The axis along which the inputs' lengths may differ.
         axis: usize,
     },
+    /// `[past [B, H, P, D], new [B, H, S, D], starts I64 [B, 1, 1, 1]]`, any type, to `[B, H, L, D]`: each
+    /// sequence's past up to its start, then its new entries, and then zeros, as far as `L` goes.
+    ///
+    /// A start outside `0..=P` counts as the nearer end.
+    Append,
     /// `[data, indices]`: `data`'s `axis` is replaced by the axes of `indices` (`I32` or `I64`).
     ///
     /// A negative index counts from the end, and one out of range is a fault.
@@ -209,6 +214,7 @@ impl Op {
             Self::Lengths(_) => "lengths",
             Self::Iota => "positions",
             Self::Concat { .. } => "concat",
+            Self::Append => "append",
             Self::Gather { .. } => "gather",
             Self::GatherElements { .. } => "gather elements",
             Self::Scatter { .. } => "scatter",

@@ -17,6 +17,8 @@ pub use attributes::{Attributes, Value as AttributeValue};
 pub use boundary::Boundary;
 pub use schema::{Catalogue, Domain, Schema};
 
+use microtome_convert::ElementType;
+
 use self::functions::Functions;
 use self::nodes::{Importer, Scope};
 use self::resolve::Versions;
@@ -24,10 +26,13 @@ use self::strings::TextUse;
 use crate::error::{Result, bail, ensure, quoted};
 use crate::ir::{Constant, ConstantId, TensorType};
 use crate::onnx::{self, Decoded, File, tensor};
-use crate::{Budget, Charge, ImportOptions};
+use crate::{Budget, Charge, Dimension, ImportOptions};
 
 /// The most inputs, and the most outputs, of a model.
 const MAX_PORTS: usize = 1024;
+
+/// The model is imported for each combination of their values, and only so many imports are kept.
+const MAX_SWITCHES: usize = 3;
 
 /// A named tensor of the file. The initializers have the first slots, in file order.
 pub type Slot = usize;
@@ -44,6 +49,19 @@ pub struct Program {
     pub last_reads: Vec<usize>,
     pub operator_counts: BTreeMap<&'static str, usize>,
     _charge: Charge,
+}
+
+impl Program {
+    /// The positions of the inputs that are one truth value each, in a model that has branches.
+    pub fn switches(&self, weights: &[Constant]) -> Vec<usize> {
+        let is_switch = |&index: &usize| {
+            let port = self.inputs[index].port(weights);
+            let is_single = |shape: Vec<_>| shape.iter().all(|axis| *axis == Dimension::Fixed(1));
+            port.element_type == ElementType::Bool && port.shape.is_some_and(is_single)
+        };
+        let inputs = (0..self.inputs.len()).filter(|_| self.operator_counts.contains_key("If"));
+        inputs.filter(is_switch).take(MAX_SWITCHES).collect()
+    }
 }
 
 /// One ONNX node.

@@ -64,7 +64,9 @@ pub fn pieces(
         let own = level_of(storage).map(|level| (level, Name::Value(storage)));
         let mut places = own.into_iter().chain([(&last, Name::Output(index))]);
         let is_new = |&(level, name): &(_, Name)| wanted.entry(level).or_default().insert(name);
-        (!skipped.contains(&index)).then(|| places.find(is_new))?
+        // A merged decoder's branch gives empty tensors for the caches that it leaves alone.
+        let is_empty = graph.tensor_type(output).count().is(0);
+        (!skipped.contains(&index) && !is_empty).then(|| places.find(is_new))?
     };
     let outputs = graph.outputs().iter().enumerate();
     let outputs = outputs.map(|it| Some(name_output(it)?.1)).collect();

@@ -161,6 +161,9 @@ macro_rules! with_cases {
                 an_output_that_data_shapes_stays_with_its_real_shape
                 ops_on_a_queue_pair_name_tensors
                 a_tensor_that_does_not_fit_fails_only_its_own_op
+                a_cache_grows_without_changing_its_past
+                sequences_that_wait_together_each_grow_their_own_cache
+                a_switch_chooses_its_branch_at_each_call
                 outputs_beyond_the_quota_fail_and_leave_nothing
                 a_tensor_is_refused_on_another_device_and_after_its_own_has_gone
             }

@@ -1,7 +1,7 @@
 //! Tensors that stay in device memory.
 
 use microtome::ErrorKind::{DeviceLost, InvalidArgument, InvalidShape, OutOfMemory};
-use microtome::{Device, DeviceOptions, Location, ModelSource, Tensor, Value};
+use microtome::{Device, DeviceOptions, ElementType, Location, ModelSource, Tensor, Value};
 
 use crate::models;
 use crate::rig::*;
@@ -129,6 +129,90 @@ pub fn a_tensor_that_does_not_fit_fails_only_its_own_op(options: &DeviceOptions)
     let again = run(&mut queue, done.split_off(2));
     check_refused(again[0].output_tensor(0), InvalidArgument, "already");
     assert_eq!(output.download().unwrap(), negated(&matrix(2, 3)));
+}
+
+/// The input of [`models::remember`] that holds `values`, for 2 heads that are `width` wide.
+fn entries(values: &[f32], width: usize) -> Tensor {
+    let head = |sign: f32| {
+        values
+            .iter()
+            .flat_map(move |value| vec![sign * value; width])
+    };
+    let elements = Vec::from_iter(head(1.0).chain(head(-1.0)));
+    Tensor::new(&[2, values.len(), width], &elements).unwrap()
+}
+
+pub fn a_cache_grows_without_changing_its_past(options: &DeviceOptions) {
+    // The wider one is too large for a GPU's staging.
+    for width in [4, 8192] {
+        let session = session(options, models::remember(width));
+        let mut steps = vec![(vec![1.0], Value::from(entries(&[1.0], width)))];
+        for (number, parent) in (2_u8..).zip([0, 1, 2, 2, 3, 4, 5, 5, 7, 9, 10, 1]) {
+            let (past, cache) = &steps[parent];
+            let inputs = [cache.clone(), entries(&[number.into()], width).into()];
+            let outputs = session.run_values(&inputs).unwrap();
+
+            let present = [&past[..], &[number.into()]].concat();
+            let total: f32 = present.iter().sum();
+            assert_eq!(read(&outputs[1]), entries(&[total], width));
+            steps.push((present, outputs[0].clone()));
+        }
+        for (values, cache) in steps {
+            assert_eq!(read(&cache), entries(&values, width));
+        }
+    }
+}
+
+pub fn sequences_that_wait_together_each_grow_their_own_cache(options: &DeviceOptions) {
+    let (device, [mut queue]) = start(options, 8);
+    let model = load(&device, models::remember(4));
+    model.start().unwrap();
+    let pasts: [&[f32]; 4] = [&[1.0], &[2.0, 3.0, 4.0], &[5.0, 6.0], &[7.0; 9]];
+    let op = |(number, past): (usize, &[f32])| {
+        let shapes = [[2, past.len(), 4], [2, 1, 4]];
+        let plan = model.prepare_resident(&shapes, &[], &[0], &[0]).unwrap();
+        let mut op = ops(&plan, 1, 1).remove(0);
+        *op.user_data_mut() = number;
+        let new = entries(&[10.0], 4);
+        (op.input_bytes_mut(1).unwrap()).copy_from_slice(new.as_bytes());
+        // The third names a tensor of another length.
+        let given = if number == 2 { &past[1..] } else { past };
+        op.bind([&device.upload(&entries(given, 4)).unwrap()])
+            .unwrap();
+        op
+    };
+
+    let done = run(&mut queue, pasts.into_iter().enumerate().map(op).collect());
+
+    check_refused(done[2].output_tensor(0), InvalidShape, "past");
+    for number in [0, 1, 3] {
+        let (op, present) = (&done[number], [pasts[number], &[10.0]].concat());
+        let cache = op.output_tensor(0).unwrap().download().unwrap();
+        assert_eq!(cache, entries(&present, 4));
+        let total = entries(&[present.iter().sum()], 4);
+        assert_eq!(op.output_bytes(1).unwrap(), total.as_bytes());
+    }
+}
+
+pub fn a_switch_chooses_its_branch_at_each_call(options: &DeviceOptions) {
+    let session = session(options, models::negate_if());
+    let input = matrix(2, 3);
+
+    for negates in [true, false, true] {
+        let switch = Tensor::from_bytes(ElementType::Bool, &[1], &[negates.into()]).unwrap();
+        let expected = if negates {
+            negated(&input)
+        } else {
+            input.clone()
+        };
+        let plain = session.run(&[input.clone(), switch.clone()]).unwrap();
+        assert_eq!(plain[0], expected);
+        let resident = session.device().upload(&switch).unwrap();
+        for switch in [switch.into(), resident.into()] {
+            let outputs = session.run_values(&[input.clone().into(), switch]);
+            assert_eq!(read(&outputs.unwrap()[0]), expected);
+        }
+    }
 }
 
 pub fn outputs_beyond_the_quota_fail_and_leave_nothing(options: &DeviceOptions) {

@@ -50,7 +50,7 @@ impl<'a, T> Matrix<'a, T> {
     }
 
     #[inline(always)]
-    fn holds(&self, [lines, columns]: [usize; 2]) -> bool {
+    pub fn holds(&self, [lines, columns]: [usize; 2]) -> bool {
         (lines - 1) * self.down + (columns - 1) * self.across < self.values.len()
     }
 }
@@ -233,45 +233,6 @@ unsafe fn copy_lines(from: (*mut f32, usize), to: (*mut f32, usize), [lines, col
         unsafe {
             let (from, to) = (from.0.add(line * from.1), to.0.add(line * to.1));
             copy::copy_bytes(from.cast(), to.cast(), columns * size_of::<f32>());
-        }
-    }
-}
-
-/// The dot product of one line with each line of a matrix, which spares a transpose.
-pub struct Dots<'a> {
-    /// Whole vectors of [`WIDTH`].
-    pub line: &'a [f32],
-    pub matrix: Matrix<'a>,
-    pub output: &'a mut [f32],
-}
-
-impl SimdOp for Dots<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn eval<I: Isa>(self, isa: I) {
-        const TOGETHER: usize = 4;
-
-        let (ops, depth, count) = (isa.f32(), self.line.len(), self.output.len());
-        assert!(self.matrix.has_whole_vectors(depth) && self.matrix.holds([count, depth]));
-        for (group, output) in self.output.chunks_mut(TOGETHER).enumerate() {
-            let mut sums = [ops.zero(); TOGETHER];
-            for (vector, own) in self.line.chunks_exact(lanes::<I>()).enumerate() {
-                let own = ops.load(own);
-                for (index, sum) in sums.iter_mut().enumerate() {
-                    // The last group repeats the last line.
-                    let line = (group * TOGETHER + index).min(count - 1);
-                    let at = line * self.matrix.down + vector * lanes::<I>();
-                    // SAFETY: the matrix holds its lines whole.
-                    let other = unsafe { ops.load_ptr(self.matrix.values.as_ptr().add(at)) };
-                    *sum = ops.mul_add(own, other, *sum);
-                }
-            }
-            for (index, sum) in sums.into_iter().enumerate() {
-                if let Some(output) = output.get_mut(index) {
-                    *output = ops.sum(sum);
-                }
-            }
         }
     }
 }

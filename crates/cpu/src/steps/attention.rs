@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
-use microtome_compiler::ir::{self, Node, ScoreEdit};
+use microtome_compiler::ir::{self, Node, Op, ScoreEdit};
 
 use super::Lowered;
 use crate::batch::{Batch, Step};
 use crate::buffer::view_mut;
-use crate::kernels::attention::{Attention, BLOCK_KEYS, BLOCK_LINES, Group, MAX_LINES, merge};
+use crate::kernels::attention::{
+    Appended, Attention, BLOCK_KEYS, BLOCK_LINES, Group, MAX_LINES, merge,
+};
 use crate::kernels::gemm::WORDS_PER_CYCLE;
 use crate::kernels::stack::Stack;
 use crate::lower::{Draft, Lowering};
@@ -21,6 +23,25 @@ const MAX_SEGMENTS: usize = 16;
 
 /// Fetching and staging a key takes about as long as using it for this many lines.
 const FETCH_LINES: usize = 4;
+
+/// Whether `join` makes keys or values that only an attention reads. That then reads the two parts
+/// where they lie, and the join needs no step.
+pub(super) fn reads_apart(lowering: &Lowering, join: &Node) -> bool {
+    let shape = lowering.shape(join.output);
+    let is_along_keys = match join.op {
+        Op::Concat { axis } => axis + 2 == shape.len() && join.inputs.len() == 2,
+        Op::Append => true,
+        _ => false,
+    };
+    is_along_keys
+        && lowering
+            .follower(join.output)
+            .is_some_and(|(reader, read)| {
+                matches!(reader.op, Op::Attention(_))
+                    && reader.inputs[1..3].contains(&read)
+                    && lowering.shape(read) == shape
+            })
+}
 
 pub(super) fn lower(lowering: &mut Lowering, node: &Node, op: &ir::Attention) -> Lowered {
     let shape = lowering.shape(node.output);
@@ -39,9 +60,32 @@ pub(super) fn lower(lowering: &mut Lowering, node: &Node, op: &ir::Attention) ->
         ScoreEdit::Window { .. } => Some([leading, &[1, 1]].concat()),
         _ => Some([leading, &[queries, keys]].concat()),
     }));
-    let operands = node.inputs.iter().zip(&shapes);
-    let (inputs, stacks) =
-        (operands.map(|(&input, shape)| lowering.read_stack(input, shape))).unzip();
+    let mut operands = Vec::from_iter(node.inputs.iter().copied().zip(shapes));
+    let appended = [1, 2].map(|input| {
+        let join = lowering
+            .writer(node.inputs[input])
+            .filter(|join| reads_apart(lowering, join))?;
+        lowering.fuse(join);
+        let parts = [0, 1].map(|part| {
+            (
+                join.inputs[part],
+                lowering.shape(join.inputs[part]).to_vec(),
+            )
+        });
+        let appended = Appended {
+            input: operands.len(),
+            lengths: parts.each_ref().map(|(_, shape)| last_axes(shape)[1]),
+            starts: (join.inputs.len() > 2).then_some(operands.len() + 1),
+        };
+        let [past, new] = parts;
+        operands[input] = past;
+        operands.push(new);
+        let for_each_group = [&leading[..leading.len() - 1], &[groups, 1, 1]].concat();
+        operands.extend(join.inputs.get(2).map(|&starts| (starts, for_each_group)));
+        Some(appended)
+    });
+    let read = |(input, shape): &(_, Vec<_>)| lowering.read_stack(*input, shape);
+    let (inputs, stacks) = operands.iter().map(read).unzip();
 
     #[allow(clippy::cast_possible_truncation, reason = "the scores are `f32`")]
     let attention = Attention {
@@ -52,6 +96,7 @@ pub(super) fn lower(lowering: &mut Lowering, node: &Node, op: &ir::Attention) ->
         width,
         scale: op.scale as f32,
         guard: op.guard,
+        appended,
         stacks,
         edits: op.edits().collect(),
     };

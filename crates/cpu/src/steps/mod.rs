@@ -1,5 +1,6 @@
 //! One module for each family of operations: which nodes it takes, and how it runs them.
 
+mod append;
 mod attention;
 mod elementwise;
 mod fallback;
@@ -71,6 +72,8 @@ pub fn lower(lowering: &mut Lowering, node: &Node) -> Result<(), Error> {
         Op::Recurrent(recurrent) => recurrent::lower(lowering, node, recurrent)?,
         Op::Forest(forest) => forest::lower(lowering, node, forest)?,
         Op::Copy(view) => movement::copy(lowering, node, view),
+        Op::Concat { .. } | Op::Append if attention::reads_apart(lowering, node) => Lowered::Done,
+        Op::Append => append::lower(lowering, node),
         Op::Concat { axis } => movement::concat(lowering, node, *axis),
         Op::Gather { axis } => movement::gather(lowering, node, *axis),
         Op::Lookup { keys, strict } => lookup::lower(lowering, node, keys, *strict)?,

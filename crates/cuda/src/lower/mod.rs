@@ -57,7 +57,7 @@ const BLOCK: usize = 256;
 /// Chooses the fusions, layouts and kernels of `graph`, or names what the GPU cannot run.
 pub fn lower(graph: &Graph, precision: Precision) -> Result<Schedule> {
     let simpler = decompose(graph, |node| {
-        matches!(node.op, Op::DynamicScale | Op::DynamicQuantize)
+        matches!(node.op, Op::DynamicScale | Op::DynamicQuantize | Op::Append)
             || attention::lacks_kernel(graph, node, precision)
     })?;
     let graph = simpler.as_ref().unwrap_or(graph);

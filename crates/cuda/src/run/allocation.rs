@@ -38,16 +38,20 @@ impl Allocation {
         self.block.range.start + offset
     }
 
+    /// Makes copies of a source, a target and a length, and waits for them all.
+    ///
     /// # Safety
-    /// Both ranges are valid for the call.
-    unsafe fn copy(&self, source: usize, target: usize, bytes: usize) -> Result<(), DeviceFailed> {
+    /// Every range is valid for the call.
+    unsafe fn copy(&self, copies: &[[usize; 3]]) -> Result<(), DeviceFailed> {
         let (card, stream) = (self.slice.card(), &self.slice.copy_stream);
         if card.has_failed() {
             return Err(DeviceFailed);
         }
-        // SAFETY: the caller's promise.
-        let copied =
-            unsafe { stream.copy(source, target, bytes) }.and_then(|()| stream.synchronize());
+        let started = copies.iter().try_for_each(|&[source, target, bytes]| {
+            // SAFETY: the caller's promise.
+            unsafe { stream.copy(source, target, bytes) }
+        });
+        let copied = started.and(stream.synchronize());
         copied.map_err(|error| {
             card.fail(error);
             DeviceFailed
@@ -59,12 +63,21 @@ impl Memory for Allocation {
     fn read(&self, offset: usize, target: &mut [u8]) -> Result<(), DeviceFailed> {
         let source = self.address(offset, target.len());
         // SAFETY: one range is in the block, and the other is borrowed.
-        unsafe { self.copy(source, target.as_mut_ptr() as usize, target.len()) }
+        unsafe { self.copy(&[[source, target.as_mut_ptr() as usize, target.len()]]) }
     }
 
     fn write(&self, offset: usize, source: &[u8]) -> Result<(), DeviceFailed> {
         let target = self.address(offset, source.len());
         // SAFETY: as above.
-        unsafe { self.copy(source.as_ptr() as usize, target, source.len()) }
+        unsafe { self.copy(&[[source.as_ptr() as usize, target, source.len()]]) }
+    }
+
+    fn write_all(&self, pieces: &[(usize, &[u8])]) -> Result<(), DeviceFailed> {
+        let copy = |&(offset, source): &(usize, &[u8])| {
+            let target = self.address(offset, source.len());
+            [source.as_ptr() as usize, target, source.len()]
+        };
+        // SAFETY: as above.
+        unsafe { self.copy(&Vec::from_iter(pieces.iter().map(copy))) }
     }
 }

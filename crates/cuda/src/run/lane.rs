@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use microtome_compiler::{Error, Fault};
-use microtome_engine::backend::{Extents, Lane, Outcome, Plan};
+use microtome_engine::backend::{Extents, Lane, Memory, Outcome, Plan};
 use microtome_engine::probe::{Observer, Probe};
 
+use super::allocation::Allocation;
 use super::batch_memory::BatchMemory;
 use super::pieces::{Job, Run, Start};
 use super::plan::GpuPlan;
@@ -190,6 +191,29 @@ impl GpuLane {
         moved.inspect_err(|error| self.slice.card().fail(error)) == Ok(true)
     }
 
+    /// Copies one row of a large tensor within the card, to or from the start of an allocation.
+    fn move_within(
+        &mut self,
+        plan: &GpuPlan,
+        (side, index): (Side, usize),
+        memory: &dyn Memory,
+    ) -> bool {
+        let port = plan.port(side, index, 1, &self.memory);
+        if !port.is_large || plan.is_resident_for(1) || self.slice.card().has_failed() {
+            return false;
+        }
+
+        self.resident.stop(&self.memory);
+        let outside = Allocation::of(memory).address(0, port.bytes);
+        let copy = side.segment(port.device, outside, port.bytes);
+        // SAFETY: no batch is running, and the allocation is borrowed until after the wait.
+        let moved = unsafe { self.stream.copy(copy.source, copy.target, copy.bytes) };
+        let moved = moved.and_then(|()| self.stream.synchronize());
+        moved
+            .inspect_err(|error| self.slice.card().fail(error))
+            .is_ok()
+    }
+
     fn outcome(&mut self) -> Result<Option<Outcome>> {
         let (slice, memory, stream) = (&*self.slice, &*self.memory, &self.stream);
         // SAFETY: the batch that `start` began is not over.
@@ -330,6 +354,18 @@ impl Lane for GpuLane {
     fn store(&mut self, plan: &dyn Plan, index: usize, to: Extents) -> bool {
         let port = (Side::Output, index);
         self.has_outputs() && self.move_directly(GpuPlan::of(plan), port, self.rows, to)
+    }
+
+    fn load_memory(&mut self, plan: &dyn Plan, index: usize, from: &dyn Memory) -> bool {
+        let is_loaded = self.move_within(GpuPlan::of(plan), (Side::Input, index), from);
+        if is_loaded {
+            self.loaded = self.loaded.with(index);
+        }
+        is_loaded
+    }
+
+    fn store_memory(&mut self, plan: &dyn Plan, index: usize, to: &dyn Memory) -> bool {
+        self.has_outputs() && self.move_within(GpuPlan::of(plan), (Side::Output, index), to)
     }
 
     fn fault(&self, row: usize) -> Option<Fault> {

@@ -38,8 +38,14 @@ impl Prepared {
         counters: &Arc<ModelCounters>,
     ) -> Result<Self, Failure> {
         let shapes: Vec<_> = request.inputs.iter().map(Shape::to_vec).collect();
-        let skipped = Vec::from_iter(request.skipped_outputs.iter().map(|&it| it as usize));
-        let binding = (runtime.model.binding_without(&shapes, &skipped)).map_err(failure)?;
+        let [skipped, resident_inputs, resident_outputs] = [
+            &request.skipped_outputs,
+            &request.resident_inputs,
+            &request.resident_outputs,
+        ]
+        .map(|positions| Vec::from_iter(positions.iter().map(|&it| it as usize)));
+        let binding = (runtime.model).binding_for(&shapes, &request.switches, &skipped);
+        let (binding, mut appends) = (binding.map_err(failure)?, Vec::new());
         let typed = |(port, shape): (&Port, _)| TensorType::new(port.element_type, shape);
         let inputs: Vec<_> = runtime
             .model
@@ -60,9 +66,16 @@ impl Prepared {
                 rows_stack,
             } => {
                 info.rows_stack = rows_stack;
+                let output_types = instance.output_types().map_err(failure)?;
+                let mut instance = instance.lending(&resident_inputs);
+                let kept = Vec::from_iter(
+                    resident_outputs
+                        .into_iter()
+                        .filter(|it| !skipped.contains(it)),
+                );
+                appends = (instance.append_in_place(&resident_inputs, &kept)).map_err(failure)?;
                 let plan = lock(&runtime.program).prepare_instance(&instance);
-                let plan = plan.map_err(failure)?;
-                (instance.output_types().map_err(failure)?, plan)
+                (output_types, plan.map_err(failure)?)
             }
             Binding::Staged { outputs } => {
                 let plan = StagedPlan {
@@ -108,7 +121,11 @@ impl Prepared {
             counters: counters.clone(),
         };
         let served = Arc::new(with_resident_ports(
-            served, runtime, tensors, request, &info,
+            served,
+            runtime,
+            tensors,
+            request,
+            (&info, appends),
         )?);
         Ok(Self {
             request: request.clone(),

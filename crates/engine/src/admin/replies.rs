@@ -71,6 +71,11 @@ pub(super) fn describe(id: u32, model: &Model) -> Result<Reply, Failure> {
         outputs: model.outputs().iter().map(describe_port).collect(),
         parameter_bytes: model.parameter_bytes() as u64,
         operators: model.operators().into_iter().map(count).collect(),
+        switches: model
+            .switches()
+            .into_iter()
+            .flat_map(u32::try_from)
+            .collect(),
     }))
 }
 

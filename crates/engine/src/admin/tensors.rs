@@ -6,7 +6,7 @@ use microtome_abi::admin::{
     Failure, FailureKind, PlanInfo, PreparePlan, ReadTensor, Shape, TENSOR_ID_BYTES, WriteTensor,
 };
 use microtome_abi::{Iova, to_usize};
-use microtome_compiler::{Port, TensorType};
+use microtome_compiler::{Append, Port, TensorType};
 use microtome_convert::ElementType;
 
 use super::replies::{failure, invalid};
@@ -79,7 +79,7 @@ pub(super) fn with_resident_ports(
     runtime: &Arc<Runtime>,
     tensors: &Arc<TensorTable>,
     request: &PreparePlan,
-    info: &PlanInfo,
+    (info, appends): (&PlanInfo, Vec<Append>),
 ) -> Result<ServedPlan, Failure> {
     if request.resident_inputs.is_empty() && request.resident_outputs.is_empty() {
         return Ok(served);
@@ -94,8 +94,8 @@ pub(super) fn with_resident_ports(
     for &position in &request.resident_outputs {
         served.outputs[position as usize] = 0;
     }
-    let output_ids = outputs.iter().flatten().count() * TENSOR_ID_BYTES;
-    served.inputs.extend((output_ids > 0).then_some(output_ids));
+    let output_ids = outputs.iter().flatten().count();
+    (served.inputs).extend((output_ids > 0).then_some(output_ids * TENSOR_ID_BYTES));
 
     let plan = Arc::new(ResidentPlan {
         inner: served.plan,
@@ -104,6 +104,8 @@ pub(super) fn with_resident_ports(
         tensors: tensors.clone(),
         inputs,
         outputs,
+        output_ids,
+        appends: appends.into(),
         has_lengths: info.has_lengths,
     });
     let total = |sizes: &[usize]| sizes.iter().copied().fold(0, usize::saturating_add);

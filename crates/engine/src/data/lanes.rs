@@ -3,14 +3,14 @@
 use super::ServedPlan;
 use super::staged::StagedLane;
 use crate::backend::Lane;
-use crate::resident::ResidentOp;
+use crate::resident::ResidentBatch;
 
 #[derive(Default)]
 pub(crate) struct Lanes {
     /// Absent until some model has a plan of one graph.
     pub backend: Option<Box<dyn Lane>>,
     pub staged: StagedLane,
-    pub resident: ResidentOp,
+    pub resident: ResidentBatch,
 }
 
 impl Lanes {
@@ -25,7 +25,7 @@ impl Lanes {
 
     /// The lane that computes, and what is kept beside it for an op that names resident tensors.
     #[inline(always)]
-    pub(crate) fn split(&mut self, is_staged: bool) -> (&mut dyn Lane, &mut ResidentOp) {
+    pub(crate) fn split(&mut self, is_staged: bool) -> (&mut dyn Lane, &mut ResidentBatch) {
         let lane: &mut dyn Lane = match &mut self.backend {
             _ if is_staged => &mut self.staged,
             Some(lane) => &mut **lane,

@@ -4,12 +4,13 @@
 //! it under a kernel. Its tenant names it by a number of its own choice. An op that names tensors
 //! allocates and takes a lock, as one that runs in stages does.
 
-mod op;
+mod lane;
 mod plan;
+mod row;
 mod table;
 mod tensor;
 
-pub(crate) use op::ResidentOp;
+pub(crate) use lane::ResidentBatch;
 pub(crate) use plan::ResidentPlan;
 pub(crate) use table::TensorTable;
 pub(crate) use tensor::TensorError;

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use microtome_compiler::TensorType;
+use microtome_compiler::{Append, TensorType};
 
 use super::TensorTable;
 use crate::backend::{Flow, Plan};
@@ -22,15 +22,31 @@ pub(crate) struct ResidentPlan {
     pub inputs: Arc<[Option<TensorType>]>,
     /// The same for each output.
     pub outputs: Arc<[Option<TensorType>]>,
+    /// How many outputs are resident.
+    pub output_ids: usize,
+    /// The outputs that are an input with more entries. The inner plan takes and gives these otherwise.
+    pub appends: Arc<[Append]>,
     /// Whether the shapes in `outputs` are only capacities, and one more output has the real ones.
     pub has_lengths: bool,
 }
 
 impl ResidentPlan {
-    pub(super) fn of(plan: &dyn Plan) -> &Self {
+    pub(super) fn try_of(plan: &dyn Plan) -> Option<&Self> {
         let plan: &dyn Any = plan;
         plan.downcast_ref()
-            .expect("it is given only resident plans")
+    }
+
+    pub(super) fn of(plan: &dyn Plan) -> &Self {
+        Self::try_of(plan).expect("it is given only resident plans")
+    }
+
+    /// The size of a resident input as the inner plan takes it, with any spare room.
+    pub(super) fn stored_bytes(&self, input: usize) -> usize {
+        let mut tensor_type = self.inputs[input].clone().expect("it is resident");
+        if let Some(append) = self.appends.iter().find(|append| append.input == input) {
+            tensor_type.shape[append.axis] = append.capacity;
+        }
+        tensor_type.bytes()
     }
 }
 
@@ -44,12 +60,20 @@ impl Plan for ResidentPlan {
         self.inner.lane_bytes()
     }
 
+    fn can_join(&self) -> bool {
+        self.inner.can_join()
+    }
+
     fn kernels(&self) -> Vec<String> {
         self.inner.kernels()
     }
 
     fn layers(&self) -> &[Layer] {
         self.inner.layers()
+    }
+
+    fn operations(&self) -> u64 {
+        self.inner.operations()
     }
 
     fn flow(&self) -> Option<&Flow> {

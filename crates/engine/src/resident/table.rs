@@ -43,7 +43,8 @@ impl TensorTable {
         tensor_type: TensorType,
         bytes: &[u8],
     ) -> Result<(), TensorError> {
-        let tensor = Tensor::new(tensor_type, bytes, &self.allocator)?;
+        let tensor = Tensor::zeroed(tensor_type, &self.allocator)?;
+        tensor.fill(bytes)?;
         Ok(self.insert(vec![(id, tensor)])?)
     }
 

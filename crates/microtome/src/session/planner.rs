@@ -46,7 +46,11 @@ impl Planner {
         skipped: &[u32],
         caller: &mut Caller<'_>,
     ) -> Result<(Plan, Option<usize>)> {
-        let ports = &PortUse::skipping(skipped);
+        let ports = &PortUse {
+            skipped_outputs: skipped.to_vec(),
+            switches: self.model.switches(|position| inputs.get(position)),
+            ..PortUse::default()
+        };
         let first_axis = |input: &Tensor| input.shape().first().copied();
         let batch = inputs.first().and_then(first_axis).filter(|&batch| {
             batch != 1 && inputs.iter().all(|input| first_axis(input) == Some(batch))

@@ -127,6 +127,10 @@ impl Session {
             skipped_outputs: positions(&wanted, None),
             resident_inputs: positions(&given, Some(Location::Device)),
             resident_outputs: positions(&wanted, Some(Location::Device)),
+            switches: self.model.switches(|position| match inputs.get(position)? {
+                Value::Host(tensor) => Some(tensor),
+                Value::Device(_) => None,
+            }),
         })
     }
 }

@@ -17,6 +17,9 @@ from ._native import DeviceTensor, Session
 # DLPack's number for the host's memory.
 DLPACK_CPU = 1
 
+# A smaller value is sent with each call, so that the session can see one that chooses a branch.
+MIN_MOVED_BYTES = 16
+
 # A value on a GPU has no address that this process could use, so `data_ptr` gives it one of
 # these. No processor can reach them, and `IOBinding` finds the value again by its address.
 _handles = itertools.count(0xA5 << 48, 1 << 8)
@@ -73,8 +76,8 @@ class OrtValue:
             held = array.dtype if isinstance(array, np.ndarray) else type(array).__name__
             raise InvalidArgument(f"an OrtValue is made of a NumPy array of numbers, not of {held}")
         device = device_name(device_type)
-        dtype, copy = array.dtype.newbyteorder("="), None if device == "cpu" else True
-        return cls(np.array(array, dtype, order="C", copy=copy), device, is_shared=device == "cpu")
+        dense = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+        return cls(dense, is_shared=True) if device == "cpu" else cls(dense.copy(), device)
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(
@@ -104,7 +107,8 @@ class OrtValue:
         if not hasattr(data, "__dlpack__"):
             return cls.ortvalue_from_numpy(_from_capsule(data))
         if data.__dlpack_device__()[0] != DLPACK_CPU:
-            return cls.ortvalue_from_numpy(np.from_dlpack(data, device="cpu", copy=True), "cuda")
+            copy = data.__dlpack__(dl_device=(DLPACK_CPU, 0), copy=True)
+            return cls.ortvalue_from_numpy(_from_capsule(copy), "cuda")
         return cls.ortvalue_from_numpy(_from_capsule(data.__dlpack__()))
 
     @classmethod
@@ -181,7 +185,7 @@ class OrtValue:
             moved = session.upload(contents.read())
             self._tensors = [contents, *self._tensors[1:][-1:], moved]
             return moved
-        if self._is_shared or not self._sent:
+        if self._is_shared or not self._sent or contents.nbytes < MIN_MOVED_BYTES:
             self._sent = True
             return contents
         self._replace(moved := session.upload(contents))
@@ -227,7 +231,7 @@ class OrtValue:
         return False
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self._copy() if copy else self.numpy(), dtype, copy=None if copy else copy)
+        return np.asarray(self._copy() if copy else self.numpy(), dtype)
 
     def __dlpack__(self, *, stream: object = None, **options: Any) -> Any:
         """A capsule of what `numpy` gives."""

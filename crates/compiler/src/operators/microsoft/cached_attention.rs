@@ -80,49 +80,27 @@ impl Extent {
         })
     }
 
-    /// The cache that comes out: each sequence's past, then its `new` entries, then zeros.
-    fn append(&self, graph: &mut Emitter, past: Option<ValueId>, new: ValueId) -> Result<ValueId> {
-        let [batch, heads, _, depth] = axes(graph, new, "key")?;
-        let padded = |graph: &mut Emitter, parts: &[ValueId], count: Length| {
-            let zeros = graph.zeros(
-                graph.element_type(new),
-                &shape![&batch, &heads, count, &depth],
-            )?;
-            graph.concat(&[parts, &[zeros]].concat(), 2)
-        };
-        let Some(starts) = self.starts else {
-            return padded(graph, &[new], &self.capacity - &self.steps);
-        };
-        let Some(past) = past else {
-            bail!(
+    /// A cache of `length` entries: each sequence's past, then its `new` entries, then zeros.
+    fn append(
+        &self,
+        graph: &mut Emitter,
+        (past, new): (Option<ValueId>, ValueId),
+        length: &Length,
+    ) -> Result<ValueId> {
+        match (self.starts, past) {
+            (Some(starts), Some(past)) => graph.append([past, new, starts], length),
+            (Some(_), None) => bail!(
                 InvalidShape,
                 "total_sequence_length is {}, and it has no past",
                 self.total
-            );
-        };
-        let entries = padded(graph, &[past, new], 1.into())?;
-        let size = graph.shape(entries).swap_remove(2);
-        let mut scalar = |length: Length| graph.scalar_of(length, ElementType::I64);
-        let (first_new, zeros, stride) = (
-            scalar(&size - &self.steps - 1)?,
-            scalar(&size - 1)?,
-            scalar(size.clone())?,
-        );
-
-        let (places, starts) = (
-            graph.positions(&self.capacity, 2, 3)?,
-            graph.along(starts, 0, 3)?,
-        );
-        let is_past = graph.compare(Comparison::Less, places, starts)?;
-        let shift = graph.binary(Binary::Sub, first_new, starts)?;
-        let later = graph.binary(Binary::Add, places, shift)?;
-        let later = graph.binary(Binary::Min, later, zeros)?;
-        let sources = graph.select(is_past, places, later)?;
-        let lines = graph.iota(&shape![&batch, &heads, 1])?;
-        let lines = graph.binary(Binary::Mul, lines, stride)?;
-        let sources = graph.binary(Binary::Add, lines, sources)?;
-        let entries = graph.reshape(entries, &[batch * heads * size, depth])?;
-        graph.gather(entries, sources, 0)
+            ),
+            (None, _) => {
+                let [batch, heads, _, depth] = axes(graph, new, "key")?;
+                let rest = shape![batch, heads, length - &self.steps, depth];
+                let zeros = graph.zeros(graph.element_type(new), &rest)?;
+                graph.concat(&[new, zeros], 2)
+            }
+        }
     }
 }
 
@@ -165,11 +143,11 @@ fn attention(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
 
     let mut present = Vec::new();
     for (x, past) in heads[1..].iter_mut().zip(PAST) {
-        let cache = extent.append(graph, call.optional(past), *x)?;
+        let parts = (call.optional(past), *x);
+        present.push(extent.append(graph, parts, &extent.capacity)?);
         if extent.starts.is_some() {
-            *x = graph.narrow(cache, 2, 0, &extent.total)?;
+            *x = extent.append(graph, parts, &extent.total)?;
         }
-        present.push(cache);
     }
     let scoring = scoring(graph, call, &extent, heads[0])?;
     let y = match call.optional(SINKS) {

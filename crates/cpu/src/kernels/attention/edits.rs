@@ -117,15 +117,16 @@ impl Group<'_> {
 
     /// Whether these keys and their values hold only finite numbers.
     pub(super) fn is_finite(&self, keys: Range<usize>) -> bool {
-        let inputs = [(1, self.attention.depth), (2, self.attention.width)];
-        inputs.into_iter().all(|(input, length)| {
-            let matrix = self.matrix::<f32>(input, self.index);
-            dispatch!(self.set, |_simd| {
-                let mut is_finite = true;
-                for key in keys.clone() {
-                    is_finite &= all_in_line(matrix.at(key, 0), length, f32::is_finite);
-                }
-                is_finite
+        let lengths = [self.attention.depth, self.attention.width];
+        self.entries().iter().zip(lengths).all(|(entries, length)| {
+            entries.parts(keys.clone()).all(|(keys, matrix)| {
+                dispatch!(self.set, |_simd| {
+                    let mut is_finite = true;
+                    for key in 0..keys.len() {
+                        is_finite &= all_in_line(matrix.at(key, 0), length, f32::is_finite);
+                    }
+                    is_finite
+                })
             })
         })
     }

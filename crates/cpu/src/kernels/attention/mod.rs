@@ -4,7 +4,9 @@
 //! a block at a time, and keeps a *state*: its sum of weighted values, the greatest score so far, and
 //! the total of its weights. A greater score fades what was summed before it.
 
+mod dots;
 mod edits;
+mod entries;
 mod softmax;
 
 use std::ops::Range;
@@ -12,8 +14,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use microtome_compiler::ir::{NanGuard, ScoreEdit};
 
+use self::dots::Dots;
+pub use self::entries::Appended;
 use self::softmax::Weigh;
-use super::matmul::{Dots, Matrix, Product};
+use super::matmul::{Matrix, Product};
 use super::stack::Stack;
 use crate::buffer::{Plain, view};
 use crate::simd::InstructionSet;
@@ -28,7 +32,7 @@ pub const BLOCK_KEYS: usize = 128;
 pub const MAX_LINES: usize = 8 * BLOCK_LINES;
 
 /// For so few lines, dot products cost less than transposing the keys.
-const MAX_DOT_LINES: usize = 3;
+const MAX_DOT_LINES: usize = 6;
 
 /// The distance between lines of scores, which spreads them over the sets of the cache.
 const PITCH: usize = BLOCK_KEYS + WIDTH;
@@ -47,7 +51,9 @@ pub struct Attention {
     pub width: usize,
     pub scale: f32,
     pub guard: NanGuard,
-    /// One for each of the node's inputs.
+    /// For the keys and for the values, any that lie apart from the rest.
+    pub appended: [Option<Appended>; 2],
+    /// One for each operand.
     pub stacks: Vec<Stack>,
     /// Each with the position of its operand.
     pub edits: Vec<(ScoreEdit, usize)>,
@@ -82,13 +88,21 @@ impl Attention {
         self.width.next_multiple_of(WIDTH) + WIDTH
     }
 
-    /// The floats of staged queries, keys and values, and of scores.
-    fn scratch_parts(&self) -> [usize; 4] {
+    /// The floats of staged queries, keys and values, of scores, and of a block of keys and of values
+    /// that is put together from two parts.
+    fn scratch_parts(&self) -> [usize; 6] {
+        let joined = |index: usize, length: usize| {
+            self.appended[index].map_or(0, |_| {
+                self.keys.min(BLOCK_KEYS) * length.next_multiple_of(WIDTH)
+            })
+        };
         [
             self.lines().min(MAX_LINES) * self.depth.next_multiple_of(WIDTH),
             self.depth * PITCH,
             self.keys.min(BLOCK_KEYS) * self.width.next_multiple_of(WIDTH),
             self.lines().min(BLOCK_LINES) * PITCH,
+            joined(0, self.depth),
+            joined(1, self.width),
         ]
     }
 
@@ -133,8 +147,14 @@ impl<'a> Group<'a> {
         let Attention { depth, width, .. } = *attention;
         let [query_pitch, value_pitch] = [depth, width].map(|it| it.next_multiple_of(WIDTH));
         let state_length = attention.state_length();
-        let [queries, staged_keys, staged_values, scores] =
-            split(scratch, attention.scratch_parts());
+        let [
+            queries,
+            staged_keys,
+            staged_values,
+            scores,
+            joined_keys,
+            joined_values,
+        ] = split(scratch, attention.scratch_parts());
 
         for run in self.runs(lines.clone()) {
             let own = self.matrix(0, run.head).at(run.queries.start, 0);
@@ -151,12 +171,13 @@ impl<'a> Group<'a> {
             state[value_pitch + PEAK] = f32::NEG_INFINITY;
         }
 
-        let (all_keys, all_values) = (self.matrix(1, self.index), self.matrix(2, self.index));
-        let takes_dots = attention.lines() <= MAX_DOT_LINES && all_keys.has_whole_vectors(depth);
-        let stages_values = lines.len() > BLOCK_LINES || !all_values.has_whole_vectors(width);
+        let [all_keys, all_values] = self.entries();
+        let takes_dots = attention.lines() <= MAX_DOT_LINES && all_keys.has_whole_vectors();
+        let stages_values = lines.len() > BLOCK_LINES || !all_values.has_whole_vectors();
         for first_key in keys.clone().step_by(BLOCK_KEYS) {
             let block = first_key..keys.end.min(first_key + BLOCK_KEYS);
-            let (own_keys, values) = (all_keys.at(first_key, 0), all_values.at(first_key, 0));
+            let own_keys = all_keys.block(set, block.clone(), joined_keys);
+            let values = all_values.block(set, block.clone(), joined_values);
             let (mut is_staged, mut is_finite) = (false, None);
             if self.cancelled.load(Ordering::Relaxed) {
                 return;
@@ -191,14 +212,18 @@ impl<'a> Group<'a> {
                 self.prefetch_biases(own_lines.clone(), seen.clone());
                 let (queries, skipped) = (&queries[place * query_pitch..], seen.start - first_key);
                 if takes_dots {
-                    let lines = queries.chunks(query_pitch).zip(scores.chunks_mut(PITCH));
-                    for (line, scores) in lines.take(count) {
-                        set.evaluate(Dots {
-                            line,
-                            matrix: own_keys.at(skipped, 0),
-                            output: &mut scores[..seen.len()],
-                        });
-                    }
+                    let next_keys = all_keys.parts(block.end..keys.end).next();
+                    set.evaluate(Dots {
+                        queries: &queries[..count * depth],
+                        depth,
+                        keys: own_keys.at(skipped, 0),
+                        count: seen.len(),
+                        scores,
+                        ahead: [
+                            (values.at(skipped, 0), width),
+                            next_keys.map_or((own_keys, 0), |(_, keys)| (keys, depth)),
+                        ],
+                    });
                 } else {
                     set.evaluate(Product {
                         left: Matrix::dense(queries, query_pitch),
@@ -251,12 +276,13 @@ impl<'a> Group<'a> {
     /// Zeros, but where a value is not finite.
     #[cold]
     fn weigh_by_zeros(&self, output: &mut [f32]) {
-        let values = self.matrix::<f32>(2, self.index);
+        let [_, values] = self.entries();
         output.fill(0.0);
-        for key in 0..self.attention.keys {
-            let line = values.at(key, 0).values;
-            for (column, sum) in output.iter_mut().enumerate() {
-                *sum += 0.0 * line[column * values.across];
+        for (keys, values) in values.parts(0..self.attention.keys) {
+            for line in (0..keys.len()).map(|key| values.at(key, 0).values) {
+                for (column, sum) in output.iter_mut().enumerate() {
+                    *sum += 0.0 * line[column * values.across];
+                }
             }
         }
     }
