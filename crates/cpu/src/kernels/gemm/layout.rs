@@ -113,11 +113,6 @@ impl Packed {
         &mut self.words[first..][..self.pitch]
     }
 
-    /// Every word, as `[panel][depth][column in the panel]`.
-    pub fn words_mut(&mut self) -> &mut [Word] {
-        &mut self.words
-    }
-
     /// Lets rows of floats leave out the weights that meet their zeros, where that pays.
     ///
     /// If all weights are finite, that can change only the sign of a sum that is zero. The caller

@@ -3,9 +3,9 @@
 use microtome_compiler::evaluate::block_code;
 use microtome_compiler::{Budget, Error};
 
-use super::{AHEAD, Encoding, NarrowWeights, WIDTH};
-use crate::kernels::gemm::{PANEL, Packed, STRIP, WORD};
-use crate::simd::{Simd, Vectors, Word};
+use super::{Encoding, Half, NarrowWeights, Strips, WIDTH};
+use crate::kernels::gemm::WORD;
+use crate::simd::{Vectors, Word};
 
 /// Weights as `[column][block]`. The first of two 4-bit integers is the low half of their byte.
 pub struct BlocksSource<'a> {
@@ -26,10 +26,19 @@ pub struct Blocks {
     pub(super) bits: usize,
     pub(super) length: usize,
     pub(super) quantizes_input: bool,
-    /// A word for each block.
-    pub(super) scales: Packed,
+    /// The blocks in the depth.
+    pub(super) count: usize,
+    pub(super) codes: Strips<Word>,
+    /// A line for each block.
+    scales: Scales,
     /// A byte for each block.
-    zero_points: Option<Packed>,
+    zero_points: Option<Strips<Word>>,
+}
+
+/// Those of a model that was trained in 16 bits mostly fit 16 bits too, which saves a tenth of the reads.
+enum Scales {
+    Floats(Strips<f32>),
+    Halves(Half, Strips<u16>),
 }
 
 impl NarrowWeights {
@@ -45,30 +54,23 @@ impl NarrowWeights {
         let blocks = depth.div_ceil(length);
         let (columns, lines) = (source.scales.len() / blocks, blocks * length * bits / 32);
 
-        let pack = |lines: usize, word: &dyn Fn(usize, usize) -> Word| {
-            Packed::new(
-                columns.next_multiple_of(STRIP),
-                lines,
-                budget,
-                |column, line| {
-                    if column < columns {
-                        word(column, line)
-                    } else {
-                        [0; WORD]
-                    }
-                },
-            )
-        };
         let (words, _) = source.bytes.as_chunks();
-        let words = pack(lines, &|column, line| match words[column * lines + line] {
-            word if quantizes_input && bits == 4 => interleave(word),
-            word => word,
+        let codes = Strips::new([columns, lines], budget, |column, line| {
+            match words[column * lines + line] {
+                word if quantizes_input && bits == 4 => interleave(word),
+                word => word,
+            }
         })?;
-        let scales = pack(blocks, &|column, block| {
-            source.scales[column * blocks + block].to_ne_bytes()
-        })?;
+        let scale = |column: usize, block: usize| source.scales[column * blocks + block];
+        let scales = match Half::holding(source.scales) {
+            Some(half) => {
+                let narrow = |column, block| half.narrow(scale(column, block));
+                Scales::Halves(half, Strips::new([columns, blocks], budget, narrow)?)
+            }
+            None => Scales::Floats(Strips::new([columns, blocks], budget, scale)?),
+        };
         let zero_points = source.zero_points.map(|points| {
-            pack(blocks.div_ceil(WORD), &|column, line| {
+            Strips::new([columns, blocks.div_ceil(WORD)], budget, |column, line| {
                 let points = &points[column * (blocks * bits).div_ceil(8)..];
                 std::array::from_fn(|byte| {
                     block_code(points, (line * WORD + byte).min(blocks - 1), bits)
@@ -80,14 +82,12 @@ impl NarrowWeights {
             bits,
             length,
             quantizes_input,
+            count: blocks,
+            codes,
             scales,
             zero_points: zero_points.transpose()?,
         }));
-        Ok(Self {
-            words,
-            depth,
-            encoding,
-        })
+        Ok(Self { depth, encoding })
     }
 }
 
@@ -105,38 +105,31 @@ fn interleave(word: Word) -> Word {
     .to_le_bytes()
 }
 
-/// One line of `COUNT` vectors of columns.
-///
-/// # Safety
-/// The panels must have the line and the columns, which start a panel or lie within one.
-#[inline(always)]
-pub(super) unsafe fn load_line<V: Vectors, const COUNT: usize>(
-    vectors: V,
-    packed: &Packed,
-    [column, line]: [usize; 2],
-    fetches_ahead: bool,
-) -> [V::Vector; COUNT] {
-    let first = packed
-        .words()
-        .as_ptr()
-        .wrapping_add(packed.offset(column) + line * PANEL);
-    let mut words = [vectors.zero(); COUNT];
-    for vector in 0..COUNT {
-        let address = first.wrapping_add(packed.offset(vector * V::LANES));
-        if fetches_ahead && (vector * V::LANES).is_multiple_of(PANEL / 2) {
-            vectors.simd().prefetch(address.wrapping_add(AHEAD));
-        }
-        // SAFETY: the caller's promises.
-        words[vector] = unsafe { vectors.load(address) };
-    }
-    words
-}
-
 impl Blocks {
+    /// A block's scales in `COUNT` vectors of columns.
+    ///
+    /// # Safety
+    /// The weights must have the block, and one of their strips the columns.
+    #[inline(always)]
+    pub(super) unsafe fn scales<V: Vectors, const COUNT: usize>(
+        &self,
+        vectors: V,
+        place: [usize; 2],
+    ) -> [V::Vector; COUNT] {
+        // SAFETY: the caller's promises.
+        unsafe {
+            match &self.scales {
+                Scales::Floats(floats) => floats.words(vectors, place),
+                Scales::Halves(Half::F16, halves) => Half::F16.line(vectors, halves, place),
+                Scales::Halves(Half::Bf16, halves) => Half::Bf16.line(vectors, halves, place),
+            }
+        }
+    }
+
     /// A block's zero points, as integers.
     ///
     /// # Safety
-    /// As for [`load_line`].
+    /// As for [`Self::scales`].
     #[inline(always)]
     #[allow(clippy::cast_possible_truncation, reason = "it is below 32")]
     pub(super) unsafe fn zero_points<V: Vectors, const COUNT: usize>(
@@ -148,8 +141,7 @@ impl Blocks {
             return [vectors.splat_integer(1 << (self.bits - 1)); COUNT];
         };
         // SAFETY: the caller's promises.
-        let mut points =
-            unsafe { load_line::<V, COUNT>(vectors, packed, [column, block / WORD], false) };
+        let mut points = unsafe { packed.words::<V, COUNT>(vectors, [column, block / WORD]) };
         for vector in 0..COUNT {
             let moved = vectors.shift_right(points[vector], (block % WORD * 8) as u32);
             points[vector] = vectors.and(moved, 0xff);
@@ -163,7 +155,7 @@ impl Blocks {
     pub(super) unsafe fn each_line<V: Vectors, const BITS: u32>(
         &self,
         vectors: V,
-        (words, column, depth): (&Packed, usize, usize),
+        (column, depth): (usize, usize),
         mut visit: impl FnMut(usize, [V::Vector; WIDTH]),
     ) {
         let (mut line, mut block) = (0, 0);
@@ -171,7 +163,7 @@ impl Blocks {
             // SAFETY: the strip is whole, and has each block of the depth.
             let (scales, mut offsets) = unsafe {
                 (
-                    load_line::<V, WIDTH>(vectors, &self.scales, [column, block], true),
+                    self.scales::<V, WIDTH>(vectors, [column, block]),
                     self.zero_points::<V, WIDTH>(vectors, [column, block]),
                 )
             };
@@ -184,7 +176,7 @@ impl Blocks {
             while line < end {
                 let place = [column, line / (32 / BITS) as usize];
                 // SAFETY: the strip has each word of the depth, which is whole words.
-                let mut integers = unsafe { load_line::<V, WIDTH>(vectors, words, place, true) };
+                let mut integers = unsafe { self.codes.words::<V, WIDTH>(vectors, place) };
                 for _ in 0..32 / BITS {
                     let mut weights = integers;
                     for vector in 0..WIDTH {

@@ -1,19 +1,13 @@
-//! Floats that lose nothing in 16 bits. A panel is `[depth][column in the panel]` of those.
+//! Floats that lose nothing in 16 bits.
 
 use microtome_compiler::{Budget, Error};
 use microtome_convert::f16;
-use zerocopy::IntoBytes;
 
-use super::{AHEAD, Encoding, NarrowWeights, WIDTH};
-use crate::buffer::{view, view_mut};
-use crate::kernels::gemm::{PANEL, Packed, STRIP};
-use crate::simd::{Simd, Vectors};
+use super::{Encoding, NarrowWeights, Strips, WIDTH};
+use crate::simd::Vectors;
 
 /// The least normal `f16`, and the greatest finite one.
 const F16_RANGE: [f32; 2] = [1.0 / 16384.0, 65504.0];
-
-/// Lines that are packed together, so that each column is read a cache line at a time.
-const PACKED_AT_ONCE: usize = 16;
 
 #[derive(Clone, Copy)]
 pub enum Half {
@@ -48,13 +42,54 @@ impl Half {
     /// The bits of a value that it holds.
     #[inline(always)]
     #[allow(clippy::cast_possible_truncation, reason = "the other bits are zero")]
-    fn narrow(self, value: f32) -> u16 {
+    pub(super) fn narrow(self, value: f32) -> u16 {
         let (high, size) = (value.to_bits() >> 16, value.abs());
         (match self {
             Self::Bf16 => high,
             Self::F16 if size < F16_RANGE[0] => high & 0x8000 | (size + 0.5).to_bits() & 0x3ff,
             Self::F16 => high & 0x8000 | ((size.to_bits() >> 13) - ((127 - 15) << 10)),
         }) as u16
+    }
+
+    /// One line of `COUNT` vectors of columns, as floats.
+    ///
+    /// # Safety
+    /// `halves` must have the line, and one of its strips the columns.
+    #[inline(always)]
+    pub(super) unsafe fn line<V: Vectors, const COUNT: usize>(
+        self,
+        vectors: V,
+        halves: &Strips<u16>,
+        place: [usize; 2],
+    ) -> [V::Vector; COUNT] {
+        halves.line(
+            vectors,
+            place,
+            #[inline(always)]
+            // SAFETY: the caller's promises.
+            |bits| unsafe {
+                match self {
+                    Self::Bf16 => vectors.shift_left(vectors.load_shorts(bits), 16),
+                    Self::F16 => vectors.load_halves(bits),
+                }
+            },
+        )
+    }
+
+    /// # Safety
+    /// As for [`NarrowWeights::each_line`].
+    #[inline(always)]
+    pub(super) unsafe fn each_line<V: Vectors>(
+        self,
+        vectors: V,
+        halves: &Strips<u16>,
+        (column, depth): (usize, usize),
+        mut visit: impl FnMut(usize, [V::Vector; WIDTH]),
+    ) {
+        for line in 0..depth {
+            // SAFETY: the strip is whole, and has a line for all of the depth.
+            visit(line, unsafe { self.line(vectors, halves, [column, line]) });
+        }
     }
 }
 
@@ -66,78 +101,32 @@ impl NarrowWeights {
         (places, columns): (&[usize], usize),
         budget: &Budget,
     ) -> Result<Self, Error> {
-        let (depth, padded) = (places.len(), places.len().next_multiple_of(2));
-        let mut words = Packed::zeroed(columns.next_multiple_of(STRIP), padded / 2, budget)?;
-        let halves = view_mut::<u16>(words.words_mut().as_mut_bytes());
-
-        for first in (0..depth).step_by(PACKED_AT_ONCE) {
-            for column in (0..columns).step_by(PANEL) {
-                let width = PANEL.min(columns - column);
-                for line in first..depth.min(first + PACKED_AT_ONCE) {
-                    let slots = halves[column * padded + line * PANEL..][..width].iter_mut();
-                    let values = &values[places[line] * down + column * across..];
-                    let narrow = |(slot, &value): (&mut u16, &f32)| *slot = half.narrow(value);
-                    match across {
-                        1 => slots.zip(values).for_each(narrow),
-                        _ => slots.zip(values.iter().step_by(across)).for_each(narrow),
-                    }
-                }
+        let depth = places.len();
+        let halves = Strips::from_lines([columns, depth], budget, |column, line, slots| {
+            let (slots, values) = (
+                slots.iter_mut(),
+                &values[places[line] * down + column * across..],
+            );
+            let narrow = |(slot, &value): (&mut u16, &f32)| *slot = half.narrow(value);
+            match across {
+                1 => slots.zip(values).for_each(narrow),
+                _ => slots.zip(values.iter().step_by(across)).for_each(narrow),
             }
-        }
-        let encoding = Encoding::Halves(half);
-        Ok(Self {
-            words,
-            depth,
-            encoding,
-        })
+        })?;
+        let encoding = Encoding::Halves(half, halves);
+        Ok(Self { depth, encoding })
     }
 
     /// One weight of those that [`Self::from_floats`] took.
     pub fn float(&self, column: usize, line: usize) -> f32 {
-        let halves = view::<u16>(self.words.words().as_bytes());
-        let bits = halves[start(&self.words, column) + line * PANEL];
-        match self.encoding {
-            Encoding::Halves(Half::F16) => f16::from_bits(bits).to_f32(),
-            _ => f32::from_bits(u32::from(bits) << 16),
+        let Encoding::Halves(half, halves) = &self.encoding else {
+            unreachable!("blocks are not made of floats");
+        };
+        let bits = halves.get([column, line]);
+        match half {
+            Half::F16 => f16::from_bits(bits).to_f32(),
+            Half::Bf16 => f32::from_bits(u32::from(bits) << 16),
         }
-    }
-}
-
-/// Where a column's first half is.
-#[inline(always)]
-fn start(words: &Packed, column: usize) -> usize {
-    2 * words.offset(column - column % PANEL) + column % PANEL
-}
-
-/// # Safety
-/// As for [`NarrowWeights::each_line`].
-#[inline(always)]
-pub(super) unsafe fn each_line<V: Vectors, const IS_BF16: bool>(
-    vectors: V,
-    (words, column, depth): (&Packed, usize, usize),
-    mut visit: impl FnMut(usize, [V::Vector; WIDTH]),
-) {
-    let first = words
-        .words()
-        .as_ptr()
-        .cast::<u16>()
-        .wrapping_add(start(words, column));
-    for line in 0..depth {
-        let mut weights = [vectors.zero(); WIDTH];
-        for vector in 0..WIDTH {
-            let bits = first.wrapping_add(line * PANEL + start(words, vector * V::LANES));
-            if (vector * V::LANES).is_multiple_of(PANEL) {
-                vectors.simd().prefetch(bits.wrapping_add(2 * AHEAD));
-            }
-            // SAFETY: the strip is whole, and has a line for all of the depth.
-            weights[vector] = unsafe {
-                match IS_BF16 {
-                    true => vectors.shift_left(vectors.load_shorts(bits), 16),
-                    false => vectors.load_halves(bits),
-                }
-            };
-        }
-        visit(line, weights);
     }
 }
 

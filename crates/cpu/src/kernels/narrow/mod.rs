@@ -9,6 +9,7 @@
 mod blocks;
 mod halves;
 mod quantized;
+mod strips;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,9 +18,9 @@ use zerocopy::IntoBytes;
 
 pub use self::blocks::{Blocks, BlocksSource};
 pub use self::halves::Half;
+use self::strips::Strips;
 use super::gemm::{
-    Addend, Epilogue, Float, FloatOutput, PANEL, Packed, Panels, Patches, Product, STRIP, WORD,
-    spill,
+    Addend, Epilogue, Float, FloatOutput, PANEL, Panels, Patches, Product, STRIP, WORD, spill,
 };
 use crate::buffer::view_mut;
 use crate::simd::{InstructionSet, LANES, Vectors, Word, dispatch_vectors};
@@ -30,18 +31,14 @@ const WIDTH: usize = 4;
 /// With more rows it pays to widen each weight only once.
 const MAX_FEW_ROWS: usize = 8;
 
-/// How many words ahead weights are fetched.
-const AHEAD: usize = 8 * PANEL;
-
-/// Panels whose words each hold several weights. The columns are padded to whole strips.
+/// A matrix of weights. The columns are padded to whole strips.
 pub struct NarrowWeights {
-    words: Packed,
     depth: usize,
     encoding: Encoding,
 }
 
 enum Encoding {
-    Halves(Half),
+    Halves(Half, Strips<u16>),
     Blocks(Box<Blocks>),
 }
 
@@ -49,6 +46,13 @@ impl NarrowWeights {
     /// Elements in a row of the input.
     pub fn depth(&self) -> usize {
         self.depth
+    }
+
+    fn columns(&self) -> usize {
+        match &self.encoding {
+            Encoding::Halves(_, halves) => halves.columns(),
+            Encoding::Blocks(blocks) => blocks.codes.columns(),
+        }
     }
 
     /// The blocks, if the input is rounded to bytes in the same blocks.
@@ -85,7 +89,7 @@ impl NarrowWeights {
         cancelled: &AtomicBool,
     ) {
         let rows = input.len() / self.depth;
-        assert!(columns.start.is_multiple_of(STRIP) && columns.end <= self.words.columns());
+        assert!(columns.start.is_multiple_of(STRIP) && columns.end <= self.columns());
         assert!(rows > 0 && output.holds(rows, columns.len()));
 
         for first in columns.clone().step_by(STRIP) {
@@ -107,7 +111,7 @@ impl NarrowWeights {
             // SAFETY: as asserted, the weights have the strip and the output holds it.
             unsafe {
                 if let Some(blocks) = self.integer_blocks() {
-                    blocks.multiply(set, &self.words, (scratch, rows), strip, &output);
+                    blocks.multiply(set, (scratch, rows), strip, &output);
                 } else if rows <= MAX_FEW_ROWS {
                     dispatch_vectors!(set, |vectors| self.few_rows(vectors, input, strip, &output));
                 } else {
@@ -129,7 +133,7 @@ impl NarrowWeights {
     /// Visits each line of the depth in order, with its weights in the columns from `column` on.
     ///
     /// # Safety
-    /// `column` must start a panel of the weights.
+    /// One strip of the weights must have the columns.
     #[inline(always)]
     unsafe fn each_line<V: Vectors>(
         &self,
@@ -137,12 +141,16 @@ impl NarrowWeights {
         column: usize,
         visit: impl FnMut(usize, [V::Vector; WIDTH]),
     ) {
-        let place = (&self.words, column, self.depth);
+        let place = (column, self.depth);
         // SAFETY: the caller's promise.
         unsafe {
             match &self.encoding {
-                Encoding::Halves(Half::F16) => halves::each_line::<V, false>(vectors, place, visit),
-                Encoding::Halves(Half::Bf16) => halves::each_line::<V, true>(vectors, place, visit),
+                Encoding::Halves(Half::F16, halves) => {
+                    Half::F16.each_line(vectors, halves, place, visit)
+                }
+                Encoding::Halves(Half::Bf16, halves) => {
+                    Half::Bf16.each_line(vectors, halves, place, visit)
+                }
                 Encoding::Blocks(blocks) if blocks.bits == 4 => {
                     blocks.each_line::<V, 4>(vectors, place, visit)
                 }

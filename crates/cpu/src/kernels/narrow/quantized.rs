@@ -8,8 +8,7 @@ use microtome_compiler::evaluate::block_scale;
 use zerocopy::{IntoBytes, transmute};
 
 use super::Blocks;
-use super::blocks::load_line;
-use crate::kernels::gemm::{Epilogue, FloatOutput, Packed, WORD, spill};
+use crate::kernels::gemm::{Epilogue, FloatOutput, WORD, spill};
 use crate::simd::block::{Lanes, WIDTH, each_lane};
 use crate::simd::{InstructionSet, LANES, ROUNDER, Vectors, Word, dispatch_vectors};
 
@@ -22,7 +21,7 @@ impl Blocks {
     }
 
     pub(super) fn quantized_row_bytes(&self) -> usize {
-        self.scales.depth() * self.quantized_block_bytes()
+        self.count * self.quantized_block_bytes()
     }
 
     pub(super) fn quantize<'a>(
@@ -41,11 +40,10 @@ impl Blocks {
     }
 
     /// # Safety
-    /// `strip` must be one of `words`, and `output` must hold it for every row.
+    /// `strip` must be one of the weights, and `output` must hold it for every row.
     pub(super) unsafe fn multiply(
         &self,
         set: InstructionSet,
-        words: &Packed,
         (quantized, rows): (&[u8], usize),
         strip: Range<usize>,
         output: &FloatOutput,
@@ -53,7 +51,6 @@ impl Blocks {
         let (quantized, _) = quantized[..rows * self.quantized_row_bytes()].as_chunks();
         let strip = Strip {
             blocks: self,
-            words,
             quantized,
             columns: strip,
             output,
@@ -98,7 +95,6 @@ fn quantize_block(values: &[f32], target: &mut [u8]) {
 
 struct Strip<'a> {
     blocks: &'a Blocks,
-    words: &'a Packed,
     quantized: &'a [Word],
     columns: Range<usize>,
     output: &'a FloatOutput<'a>,
@@ -167,7 +163,12 @@ impl Strip<'_> {
         starts: [*const Word; HEIGHT],
         column: usize,
     ) -> [[V::Vector; COUNT]; HEIGHT] {
-        let Blocks { length, scales, .. } = self.blocks;
+        let Blocks {
+            length,
+            count,
+            codes,
+            ..
+        } = self.blocks;
         let (mut word, mut line) = (0, 0);
         let mut totals = [[vectors.zero(); COUNT]; HEIGHT];
 
@@ -182,7 +183,7 @@ impl Strip<'_> {
             };
         }
 
-        for block in 0..scales.depth() {
+        for block in 0..*count {
             // SAFETY: the rows and the weights have every block, whole.
             unsafe {
                 let (header, mut sums) = (word, totals);
@@ -196,7 +197,7 @@ impl Strip<'_> {
                 word += HEADER;
 
                 for _ in 0..length * BITS / 32 {
-                    let integers = load_line::<V, COUNT>(vectors, self.words, [column, line], true);
+                    let integers = codes.words::<V, COUNT>(vectors, [column, line]);
                     // Without VNNI two products of whole bytes could saturate, so the top bit goes apart.
                     for half in 0..if BITS == 8 && V::HAS_VNNI { 1 } else { 2 } {
                         let mut weights = integers;
@@ -225,7 +226,7 @@ impl Strip<'_> {
                     (word, line) = (word + 8 / BITS, line + 1);
                 }
 
-                let scales = load_line::<V, COUNT>(vectors, scales, [column, block], true);
+                let scales = self.blocks.scales::<V, COUNT>(vectors, [column, block]);
                 each_vector!(header, |scale, row, vector| {
                     let (sum, scale) = (
                         vectors.to_floats(sums[row][vector]),
