@@ -159,6 +159,25 @@ impl Executor {
         result
     }
 
+    /// As [`Self::change`], and returns false if it is still to be made after `limit`.
+    pub(crate) fn change_within(
+        &self,
+        limit: std::time::Duration,
+        change: impl FnOnce(&mut Runner) + Send + 'static,
+    ) -> bool {
+        if let Driver::Inline { .. } = self.driver {
+            self.change(change);
+            return true;
+        }
+        // The channel closes when the change has run, or when the thread has died.
+        let (pending, done) = mpsc::channel::<()>();
+        self.post(Some(Box::new(move |runner| {
+            change(runner);
+            drop(pending);
+        })));
+        done.recv_timeout(limit) != Err(mpsc::RecvTimeoutError::Timeout)
+    }
+
     /// Returns once the runner is sure to use no DMA table but the newest. Unlike a change, that
     /// does not wait for a batch that is only computing.
     pub(crate) fn revoke_old_dma(&self) {

@@ -108,11 +108,13 @@ impl Link {
         &self.cancelled[queue.index()]
     }
 
-    /// Cancels the work of one queue pair for as long as `action` takes.
-    pub(crate) fn while_cancelled(&self, queue: QueueId, action: impl FnOnce()) {
+    /// Cancels the work of one queue pair until [`Self::resume`].
+    pub(crate) fn cancel(&self, queue: QueueId) {
+        self.cancelled(queue).store(true, Ordering::SeqCst);
+    }
+
+    pub(crate) fn resume(&self, queue: QueueId) {
         let flag = self.cancelled(queue);
-        flag.store(true, Ordering::SeqCst);
-        action();
         // Cleared before the look at `halted`, so that a reset on another thread is not undone.
         flag.store(false, Ordering::SeqCst);
         flag.fetch_or(self.halted.load(Ordering::SeqCst), Ordering::SeqCst);

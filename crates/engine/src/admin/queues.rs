@@ -1,6 +1,7 @@
 //! Commands that create and delete I/O queue pairs and lists, and the sizing of their lanes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use microtome_abi::admin::{CreateList, CreateQueue, Failure, FailureKind, Reply};
 use microtome_abi::ring::MAX_DEPTH;
@@ -158,13 +159,27 @@ impl Tenancy {
         from.release((link, id), &*self.engine.backend, &self.engine.budget);
     }
 
+    /// The thread may be in a long op of another queue, whose own cancel is the next command. So
+    /// this fails with `Busy` rather than wait, and the queue stays cancelled until it is flushed.
     pub(super) fn cancel_queue(&self, number: u32) -> Result<(), Failure> {
-        let (link, id) = (self.link.id, self.queue_id(number)?);
-        if let Some(executor) = self.link.executor(id) {
-            let flush = move |runner: &mut Runner| runner.flush_queue(link, id);
-            self.link.while_cancelled(id, || _ = executor.change(flush));
+        const MAX_WAIT: Duration = Duration::from_millis(50);
+
+        let (link, id) = (self.link.clone(), self.queue_id(number)?);
+        let Some(executor) = link.executor(id) else {
+            return Ok(());
+        };
+        link.cancel(id);
+        let flush = move |runner: &mut Runner| {
+            runner.flush_queue(link.id, id);
+            link.resume(id);
+        };
+        match executor.change_within(MAX_WAIT, flush) {
+            true => Ok(()),
+            false => Err(Failure::new(
+                FailureKind::Busy,
+                "the queue's thread is busy: cancel it again",
+            )),
         }
-        Ok(())
     }
 
     /// What the largest plan needs, if there is a plan.

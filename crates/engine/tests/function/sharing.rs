@@ -103,7 +103,7 @@ fn cancelling_a_queue_ends_its_op_and_no_other_and_the_queue_serves_again() {
     driver.submit(2, endless);
     wait(|| (backend.in_flight() > 0).then_some(()));
 
-    driver.order(Command::CancelQueue(1));
+    wait(|| driver.send(&encode(Command::CancelQueue(1))).ok());
 
     assert_eq!(driver.poll(1).unwrap().status, Status::NOT_PROCESSED);
     driver.check_serves(1, op, 1.0);

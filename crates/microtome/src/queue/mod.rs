@@ -6,6 +6,7 @@ mod rings;
 
 use std::fmt;
 use std::sync::Arc;
+use std::thread::sleep;
 use std::time::Duration;
 
 use microtome_abi::admin::Command;
@@ -15,7 +16,7 @@ pub use self::enqueuer::Enqueuer;
 use self::rings::Rings;
 use crate::driver::Driver;
 use crate::transport::InlineStep;
-use crate::{Op, Result};
+use crate::{ErrorKind, Op, Result};
 
 /// Carries ops to the device, and back in the same order. Every op that goes in comes out once.
 ///
@@ -62,7 +63,13 @@ impl<T> QueuePair<T> {
     /// Ends the ops that are running or waiting. They come back as not processed.
     pub(crate) fn cancel(&self) -> Result<()> {
         let Rings { driver, id, .. } = &*self.dequeuer.rings;
-        driver.order(Command::CancelQueue(id.number()))
+        loop {
+            match driver.order(Command::CancelQueue(id.number())) {
+                // The pause lets other threads' commands through.
+                Err(error) if error.kind() == ErrorKind::Busy => sleep(Duration::from_millis(1)),
+                result => return result,
+            }
+        }
     }
 
     /// Splits the pair, so that one thread can enqueue while another dequeues.

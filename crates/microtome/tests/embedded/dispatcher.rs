@@ -93,6 +93,29 @@ fn a_call_that_is_dropped_while_it_waits_never_reaches_the_device() {
 }
 
 #[test]
+fn a_call_that_is_dropped_behind_a_long_one_does_not_keep_that_from_being_cancelled() {
+    watchdog(|| {
+        let dispatcher = dispatcher();
+        let model = load(&dispatcher, models::slow_loop());
+        let turns = |count: i64| submit(&model, Tensor::new(&[], &[count]));
+        let enqueued = || dispatcher.device().stats().unwrap().enqueued;
+        wait(turns(2)).unwrap();
+
+        let [running, behind] = [(); 2].map(|()| {
+            let (before, call) = (enqueued(), turns(1 << 19));
+            while enqueued() == before {
+                thread::yield_now();
+            }
+            call
+        });
+        drop(behind);
+        thread::sleep(std::time::Duration::from_millis(100));
+        drop(running);
+        assert_eq!(wait(turns(3)).unwrap().as_slice::<f32>().unwrap(), [3.0]);
+    });
+}
+
+#[test]
 fn a_bad_call_fails_alone_as_a_blocking_call_would() {
     watchdog(|| {
         let dispatcher = dispatcher();

@@ -39,9 +39,10 @@ impl Served {
     pub(super) fn record(&self, bytes: u64, time: Duration) {
         let picoseconds = time.as_nanos() * 1000 / u128::from(bytes.max(1));
         let measured = u64::try_from(picoseconds).unwrap_or(u64::MAX).max(1);
+        // A burst may be slow for reasons that are not the model's, but is never quick by chance.
         let average = match self.speed.load(Relaxed) {
             0 => measured,
-            earlier => earlier - earlier / 4 + measured / 4,
+            earlier => measured.min(earlier - earlier / 4 + measured / 4),
         };
         self.speed.store(average, Relaxed);
     }
