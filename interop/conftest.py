@@ -28,6 +28,15 @@ def executable():
     return build("--bin", "microtome")
 
 
+@pytest.fixture(scope="session")
+def gateway_executable(executable):
+    """The gateway beside the program that MICROTOME_PROGRAM names, or else a fresh debug build."""
+    if os.environ.get("MICROTOME_PROGRAM"):
+        return (executable.parent / "microtome-gateway").resolve(strict=True)
+    manifest = "--manifest-path=crates/gateway/Cargo.toml"
+    return build(manifest, f"--target-dir={executable.parent.parent}")
+
+
 def native_library(executable):
     """The one beside the program that MICROTOME_PROGRAM names, or else a fresh debug build."""
     if os.environ.get("MICROTOME_PROGRAM"):

@@ -11,6 +11,8 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
 from cluster import API_PORT, NODE, Cluster
 from cluster.images import VERSION
@@ -23,7 +25,7 @@ DRIVER = "vf.microtome"
 BOTH = ["vf1", "vf2"]
 
 VALUES = {
-    # The cluster has no network but its node's loopback.
+    # The API server listens only on its node's loopback.
     "hostNetwork": True,
     "driver": {
         "auditIntervalSeconds": 1,
@@ -53,9 +55,9 @@ def driver_executable():
 
 
 @pytest.fixture(scope="module")
-def installed(executable, driver_executable, tmp_path_factory):
+def installed(executable, driver_executable, gateway_executable, tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        cluster.boot([executable, driver_executable])
+        cluster.boot([executable, driver_executable, gateway_executable])
         install = ["install", "microtome", CHART, SYSTEM, "--create-namespace", "--values=-"]
         cluster.run("helm", *install, stdin=json.dumps(VALUES))
         yield cluster
@@ -345,3 +347,41 @@ def test_the_metrics_follow_a_shared_claim_from_pod_to_pod(team):
     team.kubectl("delete", "pod/older")
     team.wait_for_labels({"vf2": "newer"})
     team.classify_again("newer")
+
+
+def test_replicas_of_the_gateway_serve_from_vfs_of_their_own_behind_a_service(team):
+    cluster, digits = team.cluster, ROOT / "examples/digits/digits.onnx"
+    pixels = np.loadtxt(digits.with_suffix(".csv"), np.float32, delimiter=",", skiprows=1)
+    [expected] = onnxruntime.InferenceSession(digits).run(["output_label"], {"X": pixels})
+    tensor = {"name": "X", "datatype": "FP32", "shape": pixels.shape, "data": pixels.tolist()}
+
+    def upgrade(gateway):
+        values = json.dumps(VALUES | {"gateway": gateway})
+        cluster.run("helm", "upgrade", "microtome", CHART, SYSTEM, "--values=-", stdin=values)
+
+    def wait_for_replicas(count):
+        def ready():
+            slices = cluster.get(SYSTEM, "endpointslices")["items"]
+            endpoints = [it for each in slices for it in each["endpoints"] or []]
+            return [it["conditions"]["ready"] for it in endpoints] == [True] * count
+
+        cluster.wait_until(f"the Service had {count} replicas", ready)
+
+    def both_have_answered():
+        """The cluster has no kube-proxy, and the API server's own proxy picks a replica."""
+        service = "/api/v1/namespaces/microtome/services/microtome-gateway:http/proxy"
+        post = ["create", f"--raw={service}/v2/models/ranker/infer", "--filename=-"]
+        answer = json.loads(cluster.kubectl(*post, stdin=json.dumps({"inputs": [tensor]})))
+        assert answer["outputs"][0]["data"] == list(expected)
+        return len({labels["pod"] for labels, rows in team.metrics("rows_total") if rows}) == 2
+
+    cluster.kubectl(SYSTEM, "create", "configmap", "models", f"--from-file=digits={digits}")
+    items = [{"key": "digits", "path": "ranker/1/model.onnx"}]
+    volume = {"configMap": {"name": "models", "items": items}}
+    try:
+        upgrade({"enabled": True, "replicas": 2, "models": volume})
+        wait_for_replicas(2)
+        cluster.wait_until("both replicas had answered", both_have_answered)
+        assert team.states() == ["assigned", "assigned"]
+    finally:
+        upgrade({"enabled": False})

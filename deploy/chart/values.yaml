@@ -55,3 +55,24 @@ driver:
     limits:
       memory: 128Mi
   env: []
+
+# Replicas of microtome-gateway, each on a VF of its own, behind the Service RELEASE-gateway.
+gateway:
+  enabled: false
+  replicas: 1
+  # The volume that holds the folder of models, such as `persistentVolumeClaim: {claimName: models}`.
+  # Without one, it serves the image's digit classifier.
+  models: {}
+  # What each replica's VF must be. It also takes `selectors`.
+  claim:
+    deviceClassName: microtome
+  # A Secret whose entry `key` is the API key. Without one, any pod can use the models.
+  apiKeySecret: ""
+  # A Secret of the type kubernetes.io/tls.
+  tlsSecret: ""
+  args: []
+  # The models are in the VF. This is for requests, tokenizers, and a model's file while it loads.
+  resources:
+    requests:
+      cpu: 250m
+      memory: 256Mi

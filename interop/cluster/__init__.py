@@ -1,4 +1,4 @@
-"""A Kubernetes cluster of one node, made of the real programs, on a loopback of its own."""
+"""A Kubernetes cluster of one node, made of the real programs, on a network of its own."""
 
 import json
 import secrets
@@ -25,7 +25,11 @@ SERVER = f"https://{NODE}:{API_PORT}"
 
 CONTROLLERS = [
     "daemonset-controller",
+    "deployment-controller",
+    "endpoints-controller",
+    "endpointslice-controller",
     "garbage-collector-controller",
+    "replicaset-controller",
     "resourceclaim-controller",
     "root-ca-certificate-publisher-controller",
     "serviceaccount-controller",
@@ -133,10 +137,10 @@ class Cluster(Sandbox):
         node = self.path("/run/node")
         for folder in ("plugins", "networks"):
             (node / folder).mkdir(parents=True)
-        for plugin in ("loopback", "no-network"):
-            (node / "plugins" / plugin).symlink_to(HERE / "no-network")
-        network = {"cniVersion": "1.0.0", "name": "none", "type": "no-network"}
-        (node / "networks" / "none.conf").write_text(json.dumps(network))
+        for plugin in ("loopback", "network"):
+            (node / "plugins" / plugin).symlink_to(HERE / "network")
+        network = {"cniVersion": "1.0.0", "name": "pods", "type": "network"}
+        (node / "networks" / "pods.conf").write_text(json.dumps(network))
 
         # The shim starts itself again, so it cannot go through a launcher.
         shim = "containerd-shim-runc-v2"

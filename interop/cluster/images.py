@@ -34,7 +34,7 @@ def lay_out_build_stage(root, programs):
         subprocess.run(["strip", "-o", folder / program.name, program], check=True)
 
     with (root / "programs" / "third-party-licenses").open("w") as notices:
-        command = ["packaging/licenses", "crates/cli", "crates/kubernetes"]
+        command = ["packaging/licenses", "crates/cli", "crates/gateway", "crates/kubernetes"]
         subprocess.run(command, cwd=ROOT, stdout=notices, check=True)
 
 

@@ -22,8 +22,8 @@ def repository(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def packages(executable, tmp_path_factory):
-    """The tarball and the .deb, of the program under test and the drivers beside it."""
+def packages(executable, gateway_executable, tmp_path_factory):
+    """The tarball and the .deb, of the program under test and the gateway and drivers beside it."""
     if not os.environ.get("MICROTOME_PROGRAM"):
         run("cargo", "build", "--workspace", "--lib", cwd=ROOT)
 

@@ -6,10 +6,12 @@ import os
 import re
 import signal
 import subprocess
+from http.client import HTTPConnection
 
 import pytest
 from installing import assert_classifies, run
 from program import ROOT
+from served import read_until
 
 
 def dpkg(root, *arguments):
@@ -44,6 +46,18 @@ def commands(program, *words):
 
 def test_the_program_runs_the_example_that_came_with_it(prefix, tmp_path):
     assert_classifies(prefix / "bin/microtome", tmp_path, prefix / "share/microtome/digits")
+
+
+def test_the_gateway_serves_the_example_that_came_with_it(prefix):
+    command = [prefix / "bin/microtome-gateway", "--models", prefix / "share/microtome", "--http=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as gateway:
+        try:
+            connection = HTTPConnection(read_until(gateway.stderr, r"ready: HTTP on (\S+)")[1])
+            connection.request("GET", "/v2/models/digits")
+            assert json.load(connection.getresponse())["inputs"][0]["shape"] == [-1, 64]
+        finally:
+            gateway.terminate()
+    assert gateway.returncode == 0
 
 
 def test_the_drivers_are_where_doctor_says_and_have_their_entry_points(prefix, tmp_path):

@@ -1,0 +1,1 @@
+"""Times the gateway against other inference servers."""
