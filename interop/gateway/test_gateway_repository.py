@@ -1,18 +1,16 @@
 """Which models are loaded, and where, as the folder and the devices change under the gateway."""
 
 import shutil
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import onnx
 import pytest
 from gateway_support import PROTOCOLS, add, adder, model, put, request
-from host import Host
 from onnx import TensorProto, helper
-from served import eventually
+from served import Served, eventually
 from tritonclient.utils import InferenceServerException
 
 
@@ -212,24 +210,27 @@ def test_models_share_two_vfs_and_outlive_a_reset_and_a_restart(
 ):
     put(models / "one/model.onnx", adder(1))
     put(models / "two/model.onnx", adder(2))
-    host = Host(executable, tmp_path, 2)
+    host = Served(executable, tmp_path)
     gateway = serve("--vf", 1, "--vf", 2, MICROTOME_RUN_DIR=host.run_directory)
 
     def loads():
         return gateway.metric("loads_total")
 
-    with host, gateway, asking(gateway, "one", "two") as answers:
+    with ExitStack() as stack:
+        daemon = stack.enter_context(host).serve()
+        stack.enter_context(gateway)
+        answers = stack.enter_context(asking(gateway, "one", "two"))
         eventually(lambda: answers == {1, 2})
         assert sorted(gateway.loaded().values()) == ["vf 1", "vf 2"]
 
-        reset = [executable, "vf", "reset", "1"]
-        subprocess.run(reset, env=host.environment, check=True)
+        host.command("vf", "reset", 1)
         eventually(lambda: loads() == 3)
         eventually(lambda: gateway.metric("device_up") == 2)
 
-        host.__exit__()
+        daemon.terminate()
+        daemon.wait()
         eventually(lambda: gateway.call("/v2/health/ready")[0] == 503)
         assert gateway.call("/v2/health/live")[0] == 200
-        host.__enter__()
+        host.serve()
         eventually(lambda: loads() >= 5)
         assert gateway.ask("/v2/models/two/infer", request(x=np.ones((1, 2), np.float32)))
