@@ -28,6 +28,13 @@ def increment(name, *shape):
     return model(name, nodes, [floats("x", *shape)], [floats("y", *shape)], one=np.float32(1))
 
 
+def large_product():
+    """One product, which is worth sharing among threads."""
+    nodes = [("MatMul", ["x", "weights"], ["y"], {})]
+    x, y = floats("x", 1, 1024, 512), floats("y", 1, 1024, 512)
+    return model("product", nodes, [x], [y], weights=np.ones((512, 512), np.float32))
+
+
 def write(folder):
     x, y = floats("x", "N", 4), floats("y", "N", 4)
     files = {

@@ -10,7 +10,7 @@ import pytest
 from program import WATCHDOG_SECONDS
 from served import eventually
 
-from .models import DIGITS
+from .models import DIGITS, large_product
 from .rig import VF_MEMORY, output_of, peer, two_vfs
 
 # zes_vf_info_util_exp_flag_t
@@ -56,10 +56,9 @@ def test_an_elastic_vf_has_an_engine_for_what_it_borrows(client, executable, tmp
     flags = ["--elastic", "--cores", ",".join(map(str, cores))]
 
     with two_vfs(executable, tmp_path, *flags) as daemon:
-        model = Path(__file__).parents[2] / "benchmark/zoo/small/resnet.dynamo/model.onnx"
-        tenant = daemon.spawn(
-            executable, "bench", model, "--vf", 1, "--batch", 64, "--seconds", WATCHDOG_SECONDS
-        )
+        model = tmp_path / "product.onnx"
+        model.write_bytes(large_product())
+        tenant = daemon.spawn(executable, "bench", model, "--vf", 1, "--seconds", WATCHDOG_SECONDS)
         eventually(lambda: daemon.vfs()[0]["borrowed_ns"] > 0)
         tenant.kill()
         eventually(lambda: daemon.vfs()[0]["state"] == "free")
