@@ -321,11 +321,13 @@ __device__ void attend(const Attention& p, const Edits& edits, unsigned block) {
         static_assert(BANDS == 1 && 3 * WARP * sizeof(OwnBand) <= 2 * sizeof(Stage));
         OwnBand* const others = reinterpret_cast<OwnBand*>(stages);
         __syncthreads();
-        if (warp > 0) others[threadIdx.x - WARP] = bands[0];
+        if (own_keys > 0) others[threadIdx.x - WARP] = bands[0];
         __syncthreads();
-        if (warp > 0) return;
-#pragma unroll 1
-        for (int other = 0; other < 3; other++) bands[0].join(others[other * WARP + lane]);
+        if (own_keys > 0) return;
+#pragma unroll
+        for (int other = 0; other < Tile::KEY_WARPS - 1; other++) {
+            bands[0].join(others[threadIdx.x + other * WARP]);
+        }
     }
 
 #pragma unroll

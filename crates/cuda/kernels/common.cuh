@@ -190,8 +190,9 @@ __device__ inline void report(Fault* faults, FaultKind kind, i64 value, unsigned
 // starting it. So it must call this before it touches any memory but weights.
 __device__ inline void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
     asm volatile("griddepcontrol.wait;" ::: "memory");
+    // Only now, or a queue of waiting kernels would crowd the running one onto a few SMs.
+    asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

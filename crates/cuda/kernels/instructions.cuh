@@ -14,8 +14,16 @@ __device__ inline unsigned shared_address(const void* pointer) {
     return unsigned(__cvta_generic_to_shared(pointer));
 }
 
+// Keeps the compiler from putting off the arithmetic of a global address until it is used.
+// It is only for loads: the compiler stores a pack through such an address element by element.
+template <class T> __device__ T* computed_now(T* address) {
+    u64 global = __cvta_generic_to_global(address);
+    asm volatile("" : "+l"(global));
+    return static_cast<T*>(__cvta_global_to_generic(global));
+}
+
 // Starts a copy of 4, 8 or 16 bytes to shared memory, or of zeros if the source is not `present`.
-// `IS_REUSED` keeps the source in the L1 cache. Turing copies at once.
+// Then its address is not used. `IS_REUSED` keeps the source in the L1 cache. Turing copies at once.
 template <int BYTES, bool IS_REUSED = false>
 __device__ void start_copy(void* target, const void* source, bool present) {
 #if __CUDA_ARCH__ >= 800
@@ -137,7 +145,14 @@ __device__ inline float quick_tanh(float x) {
     return x;
 }
 
-// Waits for every thread of a cluster of `blocks` blocks, which before Hopper is one.
+// Waits until every thread of the cluster has come this far, and orders no memory.
+__device__ inline void meet_cluster() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("barrier.cluster.arrive.relaxed.aligned;\nbarrier.cluster.wait.aligned;" ::: "memory");
+#endif
+}
+
+// As `__syncthreads`, for a cluster of `blocks` blocks. Before Hopper that is one.
 __device__ inline void synchronize_cluster(unsigned blocks) {
 #if __CUDA_ARCH__ >= 900
     if (blocks > 1) {

@@ -2,8 +2,9 @@
 //
 // A generated kernel is a *head*, such as a product or a norm, and a struct of `Maps` that finishes
 // its results. The head decides which thread has which pack of `Maps::WIDTH` neighbouring elements.
-// It calls `load(row, element)` as early as it can, which fetches the operands of that pack, and later
-// `store(row, loaded, results)`. Elements are numbered in the order in which the head makes them.
+// It calls `find(row, element)` for the addresses of that pack, if it can while the kernel ahead of it
+// still runs. Then `load(found)` fetches the operands, and `store(row, loaded, results)` finishes the
+// pack. Elements are numbered in the order in which the head makes them.
 
 #pragma once
 
@@ -48,16 +49,14 @@ template <int RANK> struct Operand {
     int offset;
     int strides[RANK];
 
-    __device__ int index(const Position<RANK>& position) const {
+    template <class T> __device__ T* find(unsigned row, const Position<RANK>& position) const {
         int index = offset;
 #pragma unroll
         for (int axis = 0; axis < RANK; axis++) index += int(position.steps[axis]) * strides[axis];
-        return index;
+        return tensor.template row<T>(row) + index;
     }
 
-    template <class T, int WIDTH, Access ACCESS>
-    __device__ Pack<T, WIDTH> load(unsigned row, const Position<RANK>& position) const {
-        const T* first = tensor.template row<T>(row) + index(position);
+    template <int WIDTH, Access ACCESS, class T> __device__ Pack<T, WIDTH> load(const T* first) const {
         if constexpr (ACCESS == PACKED) {
             return load_pack<WIDTH>(first);
         } else {
@@ -71,8 +70,7 @@ template <int RANK> struct Operand {
     }
 
     template <Access ACCESS, class T, int WIDTH>
-    __device__ void store(unsigned row, int index, const Pack<T, WIDTH>& pack) const {
-        T* first = tensor.template row<T>(row) + index;
+    __device__ void store(T* first, const Pack<T, WIDTH>& pack) const {
         if constexpr (ACCESS == PACKED) {
             store_pack(first, pack);
         } else {
@@ -85,8 +83,9 @@ template <int RANK> struct Operand {
 // The head of a kernel that has only maps: a thread for each pack.
 template <class Maps> __device__ void map_elements(const Maps& maps, unsigned block) {
     const unsigned element = (block * blockDim.x + threadIdx.x) * Maps::WIDTH;
+    const auto found = maps.find(blockIdx.y, element);
     await_previous_kernel();
-    if (element < maps.space.elements) maps.store(blockIdx.y, maps.load(blockIdx.y, element), 0);
+    if (element < maps.space.elements) maps.store(blockIdx.y, maps.load(found), 0);
 }
 
 // One spatial axis of a window.

@@ -17,6 +17,10 @@ struct Factor {
     unsigned offset;
     unsigned line_stride;
     unsigned group_stride;
+
+    __device__ unsigned index(unsigned group, unsigned line) const {
+        return offset + group * group_stride + line * line_stride;
+    }
 };
 
 // Where a transposed convolution puts its results along one axis.
@@ -81,20 +85,21 @@ template <class Tile, class T, ProductKind KIND, int BYTES> struct Loader {
 
     const Product& p;
     const unsigned line = threadIdx.x / 8, piece = threadIdx.x % 8;
-    const T* weights;
-    unsigned filters_left;
+    // A filter past the last repeats it, and its sums are never stored.
+    const T* filters[FILTERS];
     struct {
-        const T* row;
+        const T* start;        // Of its line, or of its row if it has a window.
         unsigned index, y, x;  // Of the first tap. They wrap where it is outside the image.
     } pixels[PIXELS];
 
     __device__ Loader(const Product& p, unsigned first_pixel, unsigned pixel_count, unsigned group,
                       unsigned first_filter)
         : p(p) {
-        const unsigned filter = min(first_filter + line, p.width - 1);
-        weights = p.weights.tensor.row<T>() + (p.weights.offset + group * p.weights.group_stride +
-                                               filter * p.weights.line_stride);
-        filters_left = p.width - min(first_filter + line, p.width);
+#pragma unroll
+        for (int turn = 0; turn < FILTERS; turn++) {
+            const unsigned filter = min(first_filter + turn * LINES + line, p.width - 1);
+            filters[turn] = p.weights.tensor.row<T>() + p.weights.index(group, filter);
+        }
 
 #pragma unroll
         for (int turn = 0; turn < PIXELS; turn++) {
@@ -110,8 +115,9 @@ template <class Tile, class T, ProductKind KIND, int BYTES> struct Loader {
                 pixel = (pixel * p.down.input + own.y) * p.across.input + own.x;
             }
             own.y = exists ? own.y : NOWHERE;
-            own.row = p.input.tensor.template row<T>(blockIdx.y + row);
-            own.index = p.input.offset + group * p.input.group_stride + pixel * p.input.line_stride;
+            own.index = p.input.index(group, pixel);
+            const T* start = p.input.tensor.template row<T>(blockIdx.y + row);
+            own.start = computed_now(KIND == POINTWISE ? start + own.index : start);
         }
     }
 
@@ -127,10 +133,8 @@ template <class Tile, class T, ProductKind KIND, int BYTES> struct Loader {
             const unsigned at = depth_of(step, part);
 #pragma unroll
             for (int turn = 0; turn < FILTERS; turn++) {
-                const bool exists = at < p.depth && turn * LINES < filters_left;
-                const unsigned index = exists ? turn * LINES * p.weights.line_stride + at : 0;
                 start_copy<BYTES>(target + turn * LINES * STEP_BYTES + part * BYTES,
-                                  weights + index, exists);
+                                  filters[turn] + at, at < p.depth);
             }
         }
     }
@@ -139,10 +143,7 @@ template <class Tile, class T, ProductKind KIND, int BYTES> struct Loader {
     __device__ void prefetch_weights(unsigned first, unsigned end) const {
 #pragma unroll 1
         for (unsigned step = first + piece; step < end; step += 8) {
-            for (int turn = 0; turn < FILTERS && turn * LINES < filters_left; turn++) {
-                prefetch(weights + (turn * LINES * p.weights.line_stride +
-                                    step * unsigned(STEP_BYTES / sizeof(T))));
-            }
+            for (const T* filter : filters) prefetch(filter + step * (STEP_BYTES / sizeof(T)));
         }
     }
 
@@ -173,7 +174,7 @@ template <class Tile, class T, ProductKind KIND, int BYTES> struct Loader {
                     for (unsigned& word : padding.at) word = p.padding;
                     store_pack(reinterpret_cast<unsigned*>(target), padding);
                 } else {
-                    const T* source = own.row + (exists ? own.index + distance : 0);
+                    const T* source = own.start + (KIND == POINTWISE ? at : own.index + distance);
                     start_copy<BYTES, KIND != POINTWISE>(target, source, exists);
                 }
             }
@@ -198,6 +199,8 @@ template <class Tile, class T> struct Accumulator {
 
     const unsigned lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     const unsigned top = warp / BANDS * BANDS * 16, left = warp % BANDS * GROUPS * 8;
+    // The shuffle tells the compiler that all lanes have the same.
+    const unsigned warpgroup = Tile::HEIGHT > 64 ? __shfl_sync(ALL_LANES, warp / 4, 0) : 0;
     Sum sums[BANDS][GROUPS][4] = {};
 
     // Once a thread's copies have arrived, this waits for all the others'.
@@ -210,7 +213,7 @@ template <class Tile, class T> struct Accumulator {
     template <class Action> __device__ void add(const char* stage, Action meanwhile) {
         const char* weights = stage + Tile::HEIGHT * STEP_BYTES;
         if constexpr (IS_WARPGROUP) {
-            start_warpgroup_product(sums[0], stage + warp / 4 * 64 * STEP_BYTES, weights);
+            start_warpgroup_product(sums[0], stage + warpgroup * 64 * STEP_BYTES, weights);
             meanwhile();
             await_warpgroup_product(sums[0]);
         } else {
@@ -273,6 +276,25 @@ __device__ bool find_element(const Product& p, unsigned pixel, unsigned group, u
     }
 }
 
+// Adds the sums that the other blocks of the cluster have at `own`, with several loads on their way.
+template <class Sum, int WIDTH>
+__device__ void add_other_parts(Pack<Sum, WIDTH>& sums, const Sum* own, unsigned rank,
+                                unsigned split) {
+#pragma unroll 1
+    for (unsigned first = 1; first < split; first += 3) {
+        Pack<Sum, WIDTH> parts[3] = {};
+#pragma unroll
+        for (int turn = 0; turn < 3; turn++) {
+            const unsigned other = first + turn;
+            if (other < split) parts[turn] = load_pack<WIDTH>(in_block(own, rank ^ other));
+        }
+#pragma unroll
+        for (int at = 0; at < 3 * WIDTH; at++) {
+            sums.at[at % WIDTH] = plus(sums.at[at % WIDTH], parts[at / WIDTH].at[at % WIDTH]);
+        }
+    }
+}
+
 template <class Tile, class T, ProductKind KIND, int BYTES, class Maps>
 __device__ void multiply_tile(const Product& p, const Tiling& tiling, const Maps& maps,
                               unsigned block) {
@@ -329,7 +351,7 @@ __device__ void multiply_tile(const Product& p, const Tiling& tiling, const Maps
             pack.exists = line < Tile::HEIGHT && row < tiling.pixels && filter < p.width;
             pack.exists &= find_element<KIND>(p, p.pixels.take(row), group, filter, element);
             pack.row = blockIdx.y + row;
-            if (pack.exists) pack.operands = maps.load(pack.row, element);
+            if (pack.exists) pack.operands = maps.load(maps.find(pack.row, element));
         }
     };
     if constexpr (TURNS == AT_ONCE) load_packs(0);
@@ -363,18 +385,12 @@ __device__ void multiply_tile(const Product& p, const Tiling& tiling, const Maps
             if (!packs[turn].exists) continue;
             const Sum* own = tile + line_of(first_turn + turn) * Tile::PITCH + column;
             Pack<Sum, Maps::WIDTH> sums = load_pack<Maps::WIDTH>(own);
-#pragma unroll 1
-            for (unsigned other = 1; other < split; other++) {
-                const auto more = load_pack<Maps::WIDTH>(in_block(own, rank ^ other));
-                for (int at = 0; at < Maps::WIDTH; at++) {
-                    sums.at[at] = plus(sums.at[at], more.at[at]);
-                }
-            }
+            if (split > 1) add_other_parts(sums, own, rank, split);
             maps.store(packs[turn].row, packs[turn].operands, sums);
         }
     }
     // No block may leave while another reads its sums.
-    if (split > 1) synchronize_cluster(split);
+    if (split > 1) meet_cluster();
 }
 
 // `T` is the type of the input, and `BYTES` is how much of a line may be copied at once.
@@ -385,7 +401,8 @@ __device__ void multiply(const Product& p, const Tiling& tiling, const Maps& map
         await_previous_kernel();
         if (element >= maps.space.elements) return;
         const auto sums = load_pack<Maps::WIDTH>(p.library_sums.row<T>() + element);
-        maps.store(blockIdx.y, maps.load(blockIdx.y, element), convert_pack<float>(sums));
+        maps.store(blockIdx.y, maps.load(maps.find(blockIdx.y, element)),
+                   convert_pack<float>(sums));
     } else {
         multiply_tile<Variant, T, KIND, BYTES>(p, tiling, maps, block);
     }

@@ -18,14 +18,16 @@ struct Norm {
 // Gives every thread of a team the combination of all their values.
 template <class Combine> __device__ float fold_team(unsigned team, float value, Combine combine) {
     __shared__ float of_warps[WARP];
-    for (unsigned distance = min(team, WARP) / 2; distance > 0; distance /= 2) {
-        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
+#pragma unroll
+    for (unsigned distance = WARP / 2; distance > 0; distance /= 2) {
+        if (distance < team) value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
     }
     if (team <= WARP) return value;
 
     if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = value;
     __syncthreads();
     value = of_warps[0];
+#pragma unroll 1
     for (unsigned warp = 1; warp < team / WARP; warp++) value = combine(value, of_warps[warp]);
     // The next fold writes the same words.
     __syncthreads();
@@ -45,14 +47,17 @@ __device__ void normalize(const Norm& p, const Maps& maps, unsigned block) {
             if (turn * team + member < packs) visit(turn);
         }
     };
+    typename Maps::Found found[TURNS];
+#pragma unroll
+    for (int turn = 0; turn < TURNS; turn++) {
+        found[turn] = maps.find(blockIdx.y, (line * p.packs + turn * team + member) * WIDTH);
+    }
     await_previous_kernel();
 
     // Every load is issued before any is waited for.
     typename Maps::Loaded operands[TURNS];
     Pack<float, WIDTH> x[TURNS];
-    for_each_turn([&](int turn) {
-        operands[turn] = maps.load(blockIdx.y, (line * p.packs + turn * team + member) * WIDTH);
-    });
+    for_each_turn([&](int turn) { operands[turn] = maps.load(found[turn]); });
     for_each_turn([&](int turn) { x[turn] = convert_pack<float>(operands[turn].x0); });
     const auto for_each = [&](auto visit) {
         for_each_turn([&](int turn) {

@@ -10,7 +10,7 @@ use microtome_convert::ElementType;
 use super::Lowering;
 use super::maps::Program;
 use super::tensors::{ChannelsLast, Form, PACK};
-use super::views::{compose, stored, stride_at, walk};
+use super::views::{compose, stored, stride_at, suits, walk};
 use crate::schedule::Tensor;
 
 /// Where a value's elements are among those of a concatenation that is no piece of another.
@@ -149,14 +149,14 @@ impl Lowering<'_> {
             .chain([view.offset, elements]);
         let is_alike =
             |room: &Form| (room.tensor.element_type, room.order) == (element_type, whole_order);
-        let suits = self.demand(value).takes_strides
+        let fits = self.demand(value).takes_strides
             && stride_at(&view, neighbour) == 1
             && starts.all(|start| start.is_multiple_of(PACK))
             && demand.order.is_none_or(|wanted| wanted == whole_order)
             && (!demand.is_output || element_type == self.declared(whole))
             && self.rooms.get(&whole).is_none_or(is_alike)
             && admit(&view);
-        if !suits {
+        if !fits {
             return None;
         }
 
@@ -182,7 +182,10 @@ impl Lowering<'_> {
             false if demand.is_output => self.declared(output),
             false => self.result_type(output, &node.inputs),
         };
-        let room = self.rooms.get(&output).copied();
+        let (room, pieces) = (
+            self.rooms.get(&output).copied(),
+            pieces(self.graph, node, axis),
+        );
         let (tensor, whole) = match room.filter(|it| it.tensor.element_type == element_type) {
             Some(form) => {
                 self.bind(output, form);
@@ -190,7 +193,12 @@ impl Lowering<'_> {
             }
             None => {
                 let order = self.order_of_pieces(node);
-                let home = self.place_at_home(output, element_type, order, |_| true);
+                let has_room = |whole: &View| {
+                    pieces
+                        .iter()
+                        .all(|(_, view)| compose(view, whole).is_some())
+                };
+                let home = self.place_at_home(output, element_type, order, has_room);
                 home.unwrap_or_else(|| {
                     let tensor = self.define(output, element_type, order);
                     (tensor, stored(order, tensor.row_elements))
@@ -198,7 +206,7 @@ impl Lowering<'_> {
             }
         };
 
-        for (piece, view) in pieces(self.graph, node, axis) {
+        for (piece, view) in pieces {
             let view = compose(&view, &whole).expect("a piece cuts one axis of any order");
             let (source, target) = (self.whole(piece), (tensor, view));
             if source != target && self.filled.insert((tensor.place, target.1.clone())) {
@@ -212,11 +220,13 @@ impl Lowering<'_> {
         let order = ChannelsLast::of(self.shape(node.output))?;
         let lies_so = |&input: &ValueId| {
             let own = ChannelsLast::of(self.shape(input));
-            own.is_some_and(|own| super::views::suits(&self.whole(input).1, own))
+            own.is_some_and(|own| suits(&self.whole(input).1, own))
         };
         let is_found = node.inputs.iter().any(lies_so);
-        self.demand(node.output)
-            .order
-            .unwrap_or(is_found.then_some(order))
+        // A reader that reshapes it first may want an order that cuts across the pieces.
+        let wanted = self.demand(node.output).order;
+        wanted
+            .map_or(is_found, |wanted| wanted == Some(order))
+            .then_some(order)
     }
 }

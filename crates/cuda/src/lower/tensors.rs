@@ -8,7 +8,7 @@ use microtome_convert::ElementType;
 
 use super::Lowering;
 use super::strides::broadcast;
-use super::views::{MAX_AXES, compose, order_of, stored, stride_at, walk};
+use super::views::{MAX_AXES, compose, order_of, stored, stride_at, suits, walk};
 use crate::Precision;
 use crate::schedule::{Place, Tensor};
 
@@ -149,15 +149,13 @@ impl Lowering<'_> {
             };
         }
         let storage = self.graph.storage(value);
-        if let Some((source, view)) = self.views.get(&storage)
-            && !self.forms.contains_key(&storage)
-        {
-            let as_it_lies =
-                ChannelsLast::of(self.shape(value)).filter(|&it| super::views::suits(view, it));
-            let order = self.demand(value).order.unwrap_or(as_it_lies);
-            self.fetch(value, source.element_type, order);
-        }
-        self.forms[&storage][0]
+        let Some((source, view)) = self.views.get(&storage) else {
+            return self.forms[&storage][0];
+        };
+        let as_it_lies = ChannelsLast::of(self.shape(value)).filter(|&it| suits(view, it));
+        let order = self.demand(value).order.unwrap_or(as_it_lies);
+        let tensor = self.fetch(value, source.element_type, order);
+        Form { tensor, order }
     }
 
     /// `value` as `[images, channels, pixels]` with each pixel's channels side by side: its tensor, its

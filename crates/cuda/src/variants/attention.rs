@@ -53,12 +53,18 @@ impl AttentionSize {
             keys: usual.keys / 2,
             ..usual
         };
+        // Two warps share them, which reads them half as often as that does.
+        let for_some = AttentionTile {
+            key_warps: 2,
+            ..usual
+        };
         // A warp uses each key that it loads twice, if it has the registers.
         let for_many = AttentionTile { bands: 2, ..usual };
 
         let tiles = [
             (for_few.keys >= 16).then_some(for_few),
             Some(usual),
+            (usual.keys >= 32).then_some(for_some),
             (usual.keys == 64 && !self.has_operands).then_some(for_many),
         ];
         let limit = capability.max_shared_bytes();
@@ -69,6 +75,7 @@ impl AttentionSize {
         let fills_slice = self.usual_tile().blocks(self) * rows >= 2 * target.sms;
         (self.all_tiles(target.capability)).filter(move |tile| match (tile.key_warps, tile.bands) {
             (1, 1) => true,
+            (2, _) => !fills_slice && self.keys >= 512 && self.queries > 16,
             (1, _) => fills_slice && self.queries > 64,
             _ => (!fills_slice || self.queries <= 16) && self.keys > tile.keys,
         })

@@ -4,23 +4,21 @@
 //! So it gives each launch a [`Family`], and the tuner times the family's likeliest [`Variant`]s.
 
 mod attention;
+mod strips;
 mod tiles;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use attention::{AttentionSize, AttentionTile};
+pub use strips::{SlideSize, Strip};
 pub use tiles::{ProductSize, Tile};
 
 use crate::Capability;
 use crate::schedule::{Arguments, Call, Launch, narrow};
 
-/// The threads of a block of `Strip` in `slide.cuh`, and of `Tail` in `multiply.cuh`.
-const STRIP_THREADS: usize = 128;
+/// The threads of a block of `Tail` in `multiply.cuh`.
 const TAIL_THREADS: usize = 256;
-
-/// The pixels of a strip that shares its loads.
-const LONG_STRIP: usize = 4;
 
 /// What a plan runs on.
 #[derive(Clone, Copy, Debug)]
@@ -46,16 +44,6 @@ pub enum Family {
     Attention(AttentionSize),
 }
 
-/// The output of a depthwise convolution or a pool, in one row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SlideSize {
-    /// The lines of all images, times the packs of one pixel.
-    pub(crate) lines: usize,
-    pub(crate) columns: usize,
-    /// Whether neighbouring windows overlap in a way that a strip can use.
-    pub(crate) shares_loads: bool,
-}
-
 /// One shape of a generated kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Variant {
@@ -65,8 +53,8 @@ pub enum Variant {
     Tile(Tile),
     /// The maps that follow a product, where a library has computed its sums.
     Tail,
-    /// Each thread slides its window over this many pixels.
-    Strip(usize),
+    /// A window that slides over strips of one size.
+    Strip(Strip),
     /// Attention in tiles of one size.
     Attention(AttentionTile),
 }
@@ -81,7 +69,7 @@ impl fmt::Display for Variant {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tile(tile) => write!(formatter, "generated, {tile}"),
-            Self::Strip(pixels @ 2..) => write!(formatter, "generated, strips of {pixels}"),
+            Self::Strip(strip) => write!(formatter, "generated, {strip}"),
             Self::Attention(tile) => write!(formatter, "generated, {tile}"),
             _ => formatter.write_str("generated"),
         }
@@ -117,7 +105,7 @@ impl Launch {
             _ if self.source.is_none() => Vec::new(),
             Family::Fixed | Family::Maps => vec![Variant::Only],
             Family::Product(size) => Vec::from_iter(size.tiles(rows, target).map(Variant::Tile)),
-            Family::Slide(size) => size.strips(rows, target),
+            Family::Slide(size) => Vec::from_iter(size.strips(rows, target).map(Variant::Strip)),
             Family::Attention(size) => {
                 Vec::from_iter(size.tiles(rows, target).map(Variant::Attention))
             }
@@ -130,8 +118,7 @@ impl Launch {
             _ if self.source.is_none() => Vec::new(),
             Family::Fixed | Family::Maps => vec![Variant::Only],
             Family::Product(size) => Vec::from_iter(size.all_tiles(capability).map(Variant::Tile)),
-            Family::Slide(size) if size.shares_loads => [1, LONG_STRIP].map(Variant::Strip).into(),
-            Family::Slide(_) => vec![Variant::Strip(1)],
+            Family::Slide(size) => Vec::from_iter(size.all_strips().map(Variant::Strip)),
             Family::Attention(size) => {
                 Vec::from_iter(size.all_tiles(capability).map(Variant::Attention))
             }
@@ -144,7 +131,7 @@ impl Launch {
             Variant::Only => "Bounds<512, 1>".to_owned(),
             Variant::Tile(tile) => tile.type_name(),
             Variant::Tail => "Tail".to_owned(),
-            Variant::Strip(pixels) => format!("Strip<{pixels}>"),
+            Variant::Strip(strip) => strip.type_name(),
             Variant::Attention(tile) => tile.type_name(),
         };
         let source = self.source.as_deref().unwrap_or_default();
@@ -168,12 +155,7 @@ impl Launch {
                 let grid = Grid::new([size.packs.div_ceil(TAIL_THREADS), rows], TAIL_THREADS, 0);
                 (grid, tiles::tiling(arguments, [1; 4]))
             }
-            (Family::Slide(size), Variant::Strip(pixels)) => {
-                let strips = size.columns.div_ceil(pixels);
-                let blocks = (size.lines * strips).div_ceil(STRIP_THREADS);
-                let grid = Grid::new([blocks, rows], STRIP_THREADS, 0);
-                (grid, arguments.divisor(strips))
-            }
+            (Family::Slide(size), Variant::Strip(strip)) => strip.prepare(size, rows, arguments),
             (Family::Attention(size), Variant::Attention(tile)) => {
                 (tile.grid(size, rows), arguments)
             }
@@ -187,19 +169,5 @@ impl Launch {
                 (grid, arguments)
             }
         }
-    }
-}
-
-impl SlideSize {
-    /// A long strip does less work, in fewer threads.
-    fn strips(self, rows: usize, target: Target) -> Vec<Variant> {
-        let threads_per_sm = rows * self.lines * self.columns / target.sms;
-        let strips: &[usize] = match threads_per_sm {
-            _ if !self.shares_loads || self.columns < LONG_STRIP => &[1],
-            ..256 => &[1],
-            256..4096 => &[LONG_STRIP, 1],
-            4096.. => &[LONG_STRIP],
-        };
-        strips.iter().copied().map(Variant::Strip).collect()
     }
 }

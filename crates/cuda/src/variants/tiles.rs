@@ -23,7 +23,7 @@ const SHAPES: [[usize; 3]; 6] = [
 const MAX_SPLIT: usize = 8;
 
 /// Each further candidate may cost a compilation.
-const MAX_CANDIDATES: usize = 4;
+const MAX_CANDIDATES: usize = 3;
 
 /// A product of `pixels` by `depth_bytes` times that by `width`, in each group of each row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -201,6 +201,21 @@ pub fn growing_concatenations(net: &mut Network) -> (String, ElementType) {
     (net.convolution(&x, &[4, 32, 1, 1], &[]), F32)
 }
 
+/// Concatenations that are reshaped across their pieces, for a convolution and for another of their kind.
+pub fn reshaped_concatenations(net: &mut Network) -> (String, ElementType) {
+    let pieces = [2, 3].map(|columns| net.input(&[1, 8, 6, columns]));
+    let whole = concat(net, &pieces, 3);
+    let image = net.reshape(&whole, &[1, 10, 8, 3]);
+    let convolved = net.convolution(&image, &[10, 10, 1, 1], &[]);
+
+    let pieces = [3, 7].map(|columns| net.input(&[3, columns, 8]));
+    let inner = concat(net, &pieces, 1);
+    let parts = [net.reshape(&inner, &[2, 120]), net.input(&[2, 8])];
+    let outer = concat(net, &parts, 1);
+    let outer = net.apply("Softmax", &outer);
+    joined(net, &[convolved, outer], F32)
+}
+
 /// Three chains that need nothing of each other, as a detector's heads are.
 pub fn branches(net: &mut Network) -> (String, ElementType) {
     let x = net.input(&[1, 16, 6, 6]);

@@ -74,6 +74,7 @@ pub const ZOO: &[(&str, Recipe)] = &[
     ("pools", heads::pools),
     ("softmaxes_and_norms", heads::softmaxes_and_norms),
     ("growing_concatenations", heads::growing_concatenations),
+    ("reshaped_concatenations", heads::reshaped_concatenations),
     ("branches", heads::branches),
     ("biased_attention", |net| {
         heads::biased_attention(net, [40, 24], 150)

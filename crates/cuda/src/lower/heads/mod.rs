@@ -16,7 +16,7 @@ use self::norm::Norm;
 pub(super) use self::product::{Factor, Product};
 use self::slide::Slide;
 use super::layer::PADDED_CHANNELS;
-use super::maps::{Maps, Program, Variable};
+use super::maps::{ANY_ORDER, Maps, Program, Variable};
 use super::patterns::Finder;
 use super::tensors::ChannelsLast;
 use super::views::{stored, walk};
@@ -177,7 +177,7 @@ impl Lowering<'_> {
         let is_for_library = is_whole && target.0.element_type == F16;
         let epilogue = |run| start.program.finish(start.result, target, run);
         match start.head {
-            Head::None => self.launch_maps(label, epilogue(0)),
+            Head::None => self.launch_maps(label, epilogue(ANY_ORDER)),
             Head::Product(product) => {
                 let maps = epilogue(product.run());
                 let library =

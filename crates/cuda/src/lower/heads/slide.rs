@@ -105,6 +105,7 @@ impl Lowering<'_> {
         let size = SlideSize {
             lines: maps.elements / maps.width / across.output,
             columns: across.output,
+            height: down.kernel,
             shares_loads: across.dilation == 1
                 && across.stride < across.kernel
                 && across.kernel <= MAX_STRIP_TAPS,

@@ -15,7 +15,7 @@ use microtome_convert::ElementType::{self, F16, F32};
 
 pub(super) use self::functions::name_of;
 use self::functions::{is_map, label};
-pub(super) use self::program::{Epilogue, Program, Variable, type_name};
+pub(super) use self::program::{ANY_ORDER, Epilogue, Program, Variable, type_name};
 use super::heads::{Head, Start};
 use super::patterns::Finder;
 use super::tensors::{ChannelsLast, Read};
@@ -253,7 +253,7 @@ impl Lowering<'_> {
             let (mut program, element_type) =
                 (Program::new(target.1.clone()), source.0.element_type);
             let x = self.read_view(&mut program, source, element_type);
-            self.launch_maps(label, program.finish(x, target, 0));
+            self.launch_maps(label, program.finish(x, target, ANY_ORDER));
         }
     }
 
@@ -262,7 +262,7 @@ impl Lowering<'_> {
         let mut program = Program::new(whole.1.clone());
         let x = self.read_view(&mut program, whole.clone(), F32);
         let y = program.apply(&Op::Unary(function), &[x], F32, self.precision);
-        self.launch_maps(&name_of(function), program.finish(y, whole, 0));
+        self.launch_maps(&name_of(function), program.finish(y, whole, ANY_ORDER));
     }
 
     /// Launches a kernel that has no head.

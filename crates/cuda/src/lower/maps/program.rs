@@ -16,6 +16,9 @@ use crate::schedule::{Arguments, Place, Tensor};
 const MAX_WIDTH: usize = 8;
 const MAX_PACK_BYTES: usize = 32;
 
+/// Stands for the run of a kernel that may make its elements in any order.
+pub(in crate::lower) const ANY_ORDER: usize = 0;
+
 /// A value that the kernel computes for each element.
 #[derive(Clone, Copy)]
 pub(in crate::lower) struct Variable(usize);
@@ -115,7 +118,7 @@ impl Program {
     }
 
     /// Writes `result` to the elements of a tensor that an admitted view walks. The width of a pack
-    /// divides `run`.
+    /// divides `run`, which is [`ANY_ORDER`] if the kernel has no head.
     pub(in crate::lower) fn finish(
         mut self,
         result: Variable,
@@ -126,11 +129,11 @@ impl Program {
         let all: Vec<_> = [&target].into_iter().chain(&self.operands).collect();
         let views: Vec<_> = all.iter().map(|(_, view)| view).collect();
         let axes = self.space.axes(&self.order, &views);
-        let (rank, elements) = (axes.len(), axes.iter().map(|axis| axis.0).product());
 
         let widest = all.iter().map(|(tensor, _)| tensor.element_type.size());
         let max_width = MAX_WIDTH.min(MAX_PACK_BYTES / widest.max().unwrap_or(1));
         let width = 1 << (axes[0].0 | run | max_width).trailing_zeros();
+        let (rank, elements) = (axes.len(), axes.iter().map(|axis| axis.0).product());
 
         let mut arguments = Arguments::default()
             .address(Place::Faults)
@@ -150,14 +153,15 @@ impl Program {
             .copied()
             .fold(arguments, Arguments::value);
 
-        let [mut fields, mut packs, mut loads] = [const { String::new() }; 3];
+        let [mut fields, mut pointers, mut finds, mut packs, mut loads] =
+            [const { String::new() }; 5];
         for (index, ((tensor, _), access)) in self.operands.iter().zip(&accesses[1..]).enumerate() {
             let name = type_name(tensor.element_type);
             fields += &format!("\n    Operand<{rank}> x{index};");
+            pointers += &format!("\n        const {name}* x{index};");
+            finds += &format!(", computed_now(x{index}.find<{name}>(row, position))");
             packs += &format!("\n        Pack<{name}, WIDTH> x{index};");
-            loads += &format!(
-                ",\n                x{index}.load<{name}, WIDTH, {access}>(row, position)"
-            );
+            loads += &format!(", x{index}.load<WIDTH, {access}>(found.x{index})");
         }
         for index in 0..self.numbers.len() {
             fields += &format!("\n    u64 n{index};");
@@ -170,13 +174,21 @@ impl Program {
     Space<{rank}> space;
     Operand<{rank}> target;{fields}
 
-    struct Loaded {{
-        int index;{packs}
+    struct Found {{
+        {name}* target;{pointers}
     }};
 
-    __device__ Loaded load(unsigned row, unsigned element) const {{
+    struct Loaded {{
+        {name}* target;{packs}
+    }};
+
+    __device__ Found find(unsigned row, unsigned element) const {{
         const Position<{rank}> position(space, element);
-        return {{target.index(position){loads}}};
+        return {{target.find<{name}>(row, position){finds}}};
+    }}
+
+    __device__ Loaded load(const Found& found) const {{
+        return {{found.target{loads}}};
     }}
 
     template <class Head>
@@ -187,7 +199,7 @@ impl Program {
             {statements}
             results.at[at] = {stored};
         }}
-        target.store<{access}>(row, loaded.index, results);
+        target.store<{access}>(loaded.target, results);
     }}
 }};
 "
