@@ -97,7 +97,7 @@ class Yolo(nn.Module):
         for index, level in enumerate(levels):
             sides.append(self.box_heads[index](level).flatten(2))
             scores.append(self.class_heads[index](level).flatten(2))
-            rows, columns = (torch.arange(length) + 0.5 for length in level.shape[2:])
+            rows, columns = (torch.arange(it, device=level.device) + 0.5 for it in level.shape[2:])
             y, x = torch.meshgrid(rows, columns, indexing="ij")
             centres.append(torch.stack([x, y]).flatten(1))
             strides.append(torch.full_like(centres[-1][:1], STRIDES[index]))

@@ -1,4 +1,4 @@
-//! A tenant that `benchmark/gpu/check.py` drives, a line at a time. It answers each in JSON.
+//! A tenant that `interop/gpu/check.py` drives, a line at a time. It answers each in JSON.
 //!
 //! Unlike `microtome bench` it keeps its models between measurements, and fills an op only once, so
 //! that it starts and ends in pinned memory as its PyTorch peer does.

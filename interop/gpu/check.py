@@ -41,17 +41,17 @@ def sanitized(tool: str) -> Part:
     skipped += ["longest_serial_work", "failures::"]
     if tool == "racecheck":
         # It is slow, and looks only at shared memory.
-        under += ["--kernel-name", "regex=^(attention|forest|recurrent|resident|sums)"]
+        under += ["--kernel-name", "regex=^(generated|forest|recurrent|resident|sums)"]
         skipped += [
             "non_finite::",
             "lanes::",
             "recordings::",
-            "convolution",
+            "large_layers",
             "block",
             "volume",
             "encoder::f32",
         ]
-        skipped += ["odd_mlp", "wide_mlp", "tiny_mlp::f16", "classifier::f16"]
+        skipped += ["odd_mlp", "wide_mlp", "tiny_mlp::f16", "classifier::f16", "generated::"]
     return card(*(f"--skip={it}" for it in skipped), under=tuple(under))
 
 
@@ -67,14 +67,14 @@ def interop(*files: str) -> Part:
     def part(microtome: Microtome) -> None:
         os.environ["MICROTOME_PROGRAM"] = str(microtome.packed / "microtome")
         flags = ["-q", "-p", "no:cacheprovider", "--tb", "short", "-m", "card"]
-        folder = Path(__file__).parents[2] / "interop"
+        folder = Path(__file__).parents[1]
         subprocess.run([sys.executable, "-m", "pytest", *flags, *files], cwd=folder, check=True)
 
     return part
 
 
 def write_cases(microtome: Microtome) -> None:
-    script = Path(__file__).with_name("cases.py")
+    script = Path(races.__file__).with_name("cases.py")
     command = [sys.executable, script, microtome.packed / "models", microtome.cases]
     subprocess.run(list(map(str, command)), check=True)
 
@@ -89,8 +89,9 @@ def recorded(*arguments: str) -> Part:
 
 TESTS = {
     "zoo": card("zoo::"),
+    "variants": card("variants::"),
     "conformance": card("conformance::"),
-    "card": card("--skip", "zoo::", "--skip", "conformance::"),
+    "card": card("--skip", "zoo::", "--skip", "variants::", "--skip", "conformance::"),
     "served": daemon.conformance,
     "turing": as_older_card(75),
     "ampere": as_older_card(80),
