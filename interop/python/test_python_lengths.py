@@ -156,3 +156,17 @@ def test_one_session_follows_every_length(microtome, random, with_data):
             compared += 1
 
     assert compared > SEEDS * 6
+
+
+def test_an_empty_tensor_is_quantized_dynamically_as_in_ort(microtome):
+    byte, number = TensorProto.UINT8, TensorProto.FLOAT
+    file = model(
+        [helper.make_node("DynamicQuantizeLinear", ["x"], ["y", "scale", "zero"])],
+        {"x": (number, ["rows", 3])},
+        {"y": (byte, ["rows", 3]), "scale": (number, []), "zero": (byte, [])},
+    )
+    feed = {"x": np.ones((0, 3), np.float32)}
+
+    actual = microtome.InferenceSession(file).run(None, feed)
+
+    assert_same_results(actual, onnxruntime.InferenceSession(file).run(None, feed))

@@ -267,6 +267,28 @@ def test_sessions_share_one_place_on_a_vf_and_give_it_back(microtome, daemon):
     eventually(lambda: daemon.vf()["state"] == "free")
 
 
+def test_a_process_waits_for_its_own_abandoned_load_to_leave_the_vf(python, daemon, tmp_path):
+    daemon.start(max_clients=1)
+    (tmp_path / "model.onnx").write_bytes(scale(2))
+    script = """
+        import microtome, signal
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        try:
+            microtome.InferenceSession("model.onnx", vf=1)
+        except KeyboardInterrupt:
+            print("interrupted")
+        print(microtome.InferenceSession("model.onnx", vf=1).run(None, {"x": [[1, 2, 3]]})[0])
+    """
+
+    with stopped(daemon.vf()["worker_pid"]):
+        process = python.start(script)
+        assert process.stdout.readline() == "interrupted\n"
+
+    assert process.stdout.readline() == "[[2. 4. 6.]]\n"
+
+
 def test_a_vf_is_one_place_by_any_of_its_names(microtome, daemon, tmp_path):
     daemon.start(max_clients=1)
     folder = tmp_path / "run/vf1"

@@ -55,8 +55,8 @@ fn a_tenant_is_moved_to_another_core_and_loses_no_op() {
         BTreeSet::from_iter(affinities(worker, "")),
         [second.to_string()].into()
     );
-    tenant.assert_unharmed();
     assert_eq!(daemon.worker(1), worker);
+    tenant.assert_unharmed();
 }
 
 #[test]

@@ -302,7 +302,12 @@ fn integer_matmul(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
 
 fn dynamic_quantize(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
     let x = graph.single(call.input(0)?)?;
-    let parameters = graph.emit(Op::DynamicScale, &[x], ElementType::F32, shape![2].into())?;
+    // The range always includes zero, and for an empty tensor that is all of it.
+    let values = match graph.is_empty(x) {
+        true => graph.scalar(0, ElementType::F32)?,
+        false => x,
+    };
+    let parameters = graph.emit(Op::DynamicScale, &[values], ElementType::F32, shape![2].into())?;
     let y = graph.emit(
         Op::DynamicQuantize,
         &[x, parameters],

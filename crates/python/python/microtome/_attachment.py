@@ -28,6 +28,21 @@ class _Device:
         # A signal handler may run a session while its thread is attaching one.
         self.lock = threading.RLock()
         self.sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+        # Whether this process has had the VF. It stays a client until its abandoned work has ended.
+        self._was_ours = False
+
+    def load_first(self, placement: Placement, source: Source) -> Session:
+        """Loads, and waits for the VF if this process may be the client that keeps it busy."""
+        was_ours, self._was_ours = self._was_ours, True
+        deadline = time.monotonic() + RETURN_SECONDS
+        while True:
+            try:
+                return self.load(placement, source)
+            except Busy:
+                if not was_ours or time.monotonic() > deadline:
+                    self._was_ours = False
+                    raise
+            time.sleep(RETRY_SECONDS)
 
     def load(self, placement: Placement, source: Source) -> Session:
         for sibling in list(self.sessions):
@@ -72,7 +87,7 @@ class Attachment:
         # The session that a fork gave up. It lives on while it has values on the device.
         self._given_up: weakref.ref[Session] | None = None
         with self._device.lock:
-            self.session: Session | None = self._device.load(placement, source)
+            self.session: Session | None = self._device.load_first(placement, source)
         _attachments[id(self)] = self
 
     def _find_device(self) -> _Device:
