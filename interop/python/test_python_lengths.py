@@ -1,10 +1,12 @@
 """One session serves every length: random arithmetic on shapes gives ONNX Runtime's answers."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from graphs import Graph
 from onnx import TensorProto, helper, printer
 from oracle import Oracle, assert_same
+from python_support import assert_same_results, model
 
 SEEDS = 120
 FAR = 2**63 - 1
