@@ -307,7 +307,12 @@ fn dynamic_quantize(graph: &mut Emitter, call: &Call) -> Result<Vec<ValueId>> {
         true => graph.scalar(0, ElementType::F32)?,
         false => x,
     };
-    let parameters = graph.emit(Op::DynamicScale, &[values], ElementType::F32, shape![2].into())?;
+    let parameters = graph.emit(
+        Op::DynamicScale,
+        &[values],
+        ElementType::F32,
+        shape![2].into(),
+    )?;
     let y = graph.emit(
         Op::DynamicQuantize,
         &[x, parameters],
