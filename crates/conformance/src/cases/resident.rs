@@ -218,7 +218,7 @@ pub fn a_switch_chooses_its_branch_at_each_call(options: &DeviceOptions) {
 pub fn outputs_beyond_the_quota_fail_and_leave_nothing(options: &DeviceOptions) {
     let session = session(options, models::negate());
     let device = session.device();
-    let input = [device.upload(&matrix(1024, 1024)).unwrap().into()];
+    let input = [matrix(1024, 1024).into()];
     drop(session.run_values(&input).unwrap());
     let free = device.info().unwrap().memory_bytes - used(device);
     let filler = usize::try_from(free).unwrap() - (6 << 20);

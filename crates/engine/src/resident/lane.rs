@@ -104,13 +104,13 @@ impl ResidentBatch {
         }
         for (member, row) in take(&mut self.rows).into_iter().enumerate() {
             let Some(row) = row else { continue };
+            lane.select(member);
             if outcome != Outcome::Done
-                && let Some(fault) = lane.fault(member)
+                && let Some(fault) = lane.fault(0)
             {
                 self.faults[member] = Some(fault);
                 continue;
             }
-            lane.select(member);
             let plan = row.plan.clone();
             match row.finish(lane) {
                 Ok(()) => {}
@@ -220,7 +220,7 @@ impl Lane for Lanes {
         }
     }
 
-    fn fault(&self, row: usize) -> Option<Fault> {
-        self.resident.faults.get(row).copied().flatten()
+    fn fault(&self, _row: usize) -> Option<Fault> {
+        *self.resident.faults.get(self.resident.selected)?
     }
 }

@@ -2,7 +2,7 @@
 
 use microtome_abi::admin::LENGTHS_PER_OUTPUT;
 use microtome_abi::to_usize;
-use microtome_compiler::{Append, Error, ErrorKind, TensorType, evaluate};
+use microtome_compiler::{Append, Buffer, Error, ErrorKind, TensorType, evaluate};
 
 use super::ResidentPlan;
 use super::tensor::{PerSequence, Tensor, TensorError};
@@ -12,6 +12,8 @@ pub(super) struct Row {
     pub plan: ResidentPlan,
     /// The resident inputs, by position. The lane may read them where they lie.
     inputs: Vec<Option<Tensor>>,
+    /// What the lane borrows in the place of tensors whose memory this process cannot read directly.
+    _copies: Vec<Buffer>,
     /// One for each resident output.
     output_ids: Vec<u64>,
 }
@@ -23,7 +25,7 @@ impl Row {
         ids: &[u64],
         lane: &mut dyn Lane,
     ) -> Result<Self, TensorError> {
-        let mut inputs = vec![None; plan.inputs.len()];
+        let (mut inputs, mut copies) = (vec![None; plan.inputs.len()], Vec::new());
         for (index, expected) in resident(&plan.inputs) {
             let tensor = plan.tensors.get(ids[index])?;
             if tensor.tensor_type != *expected {
@@ -38,10 +40,17 @@ impl Row {
                 None => tensor.dense(allocator)?,
             };
             if plan.inner.borrows(index) {
-                let bytes = tensor
-                    .stored()
-                    .expect("a back end that borrows is in this process");
-                // SAFETY: the row holds the tensor until the batch has ended. Only its claimant
+                let bytes = match tensor.stored() {
+                    Some(bytes) => bytes,
+                    None => {
+                        let length = tensor.stored_bytes();
+                        let copy = Buffer::untouched(length, &allocator.budget, "an input")?;
+                        let copy = copies.push_mut(copy);
+                        tensor.read_stored(copy.part_mut(0..length))?;
+                        copy.bytes()
+                    }
+                };
+                // SAFETY: the row holds the bytes until the batch has ended. Only its claimant
                 // writes a tensor's memory, which is this row or nobody, and only after that.
                 unsafe { lane.lend(&*plan.inner, index, bytes) };
             } else if !lane.load_memory(&*plan.inner, index, tensor.memory()) {
@@ -56,6 +65,7 @@ impl Row {
         Ok(Self {
             plan: plan.clone(),
             inputs,
+            _copies: copies,
             output_ids: ids.iter().skip(plan.inputs.len()).copied().collect(),
         })
     }
