@@ -37,6 +37,8 @@ fn main() -> ExitCode {
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
+        // Reporting that stderr is closed would panic.
+        .log_internal_errors(false)
         .init();
 
     match run(&options) {
