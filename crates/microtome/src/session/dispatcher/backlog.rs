@@ -23,6 +23,9 @@ const SHORT_BURST: Duration = Duration::from_micros(200);
 /// A model, and how fast it has been.
 pub(super) struct Served {
     pub session: Session,
+    /// Held while a worker plans. Two that met a new shape together would each prepare it, and
+    /// releasing the spare plan waits for every running op, with any cancel behind it.
+    pub planning: Mutex<()>,
     /// Picoseconds for each byte of input, or 0 before the first burst.
     speed: AtomicU64,
 }
@@ -31,6 +34,7 @@ impl Served {
     pub(super) fn new(session: Session) -> Self {
         Self {
             session,
+            planning: Mutex::default(),
             speed: AtomicU64::new(0),
         }
     }

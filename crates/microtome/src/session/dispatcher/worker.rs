@@ -9,7 +9,7 @@ use super::backlog::{Backlog, Burst, Served};
 use super::call::Job;
 use crate::session::caller::{Caller, POLL_INTERVAL};
 use crate::session::{Queues, Session, check_types, new_outputs, select, write_rows};
-use crate::{Buffer, Buffers, Codebook, Op, OpError, Plan, QueuePair, Result, Tensor};
+use crate::{Buffer, Buffers, Codebook, Op, OpError, Plan, QueuePair, Result, Tensor, lock};
 
 /// The most bytes of inputs and outputs in one burst.
 const MAX_BURST_BYTES: usize = 16 << 20;
@@ -72,7 +72,7 @@ impl Worker {
         while !jobs.is_empty() {
             let (mut burst, mut bytes) = (VecDeque::new(), 0);
             while let Some(job) = jobs.pop_front() {
-                match Planned::new(&served.session, job) {
+                match Planned::new(&served, job) {
                     Ok(planned) if bytes + planned.bytes() > MAX_BURST_BYTES => {
                         jobs.push_front(planned.job);
                         break;
@@ -192,13 +192,15 @@ impl Drop for Worker {
 
 impl Planned {
     /// Gives the job back if it must run alone.
-    fn new(session: &Session, job: Job) -> Result<Self, Job> {
+    fn new(served: &Served, job: Job) -> Result<Self, Job> {
+        let session = &served.session;
         let plan = || -> Result<_> {
             let encoded = (session.has_strings()).then(|| session.encode_strings(&job.inputs));
             let encoded = encoded.transpose()?;
             let inputs = encoded.as_ref().map_or(&job.inputs[..], |(it, _)| it);
             check_types(&session.model.info().inputs, inputs, &session.vocabulary)?;
             let skipped = session.skipped(&job.outputs)?;
+            let _turn = lock(&served.planning);
             let (plan, batch) =
                 (session.planner).choose(inputs, &skipped, &mut Caller::default())?;
             Ok((plan, batch, encoded))
