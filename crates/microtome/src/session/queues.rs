@@ -125,6 +125,12 @@ impl Queues {
         });
     }
 
+    /// Opens now what calls would open later, when that might wait for an op that is running.
+    pub(super) fn open_all(&self) {
+        let unopened = std::mem::take(&mut lock(&self.state).unopened);
+        unopened.into_iter().for_each(|id| self.open(id));
+    }
+
     /// Adds an idle channel. Without memory for another, calls take turns on those there are.
     fn open(&self, id: usize) {
         let channel = Channel::open(&self.device.driver, id);

@@ -46,6 +46,7 @@ impl Dispatcher {
             queues: Arc::new(Queues::start(device, workers)?),
             backlog: Arc::new(Backlog::new(workers)),
         };
+        dispatcher.queues.open_all();
         for queue in burst_queues {
             let worker = Worker::new(queue, &dispatcher.queues, &dispatcher.backlog);
             microtome_os::thread::spawn("microtome-burst", || worker.run())
