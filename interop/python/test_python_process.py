@@ -165,6 +165,24 @@ def test_terminate_ends_a_row_that_is_running(microtome, placement):
     assert session.run(None, {"x": [[[1]]]})[0] == 1
 
 
+def test_a_short_call_on_a_vf_passes_a_long_one(microtome, daemon):
+    daemon.start()
+    long = microtome.InferenceSession(endless_row(), vf=1)
+    short = microtome.InferenceSession(scale(2), vf=1)
+    assert_scales(short, 2)
+    options = microtome.RunOptions()
+
+    with ThreadPoolExecutor(2) as pool:
+        endless = pool.submit(long.run, None, {"x": np.ones((1, 2048, 1), np.float32)}, options)
+        try:
+            eventually(lambda: daemon.vf()["memory_used_bytes"] > 2048 * 2048 * 4)
+            time.sleep(0.3)
+            pool.submit(assert_scales, short, 2).result(WATCHDOG_SECONDS)
+            assert not endless.done()
+        finally:
+            options.terminate = True
+
+
 @pytest.mark.parametrize("form", ["path", "contents", "'text.onnx'"])
 def test_a_session_that_finds_no_memory_is_an_error(python, tmp_path, form):
     (tmp_path / "model.onnx").write_bytes(scale(2, columns=12 * 2**20))

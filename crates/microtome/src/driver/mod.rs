@@ -30,6 +30,8 @@ use crate::{Buffer, DeviceOptions, Error, ErrorKind, Result, lock};
 pub(crate) struct Driver {
     pub port: Arc<Port>,
     pub inline: bool,
+    /// Whether the device is in this process, with no other client.
+    pub is_embedded: bool,
     /// Only for telling callers early. The device has its own record.
     pub started: AtomicBool,
     pub queues: Mutex<QueueRegistry>,
@@ -50,6 +52,7 @@ impl Driver {
             hub: Hub::new(port.clone()),
             port,
             inline: options.inline,
+            is_embedded: options.vf.is_none(),
             started: AtomicBool::new(false),
             queues: Mutex::default(),
             staging: Mutex::default(),

@@ -50,7 +50,15 @@ impl Queues {
     /// Configures and starts a device that has just been opened.
     pub(super) fn new(device: Device, count: usize) -> Result<Self> {
         device.configure(Config::default().queue_pairs(count).models(MAX_MODELS))?;
-        Self::start(device, count)
+        if device.driver.inline {
+            return Self::start(device, count);
+        }
+
+        // Opening a queue pair waits for its thread's op, so it is put off only if it gets a thread to itself.
+        match device.info()?.threads {
+            threads @ 2.. if device.driver.is_embedded => Self::start(device, count.min(threads)),
+            _ => Self::start(device, count).inspect(Self::open_all),
+        }
     }
 
     /// Takes the first `count` queue pairs of a configured device, and starts it.
