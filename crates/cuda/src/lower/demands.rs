@@ -71,6 +71,7 @@ fn of_reader(graph: &Graph, node: &Node, input: ValueId, of_output: Demand) -> D
         Op::Attention(_) => (None, !node.inputs[3..].contains(&input)),
         Op::Convolution(layer) if layer.groups == 1 && shape[1] < PADDED_CHANNELS => (plain, true),
         Op::Convolution(_) | Op::TransposedConvolution(_) => (channels_last, true),
+        Op::QuantizedConvolution { .. } if input != node.inputs[0] => (plain, false),
         Op::QuantizedConvolution { groups: 1, .. } if shape[1] < PADDED_CHANNELS => (plain, false),
         Op::Pool(_) | Op::QuantizedConvolution { .. } => (channels_last, false),
         Op::RoiAlign(_) if input == node.inputs[0] => (channels_last, false),

@@ -294,6 +294,16 @@ fn no_string_is_written_as_a_formula() {
     assert_eq!(cells[formulas.len()..], harmless);
 }
 
+#[test]
+fn a_semicolon_in_a_name_is_not_read_back_as_the_separator() {
+    let values = [1.5_f32, 2.5, 3.5].into_iter().flat_map(f32::to_le_bytes);
+    let (array, mut text) = (Array::new(F32, vec![1, 3], values.collect()), Vec::new());
+
+    write(&[("=;".to_owned(), array.clone())], &mut text).unwrap();
+
+    assert_eq!(read(str::from_utf8(&text).unwrap(), F32).unwrap(), array);
+}
+
 proptest! {
     #[test]
     fn what_is_written_reads_back_bit_for_bit(

@@ -3,11 +3,12 @@
 use std::io::Write;
 
 use anyhow::{Result, bail};
+use csv::{QuoteStyle, WriterBuilder};
 
 use crate::array::{Array, index_of};
 
 /// Writes a header, then one line for each index of the first axis, with the outputs side by side.
-pub fn write(outputs: &[(String, Array)], writer: impl Write) -> Result<()> {
+pub fn write(outputs: &[(String, Array)], mut writer: impl Write) -> Result<()> {
     let Some((first_name, first)) = outputs.first() else {
         bail!("the model has no outputs");
     };
@@ -24,13 +25,23 @@ pub fn write(outputs: &[(String, Array)], writer: impl Write) -> Result<()> {
         );
     }
 
-    let mut table = csv::Writer::from_writer(writer);
-    table.write_record(
+    // Outside quotes, a reader might take these for the file's separator.
+    let has_separator = (outputs.iter()).any(|(name, _)| name.contains([';', '\t', '|']));
+    let mut header = WriterBuilder::new()
+        .quote_style(match has_separator {
+            true => QuoteStyle::Always,
+            false => QuoteStyle::Necessary,
+        })
+        .from_writer(&mut writer);
+    header.write_record(
         outputs
             .iter()
             .flat_map(|(name, array)| column_names(name, array)),
     )?;
+    header.flush()?;
+    drop(header);
 
+    let mut table = csv::Writer::from_writer(writer);
     let mut sources: Vec<_> = outputs
         .iter()
         .map(|(_, array)| (row_shape(array).iter().product(), array.cells(guarded)))
