@@ -12,7 +12,10 @@ ROWS = np.float32([[1, 2, 3], [4, 5, 6]])
 @pytest.mark.parametrize(
     "mode", [["--check"], ["--seconds", "0", "--plugin"]], ids=["check", "timed"]
 )
-def test_a_refusal_and_a_wrong_answer_are_both_failures(python, tmp_path, mode):
+def test_a_refusal_and_a_wrong_answer_are_both_failures(
+    python, executable, monkeypatch, tmp_path, mode
+):
+    monkeypatch.setenv("MICROTOME_PROGRAM", str(executable))
     port = (TensorProto.FLOAT, ["rows", 3])
     unknown = model([helper.make_node("Unheard", ["x"], ["y"])], {"x": port}, {"y": port})
     for name, content in {"refused": unknown, "wrong": scale(3), "yes": scale(2)}.items():
