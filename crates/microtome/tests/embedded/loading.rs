@@ -97,7 +97,7 @@ fn loading_and_running_take_little_more_than_one_copy_of_the_file() {
 fn a_session_takes_no_working_memory_for_threads_that_never_call() {
     let used = |queue_pairs| {
         let (device, source) = (
-            open(&DeviceOptions::embedded()),
+            open(&DeviceOptions::embedded().threads(2)),
             ModelSource::from_bytes(affine(1.0)),
         );
         let session = Session::with_queue_pairs(device, &source, queue_pairs).unwrap();
