@@ -88,7 +88,8 @@ def test_with_one_thread_the_caller_does_the_work(microtome):
     inline = microtome.InferenceSession(laborious(), options)
     threaded = microtome.InferenceSession(laborious(), options, inline=False)
 
-    assert own_share(inline, feed) > 0.5 > own_share(threaded, feed)
+    # A caller that waits for so short an op spins all the while, which is half of the time.
+    assert own_share(inline, feed) > 0.65 > own_share(threaded, feed)
 
 
 COUNT_THREADS = """
